@@ -1,0 +1,1 @@
+"""What can be attached to a primitive: post-ops, scales, zero points, dropout, modes."""

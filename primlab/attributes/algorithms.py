@@ -1,0 +1,78 @@
+"""The names of the eltwise and binary algorithms, and what each means."""
+
+from typing import NamedTuple
+
+from primlab.errors import InvalidArguments
+
+
+class EltwiseAlgorithm(NamedTuple):
+    formula: str
+    typical: tuple[float, ...] = ()  # alpha and beta as models use them; only those that it reads
+
+
+ELTWISE = {
+    "relu": EltwiseAlgorithm("x if x > 0 else alpha * x", (0,)),
+    "gelu_erf": EltwiseAlgorithm("x * (1 + erf(x / sqrt(2))) / 2"),
+    "gelu_tanh": EltwiseAlgorithm("x * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x^3))) / 2"),
+    "swish": EltwiseAlgorithm("x / (1 + exp(-alpha * x))", (1,)),
+    "logistic": EltwiseAlgorithm("1 / (1 + exp(-x))"),
+    "tanh": EltwiseAlgorithm("tanh(x)"),
+    "elu": EltwiseAlgorithm("x if x > 0 else alpha * (exp(x) - 1)", (1,)),
+    "mish": EltwiseAlgorithm("x * tanh(log(1 + exp(x)))"),
+    "soft_relu": EltwiseAlgorithm("log(1 + exp(alpha * x)) / alpha", (1,)),
+    "hardsigmoid": EltwiseAlgorithm("clip(alpha * x + beta, 0, 1)", (1 / 6, 0.5)),
+    "hardswish": EltwiseAlgorithm("x * clip(alpha * x + beta, 0, 1)", (1 / 6, 0.5)),
+    "clip": EltwiseAlgorithm("clip(x, alpha, beta)", (0, 6)),
+    "clip_v2": EltwiseAlgorithm("clip(x, alpha, beta)", (0, 6)),
+    "linear": EltwiseAlgorithm("alpha * x + beta", (2, 1)),
+    "abs": EltwiseAlgorithm("|x|"),
+    "square": EltwiseAlgorithm("x * x"),
+    "sqrt": EltwiseAlgorithm("sqrt(x)"),
+    "pow": EltwiseAlgorithm("alpha * x^beta", (1, 2)),
+    "exp": EltwiseAlgorithm("exp(x)"),
+    "log": EltwiseAlgorithm("log(x)"),
+    "round": EltwiseAlgorithm("x rounded to the nearest integer, ties to even"),
+}
+# These differ only backward, where they read dst in place of src.
+_WITH_DST_FORM = ("relu", "tanh", "elu", "sqrt", "logistic", "exp", "clip_v2")
+ELTWISE |= {f"{name}_dst": ELTWISE[name] for name in _WITH_DST_FORM}
+
+BINARY = {
+    "add": "x + y",
+    "sub": "x - y",
+    "mul": "x * y",
+    "div": "x / y",
+    "min": "min(x, y)",
+    "max": "max(x, y)",
+    "ge": "x >= y",
+    "gt": "x > y",
+    "le": "x <= y",
+    "lt": "x < y",
+    "eq": "x == y",
+    "ne": "x != y",
+    "select": "x if condition else y",
+}
+
+
+def short_name(name: str) -> str:
+    """`relu` for `eltwise_relu`, `add` for `BINARY_ADD`."""
+    name = name.lower().removeprefix("eltwise_").removeprefix("binary_")
+    return name.replace("_use_dst_for_bwd", "_dst")
+
+
+def library_name(name: str) -> str:
+    """The name in oneDNN's API and logs: `eltwise_relu` for `relu`."""
+    if name in BINARY:
+        return f"binary_{name}"
+    return "eltwise_" + name.replace("_dst", "_use_dst_for_bwd")
+
+
+def forward_name(name: str) -> str:
+    return name.removesuffix("_dst")
+
+
+def check_parameters(name: str, alpha: float, beta: float) -> None:
+    if name.startswith("clip") and beta < alpha:
+        raise InvalidArguments(f"{name} needs alpha <= beta, but they are {alpha:g} and {beta:g}")
+    if name in ("relu_dst", "elu_dst") and alpha < 0:
+        raise InvalidArguments(f"{name} needs alpha >= 0, not {alpha:g}: use {forward_name(name)}")

@@ -1,0 +1,86 @@
+"""Scales and zero points, as in `src:common:0.5+wei:per_ocic:f16:32x1`."""
+
+from dataclasses import dataclass
+
+from primlab.attributes.text import (
+    join_fields,
+    parse_choice,
+    parse_number,
+    parse_sizes,
+    split_entries,
+    split_fields,
+)
+from primlab.errors import InvalidArguments, quoted
+from primlab.memory.dims import Dims, format_dims
+from primlab.memory.dtypes import DataType
+from primlab.memory.masks import Mask, parse_mask
+
+TENSORS = ("src", "src1", "dst", "wei")  # in the order that benchdnn prints them
+
+
+@dataclass(frozen=True)
+class Quantization:
+    """The scale or the zero point of one tensor."""
+
+    tensor: str
+    mask: Mask
+    value: float | None  # only a single, common one is written in a line
+    dtype: DataType
+    groups: Dims = ()  # how many indices of the last two dims share a value
+
+
+@dataclass(frozen=True)
+class QuantizationKind:
+    """What tells scales from zero points."""
+
+    name: str
+    neutral: float
+    dtype: DataType
+
+    def parse(self, text: str) -> tuple[Quantization, ...]:
+        entries = {entry.tensor: entry for entry in map(self._parse_entry, split_entries(text))}
+        ordered = (entries[tensor] for tensor in TENSORS if tensor in entries)
+        return tuple(e for e in ordered if (e.value, e.dtype) != (self.neutral, self.dtype))
+
+    def _parse_entry(self, text: str) -> Quantization:
+        tensor, _, rest = text.partition(":")
+        tensor = parse_choice("src" if tensor == "src0" else tensor, "tensor", TENSORS)
+        if not rest:
+            raise InvalidArguments(f"{quoted(text)} needs a policy, as in {tensor}:common:2")
+        mask, value = parse_mask(rest.partition(":")[0]), None
+        if mask in ("common", 0):
+            _, number, dtype, groups = split_fields(rest, "common:VALUE[:TYPE[:GROUPS]]")
+            value = self._parse_value(number.removesuffix("*"))  # oneDNN 2 starred run-time values
+        else:
+            _, dtype, groups = split_fields(rest, f"{mask}[:TYPE[:GROUPS]]")
+        sizes = parse_sizes(groups) if groups else ()
+        if sizes and (len(sizes) != 2 or 0 in sizes):
+            raise InvalidArguments(f"groups are two sizes, such as 32x1, not {quoted(groups)}")
+        return Quantization(tensor, mask, value, DataType.parse(dtype or self.dtype), sizes)
+
+    def _parse_value(self, text: str) -> float:
+        if not text:
+            raise InvalidArguments("common needs a value, as in src:common:2")
+        value = parse_number(text)
+        if not self.dtype.is_integer:
+            return value
+        if not (value.is_integer() and self.dtype.lowest <= value <= self.dtype.highest):
+            raise InvalidArguments(f"a zero point is a 32-bit integer, not {quoted(text)}")
+        return int(value)
+
+    def format(self, entries: tuple[Quantization, ...]) -> str:
+        return "+".join(map(self._format_entry, entries))
+
+    def _format_entry(self, entry: Quantization) -> str:
+        value = [] if entry.value is None else [(entry.value, True)]
+        return join_fields(
+            (entry.tensor, True),
+            (entry.mask, True),
+            *value,
+            (entry.dtype, entry.dtype != self.dtype),
+            (format_dims(entry.groups), bool(entry.groups)),
+        )
+
+
+SCALES = QuantizationKind("scales", 1, DataType.f32)
+ZERO_POINTS = QuantizationKind("zero_points", 0, DataType.s32)

@@ -1,0 +1,70 @@
+"""The small pieces that benchdnn's attribute strings are made of."""
+
+import math
+import re
+from collections.abc import Iterable
+
+from primlab.errors import InvalidArguments, quoted, unknown
+from primlab.memory.dims import Dims
+
+
+def parse_number(text: str) -> float:
+    try:
+        value = float(text)
+    except ValueError:
+        value = math.nan
+    if math.isnan(value):
+        raise InvalidArguments(f"{quoted(text)} is not a number")
+    return value
+
+
+def format_number(value: float) -> str:
+    return f"{value:g}"
+
+
+def parse_integer(text: str, lowest: int = 0, highest: int = 2**31 - 1) -> int:
+    if not re.fullmatch(r"[-+]?[0-9]{1,19}", text) or not lowest <= int(text) <= highest:
+        raise InvalidArguments(f"{quoted(text)} is not an integer from {lowest} to {highest}")
+    return int(text)
+
+
+def parse_sizes(text: str) -> Dims:
+    if not re.fullmatch(r"[0-9]{1,19}(x[0-9]{1,19})*", text):
+        raise InvalidArguments(f"{quoted(text)} is not a list of sizes such as 2x3x4")
+    return tuple(int(size) for size in text.split("x"))
+
+
+def parse_choice(text: str, what: str, choices: Iterable[str]) -> str:
+    """The choice that `text` names, in any case."""
+    for choice in choices:
+        if choice.lower() == text.lower():
+            return choice
+    raise unknown(what, text, choices)
+
+
+def parse_flag(text: str) -> bool:
+    return parse_choice(text, "truth value", ("true", "false", "1", "0")) in ("true", "1")
+
+
+def format_flag(value: bool) -> str:
+    return "true" if value else "false"
+
+
+def split_entries(text: str) -> list[str]:
+    """Split at each `+` that is not the sign of a number or of its exponent."""
+    return [entry.strip() for entry in re.split(r"\+(?![0-9.])", text)] if text.strip() else []
+
+
+def split_fields(text: str, form: str) -> list[str]:
+    """The fields of `text`, padded with empty ones to as many as `form` has."""
+    fields, count = text.split(":"), form.count(":") + 1
+    if len(fields) > count:
+        raise InvalidArguments(f"{quoted(text)} has too many fields: the form is {form}")
+    return fields + [""] * (count - len(fields))
+
+
+def join_fields(*fields: tuple[object, bool]) -> str:
+    """Join (value, needed) pairs up to the last one that is needed."""
+    count = max(place for place, (_, needed) in enumerate(fields, 1) if needed)
+    values = (value for value, _ in fields[:count])
+    return ":".join(format_number(v) if isinstance(v, float) else str(v) for v in values)

@@ -1,0 +1,1 @@
+"""What the kernel generators of all engines share: formulas, algorithms and the loop planner."""

@@ -1,0 +1,122 @@
+"""From text as people paste it to the words that benchdnn would have been given."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from primlab.errors import InvalidArguments, quoted
+
+PROBLEM = re.compile(r"([0-9]+(?:[x:][0-9]+)*)(?:_?n(.*))?")  # dims, then perhaps a name
+
+# What word processors and chat programs make of plain characters.
+_TYPOGRAPHY = str.maketrans("\u201c\u201d\u2018\u2019\u00a0\u2212", "\"\"'' -", "\ufeff\u200b")
+_LONG_DASH = re.compile(r"(?<!\S)[\u2013\u2014]-?(?=[a-z])")
+_TIMES_SIGN = re.compile(r"(?<=[0-9])\u00d7(?=[0-9])")
+_WORD = re.compile(r"""(?:[^\s"'\\]+|\\?"[^"]*"|'[^']*'|\S)+""")
+_CONTINUED = re.compile(r"(\\|(?<=\s)[`^])\s*$")  # sh, PowerShell and cmd
+_SHELL_TAIL = re.compile(r"[|;&]|[0-9]?>")
+_PERF_ROW = re.compile(r'perf,.*?,(--.*?\s[0-9][0-9x:]*(?:_?n"[^"]*")?)(?:,.*)?\s*$')
+_PROGRAM = re.compile(r"(.*[/\\])?benchdnn(\.exe)?")
+_CHATTER = re.compile(
+    r"\s*(```\w*\s*$|===|(onednn|dnnl|mkldnn)_verbose,|Output template:|tests:[0-9]|total[ :])"
+)
+_PROGRESS = re.compile(r"\s*(create|run): --")
+
+
+class Line(NamedTuple):
+    number: int
+    words: list[str]
+    is_command: bool  # a whole command or report, which owes nothing to the lines before it
+
+
+def lines_of(text: str) -> Iterator[Line]:
+    """The lines that hold benchdnn words, without prompts, log prefixes, quotes and comments."""
+    text = _TIMES_SIGN.sub("x", _LONG_DASH.sub("--", text.translate(_TYPOGRAPHY)))
+    is_output = "__REPRO:" in text or bool(re.search(r"\bperf,[cg]pu,", text))
+    last_report: list[str] = []
+    for number, line in _joined_lines(text):
+        if _CHATTER.match(line) or (is_output and _PROGRESS.match(line)):
+            continue
+        if "__REPRO:" in line:
+            last_report = _words(line.partition("__REPRO:")[2])
+            yield Line(number, last_report, True)
+        elif row := _PERF_ROW.search(line):
+            if (words := _words(row[1])) != last_report:  # a checked run reports itself twice
+                yield Line(number, words, True)
+        elif not is_output or "--" in line:
+            words = _words(line)
+            start = _command_start(words)
+            yield Line(number, words[start:], start > 0)
+
+
+def _joined_lines(text: str) -> Iterator[tuple[int, str]]:
+    """Each logical line, and the number of its first part."""
+    parts: list[str] = []
+    first = 1
+    for number, line in enumerate(text.splitlines(), 1):
+        line = _without_comment(line)
+        continued = _CONTINUED.search(line)
+        line = line[: continued.start()] if continued else line
+        if not parts:
+            first, parts = number, [line]
+        elif _splits_a_value(parts[-1], line):
+            parts[-1:] = parts[-1].rstrip(), line.lstrip()
+        else:
+            parts += " ", line
+        if not continued:
+            yield first, "".join(parts)
+            parts = []
+    if parts:
+        yield first, "".join(parts)
+
+
+def _splits_a_value(before: str, after: str) -> bool:
+    """Whether a continuation falls inside an option's value, as it does in batch files."""
+    end, start = before.rstrip()[-1:], after.split()[:1]
+    if not (end and start) or start[0].startswith("--"):
+        return False
+    unspaced = not (before[-1].isspace() or after[0].isspace())
+    is_problem = "x" in start[0] and PROBLEM.fullmatch(start[0])
+    return unspaced or end == "," or start[0][0] in ",+" or (end in "=+:" and not is_problem)
+
+
+def _without_comment(line: str) -> str:
+    if "#" in line and not re.match(r"\s*#\s*\S*benchdnn\s+--", line):  # the latter: root's prompt
+        for word in _WORD.finditer(line):
+            if word[0].startswith("#"):
+                return line[: word.start()]
+    return line
+
+
+def _words(line: str) -> list[str]:
+    line = line.strip().strip("`")
+    if re.fullmatch(r"""(["'])\S+\s.*\1""", line) and line.count(line[0]) == 2:
+        line = line[1:-1]
+    words = []
+    for word in _WORD.findall(line):
+        if words and _SHELL_TAIL.match(word) and any(w.startswith("--") for w in words):
+            break
+        words.append(_unquoted(word).removesuffix(";") if word[-1] == ";" else _unquoted(word))
+    return words
+
+
+def _unquoted(word: str) -> str:
+    if '"' not in word and "'" not in word:
+        return word
+    if (name := re.fullmatch(r'([0-9x:]+_?n)"([^"]*)"', word)) and not name[2].endswith("\\"):
+        return name[1] + name[2]
+    plain = re.sub(r"""\\?"([^"]*?)\\?"|'([^']*)'""", lambda m: m[1] or m[2] or "", word)
+    if plain.count('"') % 2:
+        raise InvalidArguments(f"{quoted(word)} opens a quote that is never closed")
+    return plain.replace('"', "")
+
+
+def _command_start(words: list[str]) -> int:
+    """How many words are a prompt, a log prefix, variables or the program's path."""
+    flags = [place for place, word in enumerate(words) if word.startswith("--")]
+    for place, word in enumerate(words):
+        if _PROGRAM.fullmatch(word) and not word.startswith("--"):
+            return place + 1
+    if not flags or (PROBLEM.fullmatch(words[0]) and "x" in words[0]):
+        return 0
+    return next((p for p in range(flags[0]) if re.fullmatch(r"-v[0-9]+", words[p])), flags[0])

@@ -1,0 +1,106 @@
+"""Every question that primlab puts to the operating system."""
+
+import functools
+import math
+import os
+import platform
+import subprocess
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+from primlab.errors import InvalidArguments
+
+_CGROUP = Path("/sys/fs/cgroup")
+_ALWAYS_FITS = 16 << 20  # asking for the free memory costs more than allocating this much
+
+
+class Caches(NamedTuple):
+    """Data cache sizes in bytes. The defaults are modest ones, for systems that do not tell."""
+
+    l1: int = 32 << 10
+    l2: int = 512 << 10
+    l3: int = 8 << 20
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text().strip()
+    except OSError:
+        return ""
+
+
+def _sysctl(name: str) -> str:
+    command = ["/usr/sbin/sysctl", "-n", name]
+    return subprocess.run(command, capture_output=True, text=True, check=False).stdout.strip()
+
+
+@functools.cache
+def caches() -> Caches:
+    found = {}
+    if sys.platform == "darwin":
+        for level, name in ("l1", "l1dcachesize"), ("l2", "l2cachesize"), ("l3", "l3cachesize"):
+            if (size := _sysctl(f"hw.{name}")).isdigit() and int(size):
+                found[level] = int(size)
+    for cache in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
+        level, size = "l" + _read(cache / "level"), _read(cache / "size").removesuffix("K")
+        if level in Caches._fields and size.isdigit() and _read(cache / "type") != "Instruction":
+            found[level] = int(size) << 10
+    return Caches(**found)
+
+
+@functools.cache
+def cpu_name() -> str:
+    if sys.platform == "darwin":
+        return _sysctl("machdep.cpu.brand_string")
+    for line in _read(Path("/proc/cpuinfo")).splitlines():
+        if line.startswith("model name"):
+            return line.partition(":")[2].strip()
+    return platform.processor() or platform.machine()
+
+
+@functools.cache
+def max_threads() -> int:
+    """The size of numba's thread pool, found without importing numba."""
+    if (setting := os.environ.get("NUMBA_NUM_THREADS", "")).isdigit():
+        return max(1, int(setting))
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+@functools.cache
+def default_threads() -> int:
+    """One thread a core, but no more than a container's CPU quota can feed."""
+    quota, _, period = _read(_CGROUP / "cpu.max").partition(" ")
+    if quota.isdigit() and period.isdigit():
+        return min(max_threads(), math.ceil(int(quota) / int(period)))
+    return max_threads()
+
+
+def free_memory() -> int:
+    """Bytes that can be allocated without swapping or passing a container's limit."""
+    import psutil
+
+    free = psutil.virtual_memory().available
+    if (limit := _read(_CGROUP / "memory.max")).isdigit():
+        usage = dict(line.split() for line in _read(_CGROUP / "memory.stat").splitlines())
+        free = min(free, int(limit) - int(usage.get("anon", 0)))
+    return free
+
+
+def require_memory(size: int, what: str) -> None:
+    """Refuse `what` before it is allocated if its `size` bytes are not free."""
+    if size > _ALWAYS_FITS and size > (free := free_memory()):
+        raise InvalidArguments(
+            f"{what} needs {format_bytes(size)} of memory, but {format_bytes(free)} is free: "
+            "use smaller dims or a narrower data type"
+        )
+
+
+def format_bytes(size: float) -> str:
+    for unit in "B", "kB", "MB", "GB", "TB":
+        if size < 999.5:
+            return f"{size:.3g} {unit}"
+        size /= 1000
+    return f"{size:.3g} PB"

@@ -1,0 +1,1 @@
+"""The CPU implementations: `simd`, `simple` and `ref`."""

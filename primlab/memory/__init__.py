@@ -1,0 +1,1 @@
+"""Data types, tags, memory descriptors, masks and buffers."""

@@ -1,0 +1,255 @@
+"""`Memory`: a descriptor and the bytes that it describes."""
+
+import contextlib
+import functools
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from primlab import host
+from primlab.display import Displayable
+from primlab.errors import InvalidArguments, quoted
+from primlab.memory import sparse
+from primlab.memory.desc import MemoryDesc
+from primlab.memory.dims import Window, format_dims, shape_of, slices_of, windows
+from primlab.memory.dtypes import is_real
+
+ALIGNMENT = 64
+
+
+def aligned_bytes(size: int) -> np.ndarray:
+    """`size` zero bytes that start on a cache line."""
+    raw = np.zeros(size + ALIGNMENT, np.uint8)
+    start = -raw.ctypes.data % ALIGNMENT
+    return raw[start : start + size]
+
+
+def bytes_needed(md: MemoryDesc) -> int:
+    """The bytes that `Memory(md)` allocates."""
+    return max(md.size, md.reach)
+
+
+def real_array(values: object) -> np.ndarray:
+    """`values` as a NumPy array, if they are real numbers."""
+    if np.ma.is_masked(values):
+        raise InvalidArguments("a masked array has holes: fill them with .filled(value) first")
+    try:
+        array = np.asarray(values)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InvalidArguments(f"{quoted(values)} is not an array of numbers: {error}") from None
+    if not is_real(array.dtype):
+        raise InvalidArguments(f"an array must hold real numbers, not {array.dtype}")
+    return array
+
+
+class Memory(Displayable):
+    """A tensor in a given layout. A new one is all zeros and starts on a 64-byte boundary.
+
+    `buffer` lends it bytes instead, such as those of the memory that `md` is a submemory of.
+    """
+
+    engine = "cpu"
+
+    def __init__(self, md: MemoryDesc, buffer: np.ndarray | None = None) -> None:
+        if not isinstance(md, MemoryDesc):
+            raise InvalidArguments(
+                f"Memory takes a MemoryDesc, not {quoted(md)}: for an array, use Memory.from_numpy"
+            )
+        if not md.encoding:
+            md.require_layout("memory")
+        if buffer is None:
+            host.require_memory(bytes_needed(md), f"{md!r}")
+            buffers = [aligned_bytes(bytes_needed(part)) for part in md.parts]
+        else:
+            buffers = [_as_bytes(buffer, md)]
+        self._md, self._buffers = md, tuple(buffers)
+
+    @property
+    def md(self) -> MemoryDesc:
+        return self._md
+
+    @property
+    def buffer(self) -> np.ndarray:
+        """The bytes, in address order. Of a sparse tensor, those of its values."""
+        return self._buffers[0]
+
+    @property
+    def parts(self) -> tuple["Memory", ...]:
+        """One memory for each buffer, as `MemoryDesc.parts` lists them."""
+        return tuple(map(Memory, self.md.parts, self._buffers))
+
+    @property
+    def address(self) -> int:
+        return self.buffer.ctypes.data
+
+    def __repr__(self) -> str:
+        return f"Memory({self.md!r})"
+
+    @classmethod
+    def from_numpy(cls, array: Any, md: MemoryDesc | None = None) -> Self:
+        """An array in logical order as a memory; by default in the array's own type and layout.
+
+        The memory shares the array's bytes if they already lie as `md` says. Otherwise it is a
+        converted copy. A sparse `md` takes a SciPy sparse matrix too, and the data sets its nnz.
+        """
+        if md is not None and md.encoding:
+            return cls._from_sparse(array, md)
+        if sparse.is_scipy(array):
+            raise InvalidArguments(
+                "a sparse matrix needs a sparse descriptor: set an encoding, or pass .toarray()"
+            )
+        array = np.atleast_1d(real_array(array))
+        md = md or own_layout(array)
+        _check_shape(array.shape, md)
+        if lies_as(array, md):
+            return cls(md, _bytes_under(array, md.reach))
+        memory = cls(md)
+        memory.fill(array)
+        return memory
+
+    @classmethod
+    def _from_sparse(cls, array: Any, md: MemoryDesc) -> Self:
+        if sparse.is_scipy(array):
+            entries = array.tocoo(copy=True)
+            entries.sum_duplicates()
+            _check_shape(entries.shape, md)
+            return cls.from_entries(md, entries.coords, real_array(entries.data))
+        array = real_array(array)
+        _check_shape(array.shape, md)
+        coordinates = np.nonzero(array)
+        return cls.from_entries(md, coordinates, array[coordinates])
+
+    @classmethod
+    def from_entries(
+        cls, md: MemoryDesc, coordinates: Sequence[np.ndarray], values: np.ndarray
+    ) -> Self:
+        """A sparse memory from its entries, which are in logical order."""
+        memory = cls(MemoryDesc(md.dims, md.dtype, encoding=md.encoding, nnz=len(values)))
+        contents = values, *sparse.encode(memory.md, coordinates)
+        for part, content in zip(memory.parts, contents, strict=True):
+            part.fill(content)
+        return memory
+
+    def coordinates(self) -> tuple[np.ndarray, ...]:
+        """The index along each dim of each value of a sparse memory."""
+        return sparse.decode(self.md, [part.to_numpy() for part in self.parts[1:]])
+
+    def to_numpy(self) -> np.ndarray:
+        """The tensor in logical order: a view for plain layouts of whole bytes, else a copy."""
+        if self._view is not None:
+            return self._view
+        dtype = self.md.dtype.numpy
+        host.require_memory(self.md.count * dtype.itemsize, f"a logical copy of {self.md!r}")
+        array = np.empty(self.md.dims, dtype)
+        for window in windows(self.md.dims):
+            array[slices_of(window)] = self.read(window)
+        return array
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self.to_numpy(), dtype, copy=copy or None)
+
+    def fill(self, array: np.ndarray) -> None:
+        """Overwrite the logical elements with those of an array of the same shape."""
+        for window in windows(self.md.dims):
+            self.write(window, array[slices_of(window)])
+
+    def read(self, window: Window) -> np.ndarray:
+        """The values in a box of logical indices."""
+        if self._view is not None:
+            return self._view[slices_of(window)]
+        if self.md.encoding:
+            return sparse.densify(self.coordinates(), self.parts[0].to_numpy(), window)
+        offsets = self._offsets(window)
+        if self.md.dtype.bits == 4:
+            return self.md.dtype.from_nibbles(self.buffer[offsets >> 1] >> (offsets & 1) * 4 & 15)
+        return self._elements[offsets]
+
+    def write(self, window: Window, values: np.ndarray) -> None:
+        """Convert values and store them in a box of logical indices, which may reach padding."""
+        dtype = self.md.dtype
+        if self._view is not None:
+            self._view[slices_of(window)] = dtype.convert(values)
+        elif dtype.bits == 4:
+            offsets = self._offsets(window)
+            codes = np.broadcast_to(dtype.to_nibbles(values), shape_of(window))
+            for half, kept in (0, 0xF0), (1, 0x0F):
+                chosen = offsets & 1 == half
+                at = offsets[chosen] >> 1
+                self.buffer[at] = self.buffer[at] & kept | codes[chosen] << 4 * half
+        else:
+            self._elements[self._offsets(window)] = dtype.convert(values)
+
+    def zero_pad(self) -> None:
+        """Clear every bit of the padding."""
+        md = self.md
+        unsigned = {4: "u4", 8: "u8", 16: "f16", 32: "s32", 64: "f64"}[md.dtype.bits]
+        bits = Memory(md.with_dtype(unsigned), self.buffer)  # e8m0 has no value for all zeros
+        for d, (size, padded) in enumerate(zip(md.dims, md.padded_dims, strict=True)):
+            for window in windows((*md.padded_dims[:d], padded - size, *md.padded_dims[d + 1 :])):
+                moved = range(window[d].start + size, window[d].stop + size)
+                bits.write((*window[:d], moved, *window[d + 1 :]), np.zeros(1))
+
+    @property
+    def _elements(self) -> np.ndarray:
+        dtype = self.md.dtype.numpy
+        return self.buffer[: self.buffer.size - self.buffer.size % dtype.itemsize].view(dtype)
+
+    @functools.cached_property
+    def _view(self) -> np.ndarray | None:
+        md = self.md
+        if not has_numpy_view(md):
+            return None
+        size = md.dtype.numpy.itemsize
+        start = md.offset0 * size if md.count else 0
+        strides = [stride * size for stride in md.strides]
+        return np.ndarray(md.dims, md.dtype.numpy, self.buffer, start, strides)
+
+    def _offsets(self, window: Window) -> np.ndarray:
+        grids = np.ix_(*(np.arange(part.start, part.stop) for part in window))
+        along = (self.md.offsets_along(d, grid) for d, grid in enumerate(grids))
+        return sum(along, np.array(self.md.offset0))
+
+
+def has_numpy_view(md: MemoryDesc) -> bool:
+    return md.format_kind == "blocked" and not md.inner_blks and md.dtype.bits >= 8
+
+
+def own_layout(array: np.ndarray) -> MemoryDesc:
+    """The array's descriptor, or a plain one if oneDNN cannot express its strides."""
+    plain = MemoryDesc(array.shape, array.dtype)
+    with contextlib.suppress(InvalidArguments):
+        return MemoryDesc.of_array(array) if has_numpy_view(plain) else plain
+    return plain
+
+
+def lies_as(array: np.ndarray, md: MemoryDesc) -> bool:
+    """Whether the array's bytes are already what `md` describes."""
+    if not has_numpy_view(md) or array.dtype != md.dtype.numpy or array.shape != md.dims:
+        return False
+    pairs = zip(array.strides, md.strides, md.dims, strict=True)
+    same = all(size == 1 or actual == wanted * array.itemsize for actual, wanted, size in pairs)
+    return same and md.offset0 == 0 and array.flags.aligned and array.size > 0
+
+
+def _bytes_under(array: np.ndarray, size: int) -> np.ndarray:
+    first = array[(slice(1),) * array.ndim].reshape(1).view(np.uint8)
+    return np.lib.stride_tricks.as_strided(first, (size,), (1,))
+
+
+def _as_bytes(buffer: np.ndarray, md: MemoryDesc) -> np.ndarray:
+    if md.encoding:
+        raise InvalidArguments("a sparse memory has several buffers: use Memory.from_numpy")
+    if not (isinstance(buffer, np.ndarray) and is_real(buffer.dtype) and buffer.flags.c_contiguous):
+        raise InvalidArguments("a buffer must be a contiguous NumPy array of numbers")
+    if buffer.nbytes < md.reach:
+        raise InvalidArguments(f"{md!r} needs {md.reach} bytes; the buffer has {buffer.nbytes}")
+    return buffer.reshape(-1).view(np.uint8)
+
+
+def _check_shape(shape: Sequence[int], md: MemoryDesc) -> None:
+    if tuple(shape) != md.dims:
+        raise InvalidArguments(
+            f"the array is {format_dims(shape) or 'a scalar'}, but the tensor is "
+            f"{format_dims(md.dims)}: pass it in logical order, whatever the tag"
+        )

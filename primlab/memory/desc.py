@@ -1,0 +1,428 @@
+"""The memory descriptor: where each element of a tensor lies."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from primlab.display import Displayable
+from primlab.errors import InvalidArguments, quoted, unknown
+from primlab.memory import transforms
+from primlab.memory.dims import RUNTIME_DIM, Dims, ceil_div, format_dims, integers, round_up
+from primlab.memory.dtypes import DataType
+from primlab.memory.tags import LETTERS, MAX_DIMS, Block, Layout, parse_tag
+
+ENCODINGS = ("csr", "coo", "packed")
+_MAX_ELEMENTS = 2**60  # so that byte offsets fit in 64 bits
+
+
+class Level(NamedTuple):
+    """One loop of a layout: `count` places, `stride` elements apart, `step` indices each."""
+
+    dim: int
+    step: int
+    count: int  # type: ignore[assignment]
+    stride: int
+
+
+@dataclass(frozen=True, init=False, eq=False, repr=False)
+class MemoryDesc(Displayable):
+    """Dims, a data type and a layout, given as a tag, as strides or as a sparse encoding.
+
+    Dims are always in logical order. Channels-last is a tag, not another shape:
+
+    >>> MemoryDesc((1, 3, 4, 5), "f32", "nhwc").strides
+    (60, 1, 15, 3)
+
+    A blocked dim is padded to whole blocks. Its stride leads from one block to the next:
+
+    >>> md = MemoryDesc((2, 17, 5, 4), "f32", "nChw8c")
+    >>> md.padded_dims, md.strides, md.offset((0, 9, 1, 2))
+    ((2, 24, 5, 4), (480, 160, 32, 8), 209)
+    """
+
+    dims: Dims
+    dtype: DataType
+    format_kind: str  # "blocked" (which includes plain), "any", "sparse" or "undef"
+    padded_dims: Dims
+    strides: Dims
+    layout: Layout
+    offset0: int
+    encoding: str | None
+    nnz: int
+
+    def __init__(
+        self,
+        dims: Iterable[int],
+        dtype: str = "f32",
+        tag: str | None = None,
+        *,
+        strides: Iterable[int] | None = None,
+        encoding: str | None = None,
+        nnz: int = 0,
+    ) -> None:
+        dims = _checked_dims(dims)
+        if sum(choice is not None for choice in (tag, strides, encoding)) > 1:
+            raise InvalidArguments("give one of a tag, strides and an encoding, not several")
+        vars(self).update(
+            dims=dims,
+            dtype=DataType.parse(dtype),
+            format_kind="blocked",
+            padded_dims=dims,
+            strides=(),
+            layout=Layout(()),
+            offset0=0,
+            encoding=None,
+            nnz=0,
+        )
+        if not dims or tag == "any":
+            vars(self).update(format_kind="any" if dims else "undef")
+        elif encoding is not None:
+            _check_sparse(dims, encoding, nnz)
+            vars(self).update(format_kind="sparse", encoding=encoding, nnz=int(nnz))
+        elif strides is not None:
+            strides = _checked_strides(dims, strides)
+            order = sorted(range(len(dims)), key=lambda d: (-strides[d], dims[d] == 1))
+            vars(self).update(strides=strides, layout=Layout(tuple(order)))
+        else:
+            layout = parse_tag("abx" if tag is None else str(tag), len(dims))
+            vars(self).update(_dense(dims, layout))
+        if max(self._extent, math.prod(max(1, size) for size in dims)) > _MAX_ELEMENTS:
+            raise InvalidArguments(
+                f"{format_dims(dims)} spans more than 2**60 elements: use smaller dims or strides"
+            )
+
+    def _with(self, **changes: Any) -> Self:
+        changed = object.__new__(type(self))
+        vars(changed).update({name: getattr(self, name) for name in self.__dataclass_fields__})
+        vars(changed).update(changes)
+        return changed
+
+    @cached_property
+    def _identity(self) -> tuple[object, ...]:
+        """As in oneDNN, a stride that is never taken makes no difference."""
+        taken = [level for level in self.levels if level.count > 1]
+        placement = (self.padded_dims, self.offset0, self.layout.blocks, frozenset(taken))
+        return self.dims, self.dtype, self.format_kind, self.encoding, self.nnz, placement
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, MemoryDesc) and self._identity == other._identity
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+    def __repr__(self) -> str:
+        if self.format_kind == "undef":
+            return "MemoryDesc(())"
+        if self.encoding:
+            layout = f"encoding={self.encoding!r}, nnz={self.nnz}"
+        elif self.format_kind == "any" or self.is_dense or self.has_runtime_dims:
+            layout = repr(self.tag)
+        else:
+            layout = f"{self.tag!r}, " * bool(self.inner_blks) + f"strides={self.strides}"
+        offset = f", offset0={self.offset0}" * bool(self.offset0)
+        return f"MemoryDesc({self.dims}, {self.dtype!r}, {layout}{offset})"
+
+    @property
+    def ndims(self) -> int:
+        return len(self.dims)
+
+    @property
+    def count(self) -> int:
+        """The number of logical elements."""
+        return math.prod(self.dims)
+
+    @property
+    def padded_offsets(self) -> Dims:
+        """Always zeros: padding comes after the data."""
+        return (0,) * self.ndims
+
+    @property
+    def inner_nblks(self) -> int:
+        return len(self.layout.blocks)
+
+    @property
+    def inner_blks(self) -> Dims:
+        return tuple(block.size for block in self.layout.blocks)
+
+    @property
+    def inner_idxs(self) -> Dims:
+        return tuple(block.dim for block in self.layout.blocks)
+
+    @property
+    def tag(self) -> str:
+        """The layout in letters, such as `aBcd8b`; else `any`, `sparse` or `undef`."""
+        return self.layout.spell() if self.format_kind == "blocked" else self.format_kind
+
+    @property
+    def axes(self) -> str:
+        """A letter for each dim: those of the tag if it was a name, else `abc...`."""
+        return self.layout.axes or LETTERS[: self.ndims]
+
+    @property
+    def has_runtime_dims(self) -> bool:
+        return RUNTIME_DIM in self.dims
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether the strides are those of the tag, with no gaps."""
+        if self.format_kind != "blocked" or self.has_runtime_dims:
+            return False
+        return self._with(**_dense(self.dims, self.layout)) == self
+
+    @cached_property
+    def levels(self) -> tuple[Level, ...]:
+        """The layout as a loop nest, outermost first."""
+        steps, inner, stride = [1] * self.ndims, [], 1
+        for size, dim in reversed(self.layout.blocks):
+            inner.append(Level(dim, steps[dim], size, stride))
+            steps[dim] *= size
+            stride *= size
+        outer = [
+            Level(d, steps[d], ceil_div(self.padded_dims[d], steps[d]), self.strides[d])
+            for d in self.layout.order
+        ]
+        return (*outer, *reversed(inner))
+
+    @property
+    def _extent(self) -> int:
+        if self.format_kind != "blocked" or 0 in self.dims or self.has_runtime_dims:
+            return 0
+        return max([1, *(level.count * level.stride for level in self.levels if level.count > 1)])
+
+    @property
+    def size(self) -> int:
+        """Bytes, as oneDNN counts them: with padding and gaps, but without `offset0`."""
+        if self.encoding:
+            return sum(part.size for part in self.parts)
+        return self.dtype.bytes_for(self._extent)
+
+    @property
+    def reach(self) -> int:
+        """Bytes from the start of the buffer to the end of the last element."""
+        if self.encoding or 0 in self.dims:
+            return self.size
+        last = self.offset([size - 1 for size in self.padded_dims])
+        return self.dtype.bytes_for(last + 1)
+
+    @property
+    def parts(self) -> tuple["MemoryDesc", ...]:
+        """A descriptor for each buffer. A sparse tensor has its values first.
+
+        CSR adds column indices and row pointers, and COO the indices along each dim. `packed` adds
+        the place of each row's first value and a bit for each element, set where there is a value.
+        """
+        if not self.encoding:
+            return (self,)
+        rows = math.prod(self.dims[:-1])
+        indices = MemoryDesc((self.nnz,), "s32")
+        metadata = {
+            "csr": (indices, MemoryDesc((rows + 1,), "s32")),
+            "coo": (indices,) * self.ndims,
+            "packed": (MemoryDesc((rows,), "s32"), MemoryDesc((ceil_div(self.count, 8),), "u8")),
+        }
+        return MemoryDesc((self.nnz,), self.dtype), *metadata[self.encoding]
+
+    def offsets_along(self, dim: int, indices: Any) -> Any:
+        """What an index along one dim, or an array of them, adds to the offset."""
+        outer, *blocks = (level for level in self.levels if level.dim == dim)
+        inside = sum(indices // level.step % level.count * level.stride for level in blocks)
+        return indices // outer.step * outer.stride + inside
+
+    def offset(self, index: Iterable[int]) -> int:
+        """Where a logical index lies, in elements, `offset0` included. Padding has offsets too."""
+        self.require_layout("offsets")
+        index = integers(index, "an index")
+        inside = (0 <= i < size for i, size in zip(index, self.padded_dims, strict=False))
+        if len(index) != self.ndims or not all(inside):
+            raise InvalidArguments(f"the index {index} is outside {format_dims(self.padded_dims)}")
+        return self.offset0 + sum(self.offsets_along(d, i) for d, i in enumerate(index))
+
+    def index(self, offset: int) -> Dims:
+        """The index at an offset: the inverse of `offset`. In padding it lies beyond `dims`."""
+        self.require_layout("offsets")
+        (rest,) = integers([offset], "an offset")
+        rest -= self.offset0
+        index = [0] * self.ndims
+        for level in sorted(self.levels, key=lambda level: -level.stride):
+            if level.count > 1 and level.stride:
+                place = max(0, min(rest // level.stride, level.count - 1))
+                index[level.dim] += place * level.step
+                rest -= place * level.stride
+        if rest or any(i >= size for i, size in zip(index, self.padded_dims, strict=True)):
+            raise InvalidArguments(
+                f"no element lies at offset {offset}: it is in a gap or outside the tensor"
+            )
+        return tuple(index)
+
+    def submemory(self, dims: Iterable[int], offsets: Iterable[int]) -> Self:
+        """The box of `dims` that starts at the index `offsets`, in the same buffer."""
+        self.require_layout("submemory")
+        dims, offsets = _checked_dims(dims), integers(offsets, "offsets")
+        padded_dims = transforms.submemory_padding(self, dims, offsets)
+        start = sum(self.offsets_along(d, i) for d, i in enumerate(offsets))
+        return self._with(dims=dims, padded_dims=padded_dims, offset0=self.offset0 + start)
+
+    def reshape(self, dims: Iterable[int]) -> Self:
+        """The same bytes with other dims. As in oneDNN, it is refused if data had to move."""
+        dims = _checked_dims(dims)
+        if not dims or math.prod(dims) != self.count:
+            raise InvalidArguments(
+                f"cannot reshape {format_dims(self.dims)} ({self.count} elements) "
+                f"to {format_dims(dims)} ({math.prod(dims)} elements)"
+            )
+        if self.format_kind == "any":
+            return self._with(dims=dims, padded_dims=dims)
+        self.require_layout("reshape")
+        if self.count == 0:
+            return type(self)(dims, self.dtype)
+        padded_dims, strides, layout = transforms.reshaped(self, dims)
+        return self._with(dims=dims, padded_dims=padded_dims, strides=strides, layout=layout)
+
+    def permute_axes(self, permutation: Iterable[int]) -> Self:
+        """The same bytes with dim `d` moved to place `permutation[d]`.
+
+        That is the inverse of what `numpy.transpose` takes.
+        """
+        if self.format_kind != "any":
+            self.require_layout("permute_axes")
+        target = integers(permutation, "a permutation")
+        if sorted(target) != list(range(self.ndims)):
+            raise InvalidArguments(f"{target} is not a permutation of 0 to {self.ndims - 1}")
+
+        def moved(values: Sequence[Any]) -> tuple[Any, ...]:
+            return tuple(values[target.index(d)] for d in range(len(values)))
+
+        order, blocks, axes = self.layout
+        layout = Layout(
+            tuple(target[d] for d in order),
+            tuple(Block(size, target[dim]) for size, dim in blocks),
+            "".join(moved(axes)),
+        )
+        return self._with(
+            dims=moved(self.dims),
+            padded_dims=moved(self.padded_dims),
+            strides=moved(self.strides),
+            layout=layout,
+        )
+
+    def with_layout_of(self, other: "MemoryDesc") -> Self:
+        """These dims, densely in the order and blocks of `other`: what `any` resolves to."""
+        return self._with(format_kind="blocked", **_dense(self.dims, other.layout))
+
+    def at_origin(self) -> Self:
+        """The same layout for a buffer that starts at the first element."""
+        return self._with(offset0=0)
+
+    def with_dtype(self, dtype: str) -> Self:
+        return self._with(dtype=DataType.parse(dtype))
+
+    def with_runtime_dims(self, mask: int) -> Self:
+        """The descriptor as oneDNN reports it when the dims in `mask` are given at execution."""
+        hidden = [d for d in range(self.ndims) if mask >> d & 1]
+        if not hidden:
+            return self
+        dims, padded, strides = list(self.dims), list(self.padded_dims), list(self.strides)
+        for d in hidden:
+            dims[d] = padded[d] = RUNTIME_DIM
+            if strides:
+                for outer in self.layout.order[: self.layout.order.index(d)]:
+                    strides[outer] = RUNTIME_DIM
+        return self._with(dims=tuple(dims), padded_dims=tuple(padded), strides=tuple(strides))
+
+    def require_layout(self, purpose: str) -> None:
+        if self.format_kind != "blocked" or self.has_runtime_dims:
+            raise InvalidArguments(
+                f"{self!r} has no fixed, dense layout, so no {purpose}: give a tag or strides"
+            )
+
+    def query(self, name: str, index: int = 0) -> object:
+        """A property by oneDNN's name for it. `index` picks the buffer for `data_type`."""
+        if name == "data_type":
+            if index not in range(len(self.parts)):
+                raise InvalidArguments(f"no buffer {quoted(index)}: there are {len(self.parts)}")
+            return self.parts[index].dtype
+        if name not in _QUERIES:
+            raise unknown("query", name, ["data_type", *_QUERIES])
+        return getattr(self, _QUERIES[name])
+
+    @property
+    def num_buffers(self) -> int:
+        return len(self.parts)
+
+    @classmethod
+    def of_array(cls, array: np.ndarray) -> Self:
+        """The layout that a NumPy array has, read from its strides."""
+        strides = [stride // array.itemsize for stride in array.strides]
+        if any(stride % array.itemsize for stride in array.strides):
+            raise InvalidArguments(f"the strides {array.strides} are not whole elements")
+        return cls(array.shape or (1,), array.dtype, strides=strides or (1,))
+
+
+_QUERIES = {
+    "ndims_s32": "ndims",
+    "dims": "dims",
+    "padded_dims": "padded_dims",
+    "padded_offsets": "padded_offsets",
+    "strides": "strides",
+    "inner_nblks_s32": "inner_nblks",
+    "inner_blks": "inner_blks",
+    "inner_idxs": "inner_idxs",
+    "submemory_offset_s64": "offset0",
+    "format_kind": "format_kind",
+    "sparse_encoding": "encoding",
+    "nnz_s64": "nnz",
+    "num_handles_s32": "num_buffers",
+}
+
+
+def _dense(dims: Dims, layout: Layout) -> dict[str, Any]:
+    blocks = [math.prod(b.size for b in layout.blocks if b.dim == d) for d in range(len(dims))]
+    padded_dims = tuple(map(round_up, dims, blocks))
+    strides, stride = [0] * len(dims), math.prod(blocks)
+    for d in reversed(layout.order):
+        strides[d] = stride
+        stride *= max(1, padded_dims[d] // blocks[d])
+    return {"padded_dims": padded_dims, "strides": tuple(strides), "layout": layout}
+
+
+def _checked_dims(values: Iterable[int]) -> Dims:
+    dims = integers(values, "dims")
+    if len(dims) > MAX_DIMS:
+        raise InvalidArguments(f"{len(dims)} dims are too many: a tensor has at most {MAX_DIMS}")
+    if any(size < 0 for size in dims):
+        raise InvalidArguments(f"dims cannot be negative, but these are {dims}")
+    return dims
+
+
+def _checked_strides(dims: Dims, values: Iterable[int]) -> Dims:
+    strides = integers(values, "strides")
+    if len(strides) != len(dims) or min(strides) < 0:
+        raise InvalidArguments(
+            f"the strides {strides} do not fit {format_dims(dims)}: give one a dim, none negative"
+        )
+    covered = 1
+    for stride, size in sorted(zip(strides, dims, strict=True)):
+        if stride and size > 1 and 0 not in dims:
+            if stride < covered:
+                raise InvalidArguments(
+                    f"the strides {format_dims(strides)} overlap on {format_dims(dims)}: "
+                    f"the stride {stride} must be at least {covered}, to clear the dims inside it"
+                )
+            covered = stride * size
+    return strides
+
+
+def _check_sparse(dims: Dims, encoding: str, nnz: int) -> None:
+    if encoding not in ENCODINGS:
+        raise unknown("sparse encoding", encoding, ENCODINGS)
+    if encoding == "csr" and len(dims) != 2:
+        raise InvalidArguments(f"csr is for 2 dims, not {format_dims(dims)}: use coo")
+    limit = min(math.prod(dims), int(DataType.s32.highest))
+    if not 0 <= integers([nnz], "nnz")[0] <= limit or max(dims) > DataType.s32.highest:
+        raise InvalidArguments(
+            f"{format_dims(dims)} with nnz {nnz}: indices are s32, and nnz is from 0 to {limit}"
+        )

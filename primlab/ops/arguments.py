@@ -1,0 +1,97 @@
+"""The arguments of a primitive: its tensors, and those that its attributes add."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from primlab.attributes.bundle import Attributes
+from primlab.attributes.post_ops import BinaryOp, PreluOp
+from primlab.attributes.quantization import Quantization
+from primlab.errors import InvalidArguments, about
+from primlab.memory.desc import MemoryDesc
+from primlab.memory.dims import Dims, format_dims
+from primlab.memory.masks import masked_dims
+
+
+@dataclass(frozen=True)
+class Argument:
+    """One buffer of a primitive."""
+
+    name: str
+    md: MemoryDesc
+    given: MemoryDesc  # as the user gave it, so perhaps `any`
+    spans: str = "dst"  # the tensor whose indices it is read with, broadcast where it is 1
+    groups: Dims = ()  # for each dim, how many of those indices share one element
+    runtime_mask: int = 0
+
+    @property
+    def is_output(self) -> bool:
+        return self.name in ("dst", "dropout.mask")
+
+    @property
+    def is_quantization(self) -> bool:
+        return self.name.startswith(("scales.", "zero_points."))
+
+    def group(self, dim: int) -> int:
+        return self.groups[dim] if self.groups else 1
+
+
+def tensor(
+    name: str,
+    dims: Dims,
+    dtype: str,
+    tag: str,
+    *,
+    like: MemoryDesc | None = None,
+    strides: Dims = (),
+    spans: str = "dst",
+    runtime_mask: int = 0,
+) -> Argument:
+    """An argument with a real layout. `any` takes that of `like`, or else is plain."""
+    with about(name):
+        if strides and tag != "any":
+            raise InvalidArguments(f"it has both the tag {tag} and strides: drop one")
+        given = (
+            MemoryDesc(dims, dtype, strides=strides) if strides else MemoryDesc(dims, dtype, tag)
+        )
+        md = given.with_layout_of(like or MemoryDesc(dims)) if given.tag == "any" else given
+        return Argument(name, md, given, spans, runtime_mask=runtime_mask & (1 << len(dims)) - 1)
+
+
+def require_real_tag(name: str, tag: str) -> None:
+    if tag == "any":
+        raise InvalidArguments(f"{name} needs a real layout, not any: give a tag such as abx")
+
+
+def attribute_arguments(
+    attributes: Attributes, tensors: Mapping[str, Argument]
+) -> Iterator[Argument]:
+    """The arguments that the attributes add to a primitive's own tensors."""
+    dst = tensors["dst"].md
+    for kind, entries in ("scales", attributes.scales), ("zero_points", attributes.zero_points):
+        for entry in entries:
+            yield _quantization(f"{kind}.{entry.tensor}", entry, tensors[entry.tensor])
+    for place, op in enumerate(attributes.post_ops):
+        name = f"post_ops.{place}"
+        if isinstance(op, BinaryOp):
+            dims = masked_dims(dst.dims, int(op.mask or 0))
+            is_vector = sum(size != 1 for size in dims) <= 1
+            yield tensor(name, dims, op.dtype, op.tag, like=None if is_vector else dst)
+        elif isinstance(op, PreluOp):
+            yield tensor(name, masked_dims(dst.dims, int(op.mask)), "f32", "axb")
+    if attributes.dropout:
+        yield tensor("dropout.mask", dst.dims, "u8", attributes.dropout.tag, like=dst)
+    if attributes.stochastic_rounding:
+        yield tensor("rounding.seed", (1,) * dst.ndims, "s32", "abx")
+
+
+def _quantization(name: str, entry: Quantization, owner: Argument) -> Argument:
+    dims = masked_dims(owner.md.dims, int(entry.mask))
+    groups = ((1,) * len(dims) + entry.groups)[-len(dims) :]
+    groups = masked_dims(groups, int(entry.mask))
+    if any(size % group for size, group in zip(dims, groups, strict=True)):
+        raise InvalidArguments(
+            f"{name}: the groups {format_dims(entry.groups)} must divide the last two dims of "
+            f"{owner.name}, which is {format_dims(owner.md.dims)}"
+        )
+    md = MemoryDesc((size // group for size, group in zip(dims, groups, strict=True)), entry.dtype)
+    return Argument(name, md, md, owner.spans, groups)

@@ -1,0 +1,80 @@
+"""Binary: `dst = src0 op src1`, with either source broadcast."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from primlab.attributes.algorithms import BINARY, short_name
+from primlab.attributes.bundle import Attributes
+from primlab.errors import InvalidArguments
+from primlab.memory.dims import Window, format_dims
+from primlab.memory.masks import broadcast_shape
+from primlab.ops import functions
+from primlab.ops.arguments import Argument, require_real_tag, tensor
+from primlab.ops.descriptor import Descriptor
+from primlab.ops.options import DTYPE, FLAG, TAG, Option, one_of, per_tensor
+from primlab.ops.problem import Problem
+from primlab.ops.reference import Reader
+
+_SOURCES = ("src0", "src1", "src2")
+
+
+@dataclass(frozen=True)
+class BinaryDescriptor(Descriptor):
+    kind = "binary"
+    post_op_kinds = ("sum", "eltwise", "binary", "prelu")
+    scaled = ("src0", "src1", "dst")
+
+    def compute(self, read: Reader, window: Window) -> np.ndarray:
+        x, y = read.dequantized("src0", window), read.dequantized("src1", window)
+        if self.alg == "select":
+            return np.where(read("src2", window) != 0, x, y)
+        return functions.binary(str(self.alg), x, y)
+
+
+class Binary(Problem):
+    """`Binary((2, 17, 5, 4), (1, 17, 1, 1), alg="mul", stag="aBx8b:any")`"""
+
+    driver = "binary"
+    shape_names = ("src0", "src1")
+    example = "--stag=aBx8b:any --alg=mul --attr-post-ops=relu 2x17x5x4:1x17x1x1"
+
+    sdt = Option(
+        "--sdt", per_tensor(DTYPE, *_SOURCES, optional=1), "f32", "source types", basic=True
+    )
+    ddt = Option("--ddt", DTYPE, "f32", "dst type", basic=True)
+    stag = Option(
+        "--stag", per_tensor(TAG, *_SOURCES, optional=1), "abx:any", "source layouts", basic=True
+    )
+    dtag = Option("--dtag", TAG, "any", "dst layout; any takes that of src0", basic=True)
+    alg = Option(
+        "--alg", one_of("binary algorithm", BINARY, short_name), "add", "the operation", basic=True
+    )
+    inplace = Option("--inplace", FLAG, "false", "write dst over src0")
+
+    def _describe(self, attributes: Attributes) -> Descriptor:
+        require_real_tag("src0", self.stag[0])
+        if any(entry.mask for entry in attributes.scales):
+            raise InvalidArguments("a scale has one value here: use the policy common")
+        src0 = tensor("src0", self.dims[0], self.sdt[0], self.stag[0])
+        src1 = tensor("src1", self.dims[1], self.sdt[1], self.stag[1], like=src0.md)
+        dst = tensor("dst", broadcast_shape(*self.dims[:2]), self.ddt, self.dtag, like=src0.md)
+        tensors = src0, src1, *self._condition(src0), dst
+        return BinaryDescriptor(tensors, attributes, self.alg, inplace=self.inplace)
+
+    def _condition(self, src0: Argument) -> list[Argument]:
+        dims, dtype, tag = (
+            (*self.dims, self.dims[0])[2],
+            (*self.sdt, "s8")[2],
+            (*self.stag, "any")[2],
+        )
+        if self.alg != "select":
+            if 3 in map(len, (self.dims, self.sdt, self.stag)):
+                raise InvalidArguments(f"only select has a third source, not {self.alg}")
+            return []
+        if dims != src0.md.dims or dtype != "s8":
+            raise InvalidArguments(
+                f"the condition src2 is s8 with the dims of src0, {format_dims(src0.md.dims)}, "
+                f"not {dtype} {format_dims(dims)}"
+            )
+        return [tensor("src2", dims, dtype, tag, like=src0.md)]

@@ -1,0 +1,58 @@
+"""Eltwise: `dst = f(src)`, in the type and layout of src."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from primlab.attributes.algorithms import ELTWISE, check_parameters, short_name
+from primlab.attributes.bundle import Attributes
+from primlab.errors import Unimplemented
+from primlab.memory.dims import Window
+from primlab.ops.arguments import require_real_tag, tensor
+from primlab.ops.descriptor import Descriptor
+from primlab.ops.options import DTYPE, FLAG, NUMBER, TAG, Option, one_of
+from primlab.ops.problem import Problem
+from primlab.ops.reference import Reader
+
+_FORWARD = {"FWD_D": "forward_training", "FWD_I": "forward_inference"}
+
+
+@dataclass(frozen=True)
+class EltwiseDescriptor(Descriptor):
+    kind = "eltwise"
+    post_op_kinds = ("binary",)
+
+    alpha: float = 0.0
+    beta: float = 0.0
+
+    def compute(self, read: Reader, window: Window) -> np.ndarray:
+        return read.eltwise(str(self.alg), read("src", window), self.alpha, self.beta)
+
+
+class Eltwise(Problem):
+    """`Eltwise((8, 384, 3072), alg="gelu_erf", dt="bf16")`"""
+
+    driver = "eltwise"
+    example = "--dir=FWD_I --tag=axb --alg=gelu_erf 2x6x4x4"
+
+    dir = Option(
+        "--dir", one_of("direction", (*_FORWARD, "BWD_D")), "FWD_D", "training, inference, backward"
+    )
+    dt = Option("--dt", DTYPE, "f32", "the type of src and dst", basic=True)
+    tag = Option("--tag", TAG, "abx", "the layout of src and dst", basic=True)
+    alg = Option(
+        "--alg", one_of("eltwise algorithm", ELTWISE, short_name), "relu", "f", "always", basic=True
+    )
+    alpha = Option("--alpha", NUMBER, "0", "the first parameter of f", "always", basic=True)
+    beta = Option("--beta", NUMBER, "0", "the second parameter of f", "always", basic=True)
+    inplace = Option("--inplace", FLAG, "false", "write dst over src")
+
+    def _describe(self, attributes: Attributes) -> Descriptor:
+        if self.dir not in _FORWARD:
+            raise Unimplemented(f"--dir={self.dir} is backward; primlab runs FWD_I and FWD_D only")
+        require_real_tag("src", self.tag)
+        check_parameters(self.alg, self.alpha, self.beta)
+        tensors = tuple(tensor(name, self.dims[0], self.dt, self.tag) for name in ("src", "dst"))
+        return EltwiseDescriptor(
+            tensors, attributes, self.alg, _FORWARD[self.dir], self.inplace, self.alpha, self.beta
+        )

@@ -1,0 +1,263 @@
+"""Matmul: `dst = src @ wei + bia`, with the batch dims broadcast both ways."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from primlab.attributes.bundle import Attributes
+from primlab.attributes.quantization import Quantization
+from primlab.attributes.text import format_number, parse_choice, parse_number
+from primlab.errors import InvalidArguments, about, quoted
+from primlab.memory.desc import ENCODINGS, MemoryDesc
+from primlab.memory.dims import (
+    WINDOW_SIZE,
+    Dims,
+    Window,
+    format_dims,
+    shape_of,
+    window_shape,
+    windows,
+)
+from primlab.memory.dtypes import DataType
+from primlab.memory.masks import broadcast_shape, mask_value, masked_dims
+from primlab.ops.arguments import Argument, tensor
+from primlab.ops.descriptor import Descriptor
+from primlab.ops.options import (
+    DTYPE,
+    INTEGER,
+    OPTIONAL_DTYPE,
+    STRIDES,
+    TAG,
+    Option,
+    Syntax,
+    per_tensor,
+)
+from primlab.ops.problem import Problem
+from primlab.ops.reference import Reader
+
+_TENSORS = ("src", "wei", "dst")
+_MATRIX_AXES = {"src": ("m", "k"), "wei": ("k", "n"), "dst": ("m", "n")}
+_K_DIM = {"src": -1, "wei": -2}
+_MATRIX_TAG = replace(TAG, choices=("any", "abx", "ab", "ba", "abc", "acb", "BA16a16b", "BA16a64b"))
+
+
+@dataclass(frozen=True)
+class MatmulDescriptor(Descriptor):
+    kind = "matmul"
+    post_op_kinds = ("sum", "eltwise", "binary", "prelu")
+    scaled = shifted = _TENSORS
+    takes_dropout = True
+
+    @property
+    def k(self) -> int:
+        return self.args["src"].md.dims[-1]
+
+    def varies_along_k(self, name: str) -> bool:
+        """Whether a scale or zero point exists and cannot be taken out of the sum."""
+        return name in self.args and self.args[name].md.dims[_K_DIM[self.args[name].spans]] != 1
+
+    @property
+    def accumulator(self) -> DataType:
+        """The type of the sums: s32, and so exact, for integer sources."""
+        integers = all(self.args[name].md.dtype.is_integer for name in _K_DIM)
+        scaled_inside = any(self.varies_along_k(f"scales.{name}") for name in _K_DIM)
+        if integers and not scaled_inside and self.attributes.acc_mode != "f32":
+            return DataType.s32
+        return self.compute_type
+
+    @property
+    def outer_scales(self) -> list[str]:
+        """The source scales that are applied to the finished sum."""
+        names = (f"scales.{name}" for name in _K_DIM)
+        return [name for name in names if name in self.args and not self.varies_along_k(name)]
+
+    @property
+    def is_exact(self) -> bool:
+        in_s32 = self.accumulator is self.dst.dtype is DataType.s32
+        return in_s32 and self.is_unaltered and "bia" not in self.args
+
+    def _operation_flops(self) -> int:
+        products = self.dst.count * self.k
+        for name in _K_DIM:
+            if (md := self.args[name].md).encoding and md.count:
+                products = products * md.nnz // md.count
+        return 2 * products + self.dst.count * ("bia" in self.args)
+
+    @property
+    def window_shape(self) -> Dims:
+        *batch, m, n = self.dst.dims
+        rows, columns = max(1, min(m, 256)), max(1, min(n, 1024))
+        largest = max(rows * columns, max(rows, columns) * self.k)
+        return (*window_shape(tuple(batch), WINDOW_SIZE // largest), rows, columns)
+
+    def compute(self, read: Reader, window: Window) -> np.ndarray:
+        *batch, rows, columns = window
+        total = np.zeros(shape_of(window), np.int64 if self.accumulator.is_integer else np.float64)
+        step = max(1, WINDOW_SIZE // max(len(rows), len(columns)))
+        for (depth,) in windows((self.k,), (step,)):
+            src = self._factor(read, "src", (*batch, rows, depth))
+            wei = self._factor(read, "wei", (*batch, depth, columns))
+            total += _exact_product(src, wei) if self.accumulator.is_integer else src @ wei
+        x = total.astype(self.accumulator.numpy)  # integers wrap around, as they do in hardware
+        if self.is_exact:
+            return x
+        x = x.astype(read.real)
+        for name in self.outer_scales:
+            x = x * read(name, window)
+        return x + read("bia", window) if read.has("bia") else x
+
+    def _factor(self, read: Reader, name: str, window: Window) -> np.ndarray:
+        if self.accumulator.is_integer:
+            values, zero_point = read.raw(name, window).astype(np.int64), f"zero_points.{name}"
+            if read.has(zero_point):
+                values = values - read.raw(zero_point, window).astype(np.int64)
+            return values
+        if self.varies_along_k(f"scales.{name}"):
+            return read.dequantized(name, window).astype(np.float64)
+        return read.shifted(name, window).astype(np.float64)
+
+
+def _exact_product(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """NumPy's integer matmul is slow, so use f64 wherever that is exact."""
+    if int(np.abs(x).max()) * int(np.abs(y).max()) * x.shape[-1] < 2**53:
+        return (x.astype(np.float64) @ y.astype(np.float64)).astype(np.int64)
+    return x @ y
+
+
+class Sparsity(NamedTuple):
+    """A sparse encoding, and the share of zeros in generated data."""
+
+    encoding: str = ""
+    zeros: float = 0.9
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        if not text:
+            return cls()
+        name, _, share = text.partition("+")
+        if not 0 <= (zeros := parse_number(share or "0.9")) <= 1:
+            raise InvalidArguments(f"the sparsity {quoted(share)} is not from 0 to 1")
+        return cls(parse_choice(name, "encoding", ENCODINGS), zeros)
+
+    def __str__(self) -> str:
+        return f"{self.encoding}+{format_number(self.zeros)}" if self.encoding else ""
+
+
+class Matmul(Problem):
+    """`Matmul((64, 32), (32, 16), dt="u8:s8:f32", post_ops="relu")`"""
+
+    driver = "matmul"
+    shape_names = ("src", "wei")
+    example = "--wtag=ba --bia_dt=f32 --attr-post-ops=relu 8x12:12x16"
+
+    dt = Option("--dt", per_tensor(DTYPE, *_TENSORS), "f32", "data types", basic=True)
+    stag = Option("--stag", _MATRIX_TAG, "any", "src layout", basic=True)
+    encoding = Option(
+        "--encoding",
+        per_tensor(Syntax(Sparsity.parse), *_TENSORS),
+        "::",
+        "csr, coo or packed, then + and the share of zeros, as in csr+0.99::",
+        "set",
+    )
+    wtag = Option("--wtag", _MATRIX_TAG, "any", "weights layout", basic=True)
+    dtag = Option("--dtag", _MATRIX_TAG, "any", "dst layout", basic=True)
+    strides = Option("--strides", per_tensor(STRIDES, *_TENSORS), "::", "in place of the tags")
+    runtime_dims_masks = Option(
+        "--runtime_dims_masks", per_tensor(INTEGER, "src", "wei"), "0", "dims given at execution"
+    )
+    bia_dt = Option(
+        "--bia_dt",
+        OPTIONAL_DTYPE,
+        "undef",
+        "the type of the bias, or undef for none",
+        basic=True,
+        aliases=("--bia-dt",),
+    )
+    bia_mask = Option(
+        "--bia_mask",
+        INTEGER,
+        "2",
+        "the dims that the bias varies along",
+        basic=True,
+        needs="bia_dt",
+    )
+
+    def _printed_values(self, canonical: bool) -> dict[Option[Any], Any]:
+        values = super()._printed_values(canonical)
+        if self.bia_dt is None:
+            values[Matmul.bia_mask] = 0 if canonical else Matmul.bia_mask.default
+        return values
+
+    def axes(self, tensor: str = "dst") -> tuple[str, ...]:
+        batch = ("b",) if self.ndims == 3 else tuple(f"b{d}" for d in range(self.ndims - 2))
+        return (*batch, *_MATRIX_AXES.get(tensor, _MATRIX_AXES["dst"]))[-self.ndims :]
+
+    def sizes(self) -> dict[str, int]:
+        src, wei = (
+            dict(zip(self.axes(n), self.dims[i], strict=True)) for i, n in enumerate(_K_DIM)
+        )
+        return src | {axis: size for axis, size in wei.items() if src.get(axis, 1) == 1}
+
+    def _grows(self, place: int, dim: int) -> bool:
+        return dim >= self.ndims - 2 or self.dims[place][:-2] == self.dims[0][:-2]
+
+    def for_shapes(self, shapes: Mapping[str, Dims]) -> Self:
+        if not any(self.runtime_dims_masks):
+            return self
+        found = {}  # by axis; a tensor that is not given follows those that are
+        for name in reversed(_TENSORS):
+            if len(shapes.get(name, ())) == self.ndims:
+                found |= dict(zip(self.axes(name), shapes[name], strict=True))
+        resized = []
+        for name, dims, mask in zip(_K_DIM, self.dims, self.runtime_dims_masks, strict=False):
+            given = found | dict(zip(self.axes(name), shapes.get(name, ()), strict=False))
+            pairs = enumerate(zip(self.axes(name), dims, strict=True))
+            resized.append(
+                [given.get(axis, old) if mask >> d & 1 else old for d, (axis, old) in pairs]
+            )
+        return self.replace(dims=resized)
+
+    def quantization_mask(self, entry: Quantization) -> int:
+        return mask_value(entry.mask, self.ndims, channels_last=self.ndims > 1)
+
+    def _describe(self, attributes: Attributes) -> Descriptor:
+        shapes = *self.dims[:2], self._dst_dims()
+        src, wei, dst = (self._tensor(place, dims) for place, dims in enumerate(shapes))
+        if dst.md.encoding or (src.md.encoding and wei.md.encoding):
+            raise InvalidArguments("either src or the weights can be sparse: not both, and not dst")
+        if self.acc_mode == "s32" and not (src.md.dtype.is_integer and wei.md.dtype.is_integer):
+            raise InvalidArguments(f"s32 accumulation needs integer sources, not {src.md.dtype}")
+        bias = []
+        if self.bia_dt:
+            bias = [tensor("bia", masked_dims(dst.md.dims, self.bia_mask), self.bia_dt, "any")]
+        return MatmulDescriptor((src, wei, *bias, dst), attributes)
+
+    def _dst_dims(self) -> Dims:
+        src, wei, *stated = self.dims
+        both = f"src is {format_dims(src)} and the weights are {format_dims(wei)}"
+        if self.ndims < 2:
+            raise InvalidArguments(f"{both}, but each needs two dims or more, as in MxK:KxN")
+        if src[-1] != wei[-2]:
+            raise InvalidArguments(f"{both}, but K must agree: {src[-1]} against {wei[-2]}")
+        with about("batch dims"):
+            dims = (*broadcast_shape(src[:-2], wei[:-2]), src[-2], wei[-1])
+        if stated and stated[0] != dims:
+            raise InvalidArguments(f"{both}, so dst is {format_dims(dims)}, not what was given")
+        return dims
+
+    def _tensor(self, place: int, dims: Dims) -> Argument:
+        name, dtype, (encoding, zeros) = _TENSORS[place], self.dt[place], self.encoding[place]
+        src_mask, wei_mask = self.runtime_dims_masks
+        k_in_src, k_in_wei = 1 << self.ndims - 1, 1 << self.ndims - 2
+        mask = (src_mask, wei_mask, src_mask & ~k_in_src | wei_mask & ~k_in_wei)[place]
+        if not encoding:
+            tag, strides = (self.stag, self.wtag, self.dtag)[place], self.strides[place]
+            return tensor(name, dims, dtype, tag, strides=strides, spans=name, runtime_mask=mask)
+        with about(name):
+            count = math.prod(dims)
+            nnz = min(count, max(1, round(count * (1 - zeros))))
+            md = MemoryDesc(dims, dtype, encoding=encoding, nnz=nnz)
+        return Argument(name, md, md, name, runtime_mask=mask)

@@ -1,0 +1,156 @@
+"""Options. One declaration gives an option's parser, printer, control and help."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any, Generic, Literal, NamedTuple, Self, TypeVar, overload
+
+import numpy as np
+
+from primlab.attributes import text
+from primlab.errors import InvalidArguments, about, quoted
+from primlab.memory.dims import Dims, format_dims
+from primlab.memory.dtypes import DataType
+from primlab.memory.tags import COMMON_TAGS, check_tag
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Syntax(Generic[T]):
+    """How a value is written, and what a control offers for it."""
+
+    parse: Callable[[str], T]
+    format: Callable[[T], str] = str
+    choices: tuple[str, ...] = ()  # of the value, or of each slot
+    is_open: bool = True  # whether there are values beyond the choices
+    slots: tuple[str, ...] = ()  # the tensors, if it is one value for each, joined by colons
+    separator: str = ":"  # joins the items when Python gives the value as a sequence
+
+    def spell(self, value: object) -> str:
+        """Any reasonable Python value as option text."""
+        if value is None:
+            return ""
+        if isinstance(value, bool | np.bool_):
+            return text.format_flag(bool(value))
+        if isinstance(value, np.dtype | type):
+            return DataType.parse(value)
+        if isinstance(value, list) or type(value) is tuple:
+            return self.separator.join(map(replace(self, separator="x").spell, value))
+        return str(value).strip()
+
+
+def one_of(what: str, choices: Iterable[str], normalise: Callable[[str], str] = str) -> Syntax[str]:
+    names = tuple(choices)
+    return Syntax(lambda word: text.parse_choice(normalise(word), what, names), str, names, False)
+
+
+def per_tensor(item: Syntax[T], *slots: str, optional: int = 0) -> Syntax[tuple[T, ...]]:
+    """A value for each tensor, or one for all. The last `optional` ones may be left out."""
+    required = len(slots) - optional
+
+    def parse(words: str) -> tuple[T, ...]:
+        fields = words.split(":")
+        fields *= required if len(fields) == 1 else 1
+        if not required <= len(fields) <= len(slots):
+            form = ":".join(slots[:required]).upper()
+            raise InvalidArguments(f"{quoted(words)} has {len(fields)} values: give {form}")
+        return tuple(map(item.parse, fields))
+
+    def format_all(values: tuple[T, ...]) -> str:
+        return ":".join(map(item.format, values))
+
+    return Syntax(parse, format_all, item.choices, item.is_open, slots[:required])
+
+
+class Context(NamedTuple):
+    """benchdnn's threading context. Only the thread count means anything here."""
+
+    threads: int | None = None
+    core_type: int | None = None
+    threads_per_core: int | None = None
+
+    @classmethod
+    def parse(cls, words: str) -> Self:
+        threads, *rest = text.split_fields(words, "THREADS[:CORE_TYPE[:THREADS_PER_CORE]]")
+        fields = ((threads, 1), *((word, -1) for word in rest))
+        return cls(
+            *(None if w in ("", "auto") else text.parse_integer(w, low) for w, low in fields)
+        )
+
+    def __str__(self) -> str:
+        return ":".join("auto" if value is None else str(value) for value in self)
+
+
+def _parse_optional_type(word: str) -> DataType | None:
+    return None if word == "undef" else DataType.parse(word)
+
+
+def _parse_strides(word: str) -> Dims:
+    return text.parse_sizes(word) if word else ()
+
+
+def _parse_names(words: str) -> tuple[str, ...]:
+    names = tuple(name.strip() for name in words.split(",") if name.strip())
+    if any(set(name) & set(" \t\r\n\"'") for name in names):
+        raise InvalidArguments(f"{quoted(words)} is not a list of implementation names")
+    return names
+
+
+_TYPE_NAMES = tuple(dtype.value for dtype in DataType)
+DTYPE = Syntax(DataType.parse, str, _TYPE_NAMES, False)
+OPTIONAL_DTYPE = Syntax(
+    _parse_optional_type, lambda dtype: dtype or "undef", ("undef", *_TYPE_NAMES), False
+)
+TAG = Syntax(check_tag, str, ("any", *COMMON_TAGS))
+FLAG = Syntax(text.parse_flag, text.format_flag, ("false", "true"), False)
+NUMBER = Syntax(text.parse_number, text.format_number)
+INTEGER: Syntax[int] = Syntax(text.parse_integer)
+STRIDES = Syntax(_parse_strides, format_dims)
+CONTEXT = Syntax(Context.parse)
+NAMES = Syntax(_parse_names, ",".join, separator=",")
+
+
+@dataclass(eq=False)
+class Option(Generic[T]):
+    """A field of a problem, which benchdnn sets with `flag`."""
+
+    flag: str
+    syntax: Syntax[T]
+    default_text: str
+    help: str
+    # "changed": unless it has its default, but always in a canonical line; "set": not even there
+    printed: Literal["always", "changed", "set"] = "changed"
+    basic: bool = False  # whether the explorer shows its control from the start
+    aliases: tuple[str, ...] = ()
+    needs: str = ""  # another option: while that has its default, this one means nothing
+    name: str = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.default = self.syntax.parse(self.default_text)
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    @overload
+    def __get__(self, problem: None, owner: type) -> Self: ...
+    @overload
+    def __get__(self, problem: object, owner: type) -> T: ...
+    def __get__(self, problem: Any, owner: type) -> Self | T:
+        # A problem's own value lives in its __dict__ and is found first.
+        return self if problem is None else self.default
+
+    @property
+    def takes_list(self) -> bool:
+        """Whether commas part the values of several problems, not the items of one value."""
+        return self.syntax.separator != ","
+
+    def parse(self, value: object) -> T:
+        """The value from its text or from a Python spelling. Nothing means the default."""
+        with about(self.flag):
+            words = self.syntax.spell(value)
+            return self.syntax.parse(words) if words else self.default
+
+    def format(self, value: T) -> str:
+        return self.syntax.format(value)

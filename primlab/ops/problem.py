@@ -1,0 +1,273 @@
+"""A problem: what the user said, spelling kept. It prints the repro line."""
+
+import functools
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any, ClassVar, Self
+
+from primlab.attributes import modes
+from primlab.attributes.bundle import Attributes
+from primlab.attributes.post_ops import BinaryOp, PostOp, PreluOp, format_post_ops, parse_post_ops
+from primlab.attributes.quantization import SCALES, ZERO_POINTS, Quantization
+from primlab.display import Displayable
+from primlab.errors import InvalidArguments, about, quoted, unknown
+from primlab.memory.dims import Dims, format_dims, integers
+from primlab.memory.masks import mask_value
+from primlab.memory.tags import LETTERS
+from primlab.ops.descriptor import Descriptor
+from primlab.ops.options import CONTEXT, FLAG, NAMES, Option, Syntax, one_of
+
+_ACTIVATION_AXES = {1: "x", 2: "nc", 3: "ncw", 4: "nchw", 5: "ncdhw"}
+
+
+class Problem(Displayable):
+    """The shapes and options of one run of a primitive, as a frozen value.
+
+    Options are keywords and take benchdnn's text. Only syntax is checked here; `describe` checks
+    meaning. A subclass declares its options in the order that they print.
+    """
+
+    driver: ClassVar[str]
+    shape_names: ClassVar[tuple[str, ...]] = ("src",)  # the tensors whose dims the line gives
+    example: ClassVar[str]  # options and dims that show the primitive well
+
+    dims: tuple[Dims, ...]
+    name: str
+
+    scales = Option(
+        "--attr-scales",
+        Syntax(SCALES.parse, SCALES.format, separator="+"),
+        "",
+        "TENSOR:POLICY[:VALUE][:TYPE[:GROUPS]], joined by +, as in src:common:0.5+wei:per_oc",
+        "set",
+    )
+    zero_points = Option(
+        "--attr-zero-points",
+        Syntax(ZERO_POINTS.parse, ZERO_POINTS.format, separator="+"),
+        "",
+        "written like scales, as in src:common:128",
+        "set",
+    )
+    post_ops = Option(
+        "--attr-post-ops",
+        Syntax(parse_post_ops, format_post_ops, separator="+"),
+        "",
+        "steps fused onto the result, joined by +, as in sum+relu+mul:f32:per_oc",
+        "set",
+        basic=True,
+    )
+    scratchpad = Option(
+        "--attr-scratchpad",
+        one_of("scratchpad mode", modes.SCRATCHPAD_MODES),
+        "library",
+        "who provides scratch memory",
+        "set",
+    )
+    fpmath = Option(
+        "--attr-fpmath",
+        Syntax(modes.FpMath.parse, choices=modes.FPMATH_MODES),
+        "strict",
+        "the narrowest type that f32 may be computed in; add :true for integer weights",
+        "set",
+    )
+    acc_mode = Option(
+        "--attr-acc-mode",
+        one_of("accumulation mode", modes.ACCUMULATION_MODES),
+        "strict",
+        "the type that sums may be kept in",
+        "set",
+    )
+    rounding_mode = Option(
+        "--attr-rounding-mode",
+        Syntax(modes.parse_rounding, choices=("", "dst:stochastic"), is_open=False),
+        "",
+        "dst:stochastic rounds up or down at random",
+        "set",
+    )
+    deterministic = Option(
+        "--attr-deterministic", FLAG, "false", "ask for the same bits from every run", "set"
+    )
+    dropout = Option(
+        "--attr-dropout", Syntax(modes.Dropout.parse), "", "PROBABILITY[:SEED[:MASK_TAG]]", "set"
+    )
+    ctx_init = Option("--ctx-init", CONTEXT, "auto", "threads that the primitive is made for")
+    ctx_exe = Option("--ctx-exe", CONTEXT, "auto", "threads that it runs on")
+    impl = Option(
+        "--impl", NAMES, "", "use only implementations whose name holds one of these", "set"
+    )
+    skip_impl = Option("--skip-impl", NAMES, "", "pass over those whose name holds one", "set")
+
+    def __init__(self, *dims: Iterable[int], name: str = "", **options: object) -> None:
+        declared = self.options()
+        for key in options.keys() - declared.keys():
+            raise unknown(f"{self.driver} option", key, declared)
+        values = {key: declared[key].parse(value) for key, value in options.items()}
+        vars(self).update(values, dims=self.checked_shapes(dims), name=checked_name(name))
+
+    @classmethod
+    def from_parsed(cls, dims: tuple[Dims, ...], name: str, values: Mapping[str, Any]) -> Self:
+        """A problem from parts that are already checked."""
+        problem = object.__new__(cls)
+        vars(problem).update(values, dims=dims, name=name)
+        return problem
+
+    @classmethod
+    @functools.cache
+    def options(cls) -> dict[str, Option[Any]]:
+        """The options by keyword, in the order that they print."""
+        members = (member for owner in cls.__mro__ for member in vars(owner).values())
+        return {member.name: member for member in members if isinstance(member, Option)}
+
+    @classmethod
+    def checked_shapes(cls, shapes: Iterable[Iterable[int]]) -> tuple[Dims, ...]:
+        """The shapes at one rank: as in benchdnn, a shorter one gets trailing ones."""
+        dims = [integers(shape, "dims") for shape in shapes]
+        needed = len(cls.shape_names)
+        if not needed <= len(dims) <= needed + (needed > 1) or not all(dims):
+            raise InvalidArguments(
+                f"--{cls.driver} takes the dims of {' and '.join(cls.shape_names)}, as in "
+                f"{cls.example.split()[-1]}, not {quoted(':'.join(map(format_dims, dims)))}"
+            )
+        if min(map(min, dims)) < 0:
+            raise InvalidArguments(f"dims cannot be negative, but these are {quoted(dims)}")
+        rank = max(map(len, dims))
+        return tuple(shape + (1,) * (rank - len(shape)) for shape in dims)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError(f"a problem is frozen: use problem.replace({name}=...)")
+
+    def _key(self) -> tuple[object, ...]:
+        return self.driver, self.dims, self.name, *(getattr(self, key) for key in self.options())
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Problem) and self._key() == other._key()
+
+    def __hash__(self) -> int:
+        return hash(self._key())
+
+    def __str__(self) -> str:
+        return self.repro()
+
+    def __repr__(self) -> str:
+        """Python that makes this problem."""
+        words = [repr(shape) for shape in self.dims]
+        for key, option in self.options().items():
+            if (value := getattr(self, key)) != option.default:
+                words.append(f"{key}={str(option.format(value))!r}")
+        words += [f"name={self.name!r}"] * bool(self.name)
+        return f"{type(self).__name__}({', '.join(words)})"
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with other options, another `name`, or other `dims` (a shape for each tensor)."""
+        dims, name = changes.pop("dims", self.dims), changes.pop("name", self.name)
+        changed = type(self)(*dims, name=name, **changes)
+        return self.from_parsed(changed.dims, changed.name, vars(self) | vars(changed))
+
+    def repro(self, canonical: bool = False) -> str:
+        """The benchdnn line. A canonical one spells out the defaults too."""
+        words = [f"--{self.driver}"]
+        for option, value in self._printed_values(canonical).items():
+            always = option.printed == "always" or (canonical and option.printed == "changed")
+            if always or value != option.default:
+                words.append(f"{option.flag}={option.format(value)}")
+        name = f'_n"{self.name}"' if self.name else ""
+        return " ".join([*words, ":".join(map(format_dims, self.dims)) + name])
+
+    def _printed_values(self, canonical: bool) -> dict[Option[Any], Any]:
+        return {option: getattr(self, key) for key, option in self.options().items()}
+
+    @property
+    def ndims(self) -> int:
+        return len(self.dims[0])
+
+    def axes(self, tensor: str = "dst") -> tuple[str, ...]:
+        """A name for each dim of a tensor."""
+        return tuple(_ACTIVATION_AXES.get(self.ndims, LETTERS[: self.ndims]))
+
+    def sizes(self) -> dict[str, int]:
+        """The size of each axis: what a control sets and a sweep varies."""
+        return dict(zip(self.axes(), map(_broadcast_size, *self.dims), strict=False))
+
+    def with_size(self, axis: str, size: int) -> Self:
+        """A copy with one axis resized. A tensor that is broadcast along it stays so."""
+        if axis not in (sizes := self.sizes()):
+            raise unknown("axis", axis, sizes)
+        shapes = [list(shape) for shape in self.dims]
+        for place, (tensor, shape) in enumerate(zip(self._shape_owners, shapes, strict=False)):
+            if axis in (axes := self.axes(tensor)):
+                d = axes.index(axis)
+                if shape[d] == sizes[axis] and (shape[d] != 1 or self._grows(place, d)):
+                    shape[d] = size
+        return self.replace(dims=shapes)
+
+    @property
+    def _shape_owners(self) -> tuple[str, ...]:
+        return (*self.shape_names, "dst")
+
+    def _grows(self, place: int, dim: int) -> bool:
+        """Whether a tensor follows an axis that is 1 in all of them, or is meant as broadcast."""
+        return self.dims[place] == self.dims[0]
+
+    def for_shapes(self, shapes: Mapping[str, Dims]) -> Self:
+        """This problem with its run-time dims taken from the shapes of some arguments."""
+        return self
+
+    @property
+    def threads(self) -> int | None:
+        return self.ctx_exe.threads or self.ctx_init.threads
+
+    def common_values(self) -> dict[str, float]:
+        """The `common:` scales and zero points of the line, by argument name."""
+        return {
+            f"{kind.name}.{self.quantized_name(entry.tensor)}": entry.value
+            for kind, entries in ((SCALES, self.scales), (ZERO_POINTS, self.zero_points))
+            for entry in entries
+            if entry.value is not None
+        }
+
+    def quantized_name(self, tensor: str) -> str:
+        """The argument that a scale or zero point of the line means by `tensor`."""
+        return self.shape_names[0] if tensor == "src" else tensor
+
+    def quantization_mask(self, entry: Quantization) -> int:
+        return mask_value(entry.mask, self.ndims)
+
+    def describe(self) -> Descriptor:
+        """Check the problem's meaning, and resolve it into descriptors and masks."""
+        with about(self.driver):
+            return self._describe(self._attributes()).checked()
+
+    def _describe(self, attributes: Attributes) -> Descriptor:
+        raise NotImplementedError
+
+    def _attributes(self) -> Attributes:
+        return Attributes(
+            scales=tuple(map(self._resolved_entry, self.scales)),
+            zero_points=tuple(map(self._resolved_entry, self.zero_points)),
+            post_ops=tuple(map(self._resolved_post_op, self.post_ops)),
+            scratchpad=self.scratchpad,
+            fpmath=self.fpmath,
+            acc_mode=self.acc_mode,
+            stochastic_rounding=bool(self.rounding_mode),
+            deterministic=self.deterministic,
+            dropout=self.dropout,
+        )
+
+    def _resolved_entry(self, entry: Quantization) -> Quantization:
+        tensor, mask = self.quantized_name(entry.tensor), self.quantization_mask(entry)
+        return replace(entry, tensor=tensor, mask=mask, value=None)
+
+    def _resolved_post_op(self, op: PostOp) -> PostOp:
+        if isinstance(op, BinaryOp | PreluOp):
+            return replace(op, mask=mask_value(op.mask or 0, self.ndims))
+        return op
+
+
+def _broadcast_size(*sizes: int) -> int:
+    return next((size for size in sizes if size != 1), 1)
+
+
+def checked_name(name: str) -> str:
+    if not isinstance(name, str) or '"' in name or not name.isprintable():
+        raise InvalidArguments(f"a name is one line of text with no double quote: {quoted(name)}")
+    return name

@@ -1,0 +1,1 @@
+"""Engines, dispatch, primitive descriptors, primitives and jobs."""

@@ -1,0 +1,178 @@
+"""The primitives as functions on arrays. Dims, types and layouts are read from the arguments.
+
+Other options are those of the problem classes. `inputs` gives post-op operands, scales and the
+like by name. Shapes of different rank are aligned as in NumPy, at their last dim.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from primlab.errors import InvalidArguments, about, quoted
+from primlab.memory import sparse
+from primlab.memory.buffer import Memory, own_layout, real_array
+from primlab.memory.desc import MemoryDesc
+from primlab.memory.dims import format_dims
+from primlab.memory.dtypes import DataType
+from primlab.memory.masks import mask_of
+from primlab.ops import Binary, Eltwise, Matmul, Problem, Reorder, ZeroPad
+from primlab.runtime.primitive import Job, prepare
+
+Inputs = Mapping[str, Any] | None
+
+
+def matmul(src: Any, wei: Any, bias: Any = None, *, inputs: Inputs = None, **options: Any) -> Any:
+    """`src @ wei + bias`. Either matrix may be a SciPy sparse one."""
+    given = _operands(src=src, wei=wei)
+    if min(map(_rank, given.values())) < 2:
+        raise InvalidArguments(
+            "matmul takes matrices: make a vector one with x[None] or x[:, None]"
+        )
+    given = _at_one_rank(given | _operands(bia=bias))
+    a, b = _describe(given["src"]), _describe(given["wei"])
+    result = DataType.s32 if a.dtype.is_integer and b.dtype.is_integer else _result_type(a, b)
+    found = {
+        "dt": (a.dtype, b.dtype, result),
+        "encoding": (a.encoding, b.encoding, None),
+        "strides": (_gapped_strides(a), _gapped_strides(b), ()),
+        "stag": a.tag if a.is_dense else "any",
+        "wtag": b.tag if b.is_dense else "any",
+    }
+    if bias is not None:
+        md = _describe(given["bia"])
+        found |= {"bia_dt": md.dtype, "bia_mask": mask_of(md.dims)}
+        if result is DataType.s32 and not md.dtype.is_integer:
+            found["dt"] = a.dtype, b.dtype, md.dtype
+    return _execute(Matmul, (a, b), found, options, given, inputs).outputs()["dst"]
+
+
+def binary(
+    src0: Any,
+    src1: Any,
+    alg: str = "add",
+    src2: Any = None,
+    *,
+    inputs: Inputs = None,
+    **options: Any,
+) -> Any:
+    """`src0 alg src1`. `src2` is the condition of `select`."""
+    given = _at_one_rank(_operands(src0=src0, src1=src1, src2=src2))
+    if isinstance(given.get("src2"), np.ndarray):
+        given["src2"] = given["src2"] != 0
+    x, y = _describe(given["src0"]), _describe(given["src1"])
+    found = {"sdt": (x.dtype, y.dtype), "ddt": _result_type(x, y), "stag": (x.tag, y.tag)}
+    return _execute(Binary, (x, y), found, options | {"alg": alg}, given, inputs).outputs()["dst"]
+
+
+def eltwise(src: Any, alg: str, *, inputs: Inputs = None, **options: Any) -> Any:
+    """`alg(src)`, with the options `alpha` and `beta`."""
+    given = _at_one_rank(_operands(src=src))
+    md = _describe(given["src"])
+    found = {"dt": md.dtype, "tag": md.tag}
+    return _execute(Eltwise, (md,), found, options | {"alg": alg}, given, inputs).outputs()["dst"]
+
+
+def reorder(src: Any, dtag: str = "abx", *, inputs: Inputs = None, **options: Any) -> Memory:
+    """`src` as a `Memory` in the layout `dtag`, and in the type `ddt` if that is given."""
+    given = _at_one_rank(_operands(src=src))
+    md = _describe(given["src"])
+    found = {"sdt": md.dtype, "ddt": md.dtype, "dtag": dtag}
+    found |= {"stag": md.tag} if md.is_dense else {"strides": (_gapped_strides(md), ())}
+    return _execute(Reorder, (md,), found, options, given, inputs).memories["dst"]
+
+
+def zero_pad(memory: Memory) -> None:
+    """Clear the padding of a memory, in place."""
+    if not isinstance(memory, Memory):
+        raise InvalidArguments(f"only a Memory has padding, not {quoted(memory)}")
+    md = memory.md
+    _execute(ZeroPad, (md,), {"dt": md.dtype, "tag": md.tag}, {}, {"dst": memory}, None)
+
+
+def _execute(
+    kind: type[Problem],
+    shapes: tuple[MemoryDesc, ...],
+    found: Mapping[str, Any],
+    options: dict[str, Any],
+    given: Mapping[str, Any],
+    inputs: Inputs,
+) -> Job:
+    engine, impl = options.pop("engine", "cpu"), options.pop("impl", None)
+    if options.keys() & {"stag", "wtag"}:
+        found = {key: value for key, value in found.items() if key != "strides"}
+    problem = kind(*(md.dims for md in shapes), **{**found, **options})
+    arguments = {**given, **(inputs or {})}
+    descriptor = problem.describe()
+    needed = [name for name, argument in descriptor.args.items() if not argument.is_output]
+    known = {*arguments, *problem.common_values(), "rounding.seed"}
+    if missing := [name for name in needed + ["dst"] * descriptor.reads_dst if name not in known]:
+        dims = format_dims(descriptor.args[missing[0]].md.dims)
+        raise InvalidArguments(
+            f'{missing[0]} ({dims}) is missing: pass inputs={{"{missing[0]}": ...}}'
+        )
+    job = prepare(problem, arguments, engine, impl)
+    job()
+    return job
+
+
+def _operands(**values: Any) -> dict[str, Any]:
+    operands = {}
+    for name, value in values.items():
+        if value is not None or name not in ("bia", "src2"):
+            with about(name):
+                is_ready = isinstance(value, Memory) or sparse.is_scipy(value)
+                operands[name] = value if is_ready else real_array(value)
+        if type(value) in (int, float):  # as in NumPy, a Python number does not widen the result
+            operands[name] = operands[name].astype(_scalar_type(values))
+    return operands
+
+
+def _scalar_type(others: Mapping[str, Any]) -> Any:
+    is_double = any(getattr(other, "dtype", None) == np.float64 for other in others.values())
+    return np.float64 if is_double else np.float32
+
+
+def _rank(value: Any) -> int:
+    return value.md.ndims if isinstance(value, Memory) else int(value.ndim)
+
+
+def _at_one_rank(operands: dict[str, Any]) -> dict[str, Any]:
+    rank = max(1, *map(_rank, operands.values()))
+    for name, value in operands.items():
+        if isinstance(value, np.ndarray):
+            operands[name] = value[(np.newaxis,) * (rank - value.ndim)]
+        elif _rank(value) != rank:
+            raise InvalidArguments(f"{name} has {_rank(value)} dims, but the others have {rank}")
+    return operands
+
+
+def _data_type(dtype: np.dtype) -> DataType:
+    """The type that a NumPy type stands for, or else the smallest that holds its values."""
+    wider = (t for t in (DataType.u8, DataType.s32) if np.can_cast(dtype, t.numpy))
+    return next(
+        (t for t in DataType if t.numpy == dtype.newbyteorder("=")), next(wider, DataType.f64)
+    )
+
+
+def _describe(value: Any) -> MemoryDesc:
+    if isinstance(value, Memory):
+        return value.md
+    dtype = _data_type(value.dtype)
+    if sparse.is_scipy(value):
+        return MemoryDesc(value.shape, dtype, encoding="csr" if value.format == "csr" else "coo")
+    return own_layout(value) if value.dtype == dtype.numpy else MemoryDesc(value.shape, dtype)
+
+
+def _gapped_strides(md: MemoryDesc) -> tuple[int, ...]:
+    return () if md.is_dense or md.encoding else md.strides
+
+
+def _result_type(x: MemoryDesc, y: MemoryDesc) -> DataType:
+    """The wider of two types. A float is wider than any integer."""
+    if x.dtype is not y.dtype and (x.dtype.bits, x.dtype.is_integer) == (
+        y.dtype.bits,
+        y.dtype.is_integer,
+    ):
+        return DataType.s32 if x.dtype.is_integer else DataType.f32
+    return max(x.dtype, y.dtype, key=lambda dtype: (not dtype.is_integer, dtype.bits))

@@ -1,0 +1,225 @@
+"""From what the user passes to a checked memory for every argument."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from primlab import host
+from primlab.errors import InvalidArguments, about, quoted, unknown
+from primlab.kernels.plan import Plan
+from primlab.memory import sparse
+from primlab.memory.buffer import Memory, bytes_needed, has_numpy_view, lies_as, real_array
+from primlab.memory.desc import MemoryDesc
+from primlab.memory.dims import Dims, format_dims, windows
+from primlab.ops.arguments import Argument
+from primlab.ops.descriptor import Descriptor
+from primlab.runtime import seeded
+
+_WORKING_BYTES_PER_NONZERO = 64  # coordinates and their sort order, while a sparse input is bound
+
+
+def given_arguments(inputs: Mapping[str, Any] | None, out: Any) -> tuple[dict[str, Any], Any]:
+    """The inputs and the output as memories, arrays or sparse matrices."""
+    if not isinstance(inputs, Mapping | None):
+        raise InvalidArguments(f'inputs map names to arrays, as in {{"src": x}}: {quoted(inputs)}')
+    given = {}
+    for name, value in (inputs or {}).items():
+        with about(str(name)):
+            is_ready = isinstance(value, Memory) or sparse.is_scipy(value)
+            given[name] = value if is_ready else real_array(value)
+    if not isinstance(out, Memory | np.ndarray | None):
+        raise InvalidArguments(f"out is a Memory or a NumPy array, not {quoted(out)}")
+    return given, out
+
+
+def shape_of_argument(value: Any) -> Dims:
+    return value.md.dims if isinstance(value, Memory) else tuple(value.shape)
+
+
+def bytes_to_allocate(plan: Plan, given: Mapping[str, Any] | None = None) -> int:
+    """What binding allocates when the `given` arguments are passed."""
+    descriptor, total = plan.descriptor, plan.scratch_bytes
+    for name, argument in descriptor.args.items():
+        value, md = (given or {}).get(name), argument.md
+        is_shared = isinstance(value, np.ndarray) and lies_as(value, md) and not argument.is_output
+        if md.encoding and value is not None:
+            total += _WORKING_BYTES_PER_NONZERO * _count_nonzero(value)
+        elif not (is_shared or isinstance(value, Memory)):
+            total += bytes_needed(md) + _WORKING_BYTES_PER_NONZERO * md.nnz
+    return total - bytes_needed(descriptor.dst) * descriptor.inplace * (total > 0)
+
+
+def _count_nonzero(value: Any) -> int:
+    if isinstance(value, Memory):
+        return value.md.nnz
+    return int(value.nnz if sparse.is_scipy(value) else np.count_nonzero(value))
+
+
+def bind_memories(
+    plan: Plan, given: Mapping[str, Any], out: Any, common_values: Mapping[str, float]
+) -> dict[str, Memory]:
+    """A memory for each argument of the plan. Nothing is written until all of them are checked."""
+    descriptor = plan.descriptor
+    names = [*descriptor.args, *["scratchpad"] * (descriptor.attributes.scratchpad == "user")]
+    for name in given:
+        if name not in names:
+            raise unknown(f"input of this {descriptor.kind}", name, names)
+    target = _target(descriptor, given, out)
+    lent = {**given, "dst": target} if target else given
+    host.require_memory(bytes_to_allocate(plan, lent), f"this {descriptor.kind}")
+
+    memories = {}
+    for name, argument in descriptor.args.items():
+        if name != "dst":
+            with about(name):
+                memories[name] = _memory(argument, given.get(name, common_values.get(name)))
+    if plan.scratch_bytes:
+        memories["scratchpad"] = _scratchpad(plan.scratch_bytes, given.get("scratchpad"))
+    with about("dst"):
+        old = _memory(descriptor.args["dst"], given["dst"]) if "dst" in given else None
+    memories["dst"] = _destination(descriptor, memories, given, target)
+    _check_outputs(descriptor, memories)
+    if old is not None and old is not memories["dst"] and not descriptor.inplace:
+        _copy(old, memories["dst"])
+    return memories
+
+
+def _target(descriptor: Descriptor, given: Mapping[str, Any], out: Any) -> Memory | None:
+    """The user's own buffer for dst, if there is one."""
+    with about("out"):
+        if isinstance(out, np.ndarray):
+            if out.size and not lies_as(out, descriptor.dst):
+                raise InvalidArguments(
+                    f"the array is {format_dims(out.shape)} {out.dtype} with the byte strides "
+                    f"{out.strides}, but dst is {descriptor.dst!r}: pass one that lies so"
+                )
+            return Memory.from_numpy(out, descriptor.dst)
+        if out is not None:
+            return _memory(descriptor.args["dst"], out)
+    return given["dst"] if isinstance(given.get("dst"), Memory) else None
+
+
+def _destination(
+    descriptor: Descriptor,
+    memories: dict[str, Memory],
+    given: Mapping[str, Any],
+    target: Memory | None,
+) -> Memory:
+    if descriptor.inplace:
+        first = descriptor.tensors[0].name
+        if target is not None and target.address != memories[first].address:
+            raise InvalidArguments(f"in place, dst is the buffer of {first}: pass no other")
+        if target is None and isinstance(given.get(first), np.ndarray):
+            memories[first] = _copy(memories[first], Memory(descriptor.dst))  # spare the array
+        return memories[first]
+    if target is None:
+        target = Memory(descriptor.dst)
+        if descriptor.reads_dst and "dst" not in given:
+            seeded.fill(target, "dst")
+    return target
+
+
+def _copy(source: Memory, target: Memory) -> Memory:
+    for window in windows(source.md.dims):
+        target.write(window, source.read(window))
+    return target
+
+
+def _memory(argument: Argument, value: Any) -> Memory:
+    md = argument.md
+    if isinstance(value, Memory):
+        return _as_it_is(argument, value)
+    if value is None:
+        if md.encoding:
+            return seeded.sparse(md, argument.name)
+        memory = Memory(md)
+        if not argument.is_output:
+            seeded.fill(memory, argument.name)
+        return memory
+    if argument.name == "dropout.mask":
+        raise InvalidArguments("it is an output: pass a Memory for it, or nothing")
+    if not sparse.is_scipy(value):
+        value = _reshaped(argument, np.asarray(value))
+    return Memory.from_numpy(value, md)
+
+
+def _reshaped(argument: Argument, array: np.ndarray) -> np.ndarray:
+    """Scales and zero points go by count; a bias or operand may leave out dims of size 1."""
+    md = argument.md
+    if argument.is_quantization:
+        if array.size != md.count:
+            raise InvalidArguments(
+                f"it takes {md.count} values ({format_dims(md.dims)}), not {array.size}"
+            )
+        return array.reshape(md.dims)
+    is_operand = argument.name not in ("src", "src0", "src1", "src2", "wei", "dst")
+    same = [size for size in array.shape if size != 1] == [size for size in md.dims if size != 1]
+    return array.reshape(md.dims) if is_operand and same and array.ndim < md.ndims else array
+
+
+def _as_it_is(argument: Argument, memory: Memory) -> Memory:
+    want, got = argument.md, memory.md
+    if (
+        argument.is_quantization
+        and got == MemoryDesc(got.dims, want.dtype)
+        and got.count == want.count
+    ):
+        return Memory(want, memory.buffer)
+    if want.encoding and (got.dims, got.dtype, got.encoding) == (
+        want.dims,
+        want.dtype,
+        want.encoding,
+    ):
+        return memory
+    if got.format_kind == "blocked" and got.offset0 and got.offset0 * got.dtype.bits % 8 == 0:
+        memory = Memory(got.at_origin(), memory.buffer[got.dtype.bytes_for(got.offset0) :])
+    if memory.md != want:
+        raise InvalidArguments(
+            f"a Memory is used as it is, but this one is {got!r} and the primitive takes "
+            f"{want!r}: reorder it, or pass its .to_numpy()"
+        )
+    return memory
+
+
+def _scratchpad(size: int, value: Any) -> Memory:
+    md = MemoryDesc((size,), "u8")
+    if value is None:
+        return Memory(md)
+    with about("scratchpad"):
+        return Memory(md, value.buffer if isinstance(value, Memory) else value)
+
+
+def _check_outputs(descriptor: Descriptor, memories: Mapping[str, Memory]) -> None:
+    for name in memories.keys() & {"dst", "dropout.mask", "scratchpad"}:
+        output = memories[name]
+        if not output.buffer.flags.writeable:
+            raise InvalidArguments(f"{name} is written, but its buffer is read-only")
+        for other, memory in memories.items():
+            if other == name or not _overlap(output, memory):
+                continue
+            is_same = (memory.md, memory.address) == (output.md, output.address)
+            if not (is_same and name == "dst" and _may_be_dst(descriptor, other)):
+                raise InvalidArguments(
+                    f"{name} shares memory with {other}, which it would overwrite too early: "
+                    "give it a buffer of its own"
+                )
+
+
+def _may_be_dst(descriptor: Descriptor, name: str) -> bool:
+    """Whether each element of an input is needed only for the dst element at the same index."""
+    argument = descriptor.args.get(name)
+    return argument is not None and argument.spans == "dst" and not argument.is_output
+
+
+def _overlap(output: Memory, other: Memory) -> bool:
+    written = output.buffer[: output.md.reach]
+    parts = other.parts if other.md.encoding else (other,)
+    if not any(np.may_share_memory(written, part.buffer[: part.md.reach]) for part in parts):
+        return False
+    if has_numpy_view(output.md) and has_numpy_view(other.md):  # they may only interleave
+        try:
+            return np.shares_memory(output.to_numpy(), other.to_numpy(), max_work=10_000)
+        except np.exceptions.TooHardError:
+            return True
+    return True

@@ -1,0 +1,43 @@
+"""Dispatch: the first implementation that takes a problem gets it."""
+
+from primlab import host
+from primlab.errors import Unimplemented, unknown
+from primlab.formats.benchdnn import as_problem
+from primlab.ops.problem import Problem
+from primlab.runtime import verbose
+from primlab.runtime.engines import implementations
+from primlab.runtime.primitive_desc import PrimitiveDesc
+
+
+def create(problem: Problem | str, engine: str = "cpu", impl: str | None = None) -> PrimitiveDesc:
+    """Check a problem and choose its implementation. This compiles and allocates nothing.
+
+    `impl` keeps only the implementations whose name starts with it.
+    """
+    problem = as_problem(problem)
+    candidates = implementations(engine)
+    if impl and not any(candidate.name.startswith(str(impl)) for candidate in candidates):
+        raise unknown(f"{engine} implementation", impl, (c.name for c in candidates))
+    descriptor = problem.describe()
+    threads = min(problem.threads or host.default_threads(), host.max_threads())
+    rejected: dict[str, str] = {}
+    for candidate in candidates:
+        try:
+            _check_filters(candidate.name, problem, impl)
+            plan = candidate.plan(descriptor, threads)
+        except Unimplemented as refusal:
+            rejected[candidate.name] = str(refusal)
+            verbose.dispatch(engine, candidate.name, descriptor, str(refusal))
+        else:
+            return PrimitiveDesc(problem, engine, candidate, plan, rejected)
+    reasons = "; ".join(f"{name}: {reason}" for name, reason in rejected.items())
+    raise Unimplemented(f"no {engine} implementation takes this {descriptor.kind}. {reasons}")
+
+
+def _check_filters(name: str, problem: Problem, impl: str | None) -> None:
+    if impl and not name.startswith(impl):
+        raise Unimplemented(f"impl={impl!r} was asked for")
+    if problem.impl and not any(part in name for part in problem.impl):
+        raise Unimplemented(f"--impl={','.join(problem.impl)} leaves it out")
+    if any(part in name for part in problem.skip_impl):
+        raise Unimplemented(f"--skip-impl={','.join(problem.skip_impl)} skips it")

@@ -1,0 +1,31 @@
+"""The engines, each an ordered list of implementations with the reference last."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from primlab.errors import Unimplemented, unknown
+from primlab.kernels.plan import Plan
+from primlab.ops.descriptor import Descriptor
+
+
+class Implementation(NamedTuple):
+    name: str
+    plan: Callable[[Descriptor, int], Plan]  # takes the thread count; may raise Unimplemented
+
+
+def _cpu() -> list[Implementation]:
+    from primlab.kernels.cpu.ref import ReferencePlan
+
+    return [Implementation("ref", ReferencePlan)]
+
+
+# An engine's modules load when it is first asked for.
+ENGINES: dict[str, Callable[[], list[Implementation]]] = {"cpu": _cpu}
+
+
+def implementations(engine: str) -> list[Implementation]:
+    if engine in ENGINES:
+        return ENGINES[engine]()
+    if engine in ("cuda", "gpu", "onednn"):
+        raise Unimplemented(f"this primlab has no {engine} engine: use {', '.join(ENGINES)}")
+    raise unknown("engine", engine, ENGINES)

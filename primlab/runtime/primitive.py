@@ -1,0 +1,100 @@
+"""Primitives, which are compiled, and jobs, which are primitives bound to buffers."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from primlab import host
+from primlab.display import Displayable
+from primlab.errors import InvalidArguments, quoted
+from primlab.kernels.plan import Launch, Plan
+from primlab.memory.buffer import Memory, has_numpy_view
+from primlab.ops.descriptor import Descriptor
+from primlab.ops.problem import Problem
+from primlab.runtime import binding
+from primlab.runtime.dispatch import create
+from primlab.runtime.primitive_desc import PrimitiveDesc
+
+
+class Job(Displayable):
+    """A primitive bound to buffers. Calling it is one execution, and nothing else."""
+
+    def __init__(self, pd: PrimitiveDesc, plan: Plan, memories: dict[str, Memory]) -> None:
+        self.pd = pd
+        self.descriptor: Descriptor = plan.descriptor  # with the run-time dims filled in
+        self.memories: Mapping[str, Memory] = memories  # each argument, in its real layout
+        self._launch: Launch = plan.bind(memories) if plan.descriptor.dst.count else lambda: None
+
+    def __call__(self) -> None:
+        self._launch()
+
+    def __repr__(self) -> str:
+        return f"<Job {self.pd.impl} on {self.pd.engine}: {self.pd.problem}>"
+
+    def outputs(self) -> dict[str, np.ndarray]:
+        """The outputs in logical order. Those in a plain layout are views of the job's buffers."""
+        names = (name for name, argument in self.descriptor.args.items() if argument.is_output)
+        return {name: self.memories[name].to_numpy() for name in names}
+
+
+class Primitive(Displayable):
+    """A primitive descriptor with its kernel compiled."""
+
+    def __init__(self, pd: PrimitiveDesc) -> None:
+        if not isinstance(pd, PrimitiveDesc):
+            raise InvalidArguments(f"Primitive takes what create gives, not {quoted(pd)}")
+        self.pd = pd
+        pd.plan.compile()
+
+    def __repr__(self) -> str:
+        return f"<Primitive {self.pd.impl} on {self.pd.engine}: {self.pd.problem}>"
+
+    def bind(self, inputs: Mapping[str, Any] | None = None, out: Any = None) -> Job:
+        """Fix the buffers. Run-time dims come from the inputs, and missing inputs get seeded data.
+
+        An input is a `Memory`, used as it is, or a real array in logical order. An array that
+        already has the right type and layout is shared, not copied. `out` receives dst.
+        """
+        given, out = binding.given_arguments(inputs, out)
+        plan = self._plan_for(given if out is None else given | {"dst": out})
+        memories = binding.bind_memories(plan, given, out, self.pd.problem.common_values())
+        return Job(self.pd, plan, memories)
+
+    def _plan_for(self, arguments: Mapping[str, Any]) -> Plan:
+        pd = self.pd
+        shapes = {name: binding.shape_of_argument(value) for name, value in arguments.items()}
+        problem = pd.problem.for_shapes(shapes)
+        if problem.dims == pd.problem.dims:
+            return pd.plan
+        plan = pd.implementation.plan(problem.describe(), pd.threads)
+        plan.compile()
+        return plan
+
+
+def prepare(
+    problem: Problem | str,
+    inputs: Mapping[str, Any] | None = None,
+    engine: str = "cpu",
+    impl: str | None = None,
+) -> Job:
+    """Create, compile and bind."""
+    return Primitive(create(problem, engine, impl)).bind(inputs)
+
+
+def run(
+    problem: Problem | str,
+    inputs: Mapping[str, Any] | None = None,
+    engine: str = "cpu",
+    impl: str | None = None,
+) -> dict[str, np.ndarray]:
+    """Execute a problem once, and give its outputs by name, in logical order."""
+    pd = create(problem, engine, impl)
+    given, _ = binding.given_arguments(inputs, None)
+    outputs = (arg.md for arg in pd.descriptor.args.values() if arg.is_output)
+    copies = sum(md.count * md.dtype.numpy.itemsize for md in outputs if not has_numpy_view(md))
+    if copies:
+        host.require_memory(binding.bytes_to_allocate(pd.plan, given) + copies, f"this {pd.kind}")
+    job = Primitive(pd).bind(given)
+    job()
+    return job.outputs()

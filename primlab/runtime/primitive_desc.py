@@ -1,0 +1,244 @@
+"""The primitive descriptor: a dispatched problem, and the questions that it answers."""
+
+from collections.abc import Mapping
+from types import MappingProxyType
+
+from primlab.attributes.bundle import Attributes
+from primlab.attributes.post_ops import PostOp
+from primlab.display import Displayable
+from primlab.errors import InvalidArguments, quoted, unknown
+from primlab.kernels.plan import Plan
+from primlab.memory import masks
+from primlab.memory.desc import MemoryDesc
+from primlab.memory.dims import Dims
+from primlab.ops.descriptor import Cost, Descriptor
+from primlab.ops.problem import Problem
+from primlab.runtime.engines import Implementation
+
+_ABSENT = MemoryDesc(())
+_ROLES = {"src": ("src0", "src1", "src2"), "weights": ("wei", "bia"), "dst": ("dst",)}
+_NAMES = ("src", "src0", "src1", "src2", "wei", "bia", "dst", "scratchpad", "workspace")
+_FAMILIES = ("scales.", "zero_points.", "post_ops.", "dropout.", "rounding.")
+_SYNONYMS = {"weights": "wei", "bias": "bia"}
+# oneDNN's name for each query, and the property that answers it.
+QUERIES = {
+    "primitive_kind": "kind",
+    "prop_kind": "prop_kind",
+    "alg_kind": "alg",
+    "alpha_f32": "alpha",
+    "beta_f32": "beta",
+    "impl_info_str": "impl",
+    "engine": "engine",
+    "engine_kind": "engine_kind",
+    "scratchpad_engine": "engine",
+    "reorder_src_engine": "src_engine",
+    "reorder_dst_engine": "dst_engine",
+    "memory_consumption_s64": "memory_consumption",
+    "num_of_inputs_s32": "n_inputs",
+    "num_of_outputs_s32": "n_outputs",
+    "attr": "attributes",
+    "post_ops": "post_ops",
+    "broadcast_dims": "broadcast_dims",
+    "is_tensor_op": "is_tensor_op",
+    "is_ternary_op": "is_ternary_op",
+    "has_zero_dim_memory": "has_zero_dim_memory",
+}
+_MD_ROLES = (
+    "src",
+    "weights",
+    "dst",
+    "scratchpad",
+    "workspace",
+    "diff_src",
+    "diff_weights",
+    "diff_dst",
+)
+
+
+class PrimitiveDesc(Displayable):
+    """What `create` gives. A question that does not apply to the primitive is answered with None."""
+
+    n_outputs = 1  # as in oneDNN, a dropout mask is not counted
+
+    def __init__(
+        self,
+        problem: Problem,
+        engine: str,
+        implementation: Implementation,
+        plan: Plan,
+        rejected: dict[str, str],
+    ) -> None:
+        vars(self).update(
+            problem=problem,
+            engine=engine,
+            implementation=implementation,
+            plan=plan,
+            rejected=MappingProxyType(rejected),
+        )
+
+    problem: Problem
+    engine: str
+    implementation: Implementation
+    plan: Plan
+    rejected: Mapping[str, str]  # each implementation that was passed over, with the reason
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError("a primitive descriptor is frozen: create another")
+
+    def __repr__(self) -> str:
+        return f"<PrimitiveDesc {self.impl} on {self.engine}: {self.problem}>"
+
+    @property
+    def descriptor(self) -> Descriptor:
+        return self.plan.descriptor
+
+    @property
+    def impl(self) -> str:
+        return self.implementation.name
+
+    @property
+    def kind(self) -> str:
+        return self.descriptor.kind
+
+    @property
+    def prop_kind(self) -> str:
+        return self.descriptor.prop_kind
+
+    @property
+    def alg(self) -> str | None:
+        return self.descriptor.alg
+
+    @property
+    def alpha(self) -> float | None:
+        return getattr(self.descriptor, "alpha", None)
+
+    @property
+    def beta(self) -> float | None:
+        return getattr(self.descriptor, "beta", None)
+
+    @property
+    def engine_kind(self) -> str:
+        return "gpu" if self.engine == "cuda" else "cpu"
+
+    @property
+    def src_engine(self) -> str | None:
+        return self.engine if self.kind == "reorder" else None
+
+    dst_engine = src_engine
+
+    @property
+    def threads(self) -> int:
+        """The most threads that an execution uses."""
+        return self.plan.threads
+
+    @property
+    def cost(self) -> Cost:
+        return self.descriptor.cost
+
+    @property
+    def scratch_bytes(self) -> int:
+        return self.plan.scratch_bytes
+
+    @property
+    def memory_consumption(self) -> int:
+        """The scratch bytes that primlab allocates: none if the user provides the scratchpad."""
+        return 0 if self.attributes.scratchpad == "user" else self.scratch_bytes
+
+    @property
+    def n_inputs(self) -> int:
+        return self.descriptor.n_inputs
+
+    @property
+    def attributes(self) -> Attributes:
+        return self.descriptor.attributes
+
+    @property
+    def post_ops(self) -> tuple[PostOp, ...]:
+        return self.attributes.post_ops
+
+    def has_post_op(self, kind: str) -> bool:
+        """Whether the chain holds a `sum`, `eltwise`, `binary` or `prelu` step."""
+        if kind not in (kinds := ("sum", "eltwise", "binary", "prelu")):
+            raise unknown("kind of post-op", kind, kinds)
+        return any(op.kind == kind for op in self.post_ops)
+
+    @property
+    def broadcast_dims(self) -> Dims | None:
+        """Of a binary: 1 for each dim that is broadcast. That is the opposite of a mask."""
+        return masks.broadcast_dims(*self.problem.dims[:2]) if self.kind == "binary" else None
+
+    @property
+    def is_tensor_op(self) -> bool | None:
+        """Of a binary: whether the two sources have the same dims."""
+        return self.problem.dims[0] == self.problem.dims[1] if self.kind == "binary" else None
+
+    @property
+    def is_ternary_op(self) -> bool:
+        return self.alg == "select"
+
+    @property
+    def has_zero_dim_memory(self) -> bool:
+        return any(0 in argument.md.dims for argument in self.descriptor.tensors)
+
+    @property
+    def arg_names(self) -> tuple[str, ...]:
+        """The names that `inputs`, `outputs` and `arg_md` know for this primitive."""
+        user_scratch = self.attributes.scratchpad == "user" and self.scratch_bytes
+        return (*self.descriptor.args, *["scratchpad"] * bool(user_scratch))
+
+    def _own_name(self, name: str) -> str:
+        name = _SYNONYMS.get(name, name) if isinstance(name, str) else quoted(name)
+        if name not in _NAMES and not name.startswith(_FAMILIES):
+            raise unknown("argument", name, self.arg_names)
+        other = {"src": "src0", "src0": "src"}.get(name)
+        return other if other in self.descriptor.args else name
+
+    def arg_md(self, name: str, *, given: bool = False) -> MemoryDesc:
+        """An argument's descriptor, or a zero one if it is absent.
+
+        With `given`, it is as the user gave it, so perhaps `any`.
+        """
+        name = self._own_name(name)
+        if name not in self.arg_names:
+            return _ABSENT
+        if name == "scratchpad":
+            return MemoryDesc((self.scratch_bytes,), "u8")
+        argument = self.descriptor.args[name]
+        return (argument.given if given else argument.md).with_runtime_dims(argument.runtime_mask)
+
+    def arg_usage(self, name: str) -> str:
+        """`input`, `output` or `unused`."""
+        name = self._own_name(name)
+        if name not in self.arg_names:
+            return "unused"
+        return "output" if name == "scratchpad" or self.descriptor.args[name].is_output else "input"
+
+    def _role_md(self, role: str, index: int, given: bool = False) -> MemoryDesc:
+        names = _ROLES.get(role, (role,) if role in _NAMES else ())
+        return self.arg_md(names[index], given=given) if index in range(len(names)) else _ABSENT
+
+    def src_md(self, index: int = 0, *, given: bool = False) -> MemoryDesc:
+        return self._role_md("src", index, given)
+
+    def weights_md(self, index: int = 0, *, given: bool = False) -> MemoryDesc:
+        """Index 1 is the bias."""
+        return self._role_md("weights", index, given)
+
+    def dst_md(self, index: int = 0, *, given: bool = False) -> MemoryDesc:
+        return self._role_md("dst", index, given)
+
+    def query(self, name: str, index: int | str = 0) -> object:
+        """An answer by oneDNN's name for the question, as in `query("src_md", 1)`.
+
+        The index of `exec_arg_md` is the name of an argument.
+        """
+        name = str(name).removeprefix("dnnl_query_")
+        if name in QUERIES:
+            return getattr(self, QUERIES[name])
+        if name == "exec_arg_md":
+            return self.arg_md(str(index))
+        if name not in (md_queries := [f"{role}_md" for role in _MD_ROLES]):
+            raise unknown("query", name, [*QUERIES, "exec_arg_md", *md_queries])
+        if not isinstance(index, int):
+            raise InvalidArguments(f"the index of {name} is a number, not {quoted(index)}")
+        return self._role_md(name.removesuffix("_md"), index)
