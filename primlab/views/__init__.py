@@ -1,0 +1,16 @@
+"""Pure functions from a value to SVG, HTML or a matplotlib figure."""
+
+from pkgutil import resolve_name
+
+# Class name -> the function that draws it. Both are named, not imported, so that drawing a
+# descriptor loads nothing that only a plot or a table needs.
+_HTML_VIEWS: dict[str, str] = {}
+
+
+def to_html(value: object) -> str:
+    """The value as HTML that needs no script and no kernel. A subclass is drawn as its base is."""
+    names = (kind.__name__ for kind in type(value).__mro__)
+    view = next((_HTML_VIEWS[name] for name in names if name in _HTML_VIEWS), None)
+    if view is None:
+        raise NotImplementedError(f"there is no view of a {type(value).__name__}")
+    return resolve_name(f"primlab.views.{view}")(value)

@@ -1,0 +1,1 @@
+"""The explorer and its panels: state and events. The pictures come from `views`."""

@@ -1,0 +1,102 @@
+"""What every panel has in common, alone or inside the explorer."""
+
+import html
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from os import PathLike
+from pathlib import Path
+from typing import Any, ClassVar
+
+import ipywidgets
+
+from primlab.errors import InvalidArguments, PrimlabError, quoted
+from primlab.ops.problem import Problem
+
+
+class ErrorBox(ipywidgets.HTML):
+    """Shows why something was refused. It has the class `primlab-error` only while it does."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.message = ""
+
+    def report(self, message: str) -> None:
+        """Show the message as plain text. An empty one clears the box."""
+        self.message = message
+        with self.hold_sync():
+            self.value = message and f'<div role="alert">{html.escape(message)}</div>'
+            (self.add_class if message else self.remove_class)("primlab-error")
+
+    @contextmanager
+    def reporting(self) -> Iterator[None]:
+        """Show what goes wrong inside: JupyterLab hides the exceptions of a widget's callbacks."""
+        self.report("")
+        try:
+            yield
+        except PrimlabError as error:
+            self.report(str(error))
+        except Exception as error:
+            logging.getLogger("primlab").exception("a panel failed")
+            self.report(f"a fault in primlab: {type(error).__name__}: {error}")
+
+
+class Panel(ipywidgets.VBox):
+    """One view of a problem.
+
+    A subclass sets `title`, hands its widgets to `__init__`, and defines `draw`, `value` and
+    `to_svg`. It makes its widgets once and updates them, so that changes leak nothing, and wraps
+    its callbacks in `self.errors.reporting()`. Its CSS class is `primlab-` and its `name()`.
+    """
+
+    title: ClassVar[str]
+
+    def __init__(self, children: Sequence[ipywidgets.Widget]) -> None:
+        self.errors = ErrorBox()
+        super().__init__([self.errors, *children])
+        self.add_class("primlab-panel")
+        self.add_class(f"primlab-{self.name()}")
+        # A panel whose controls change the problem calls this. The explorer redirects it to
+        # itself, so that the line and the other panels follow.
+        self.propose: Callable[[Problem], None] = self.show
+
+    @classmethod
+    def name(cls) -> str:
+        """What `pl.explore(panels=...)` calls it."""
+        return cls.title.lower()
+
+    def show(self, problem: Problem) -> None:
+        """Draw the problem. If that fails, say why and keep the last good picture."""
+        with self.errors.reporting():
+            self.draw(problem)
+
+    def draw(self, problem: Problem) -> None:
+        """Update the widgets, or raise before changing any. This must be quick: start no run."""
+        raise NotImplementedError
+
+    @property
+    def value(self) -> Any:
+        """What the panel shows now, for use in Python."""
+        raise NotImplementedError
+
+    def to_svg(self) -> str:
+        """What the panel shows now, as an SVG document that stands alone."""
+        raise NotImplementedError
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write `to_svg()` to a file."""
+        if Path(path).suffix.lower() != ".svg":
+            raise InvalidArguments(f"a panel saves as SVG: end {quoted(str(path))} with .svg")
+        Path(path).write_text(self.to_svg(), encoding="utf-8")
+
+    def close(self) -> None:
+        close_widgets(*self.children)
+        super().close()
+
+
+def close_widgets(*widgets: ipywidgets.Widget) -> None:
+    """Close widgets with all that they own: ipywidgets keeps each one alive until it is closed."""
+    for widget in widgets:
+        owned = [getattr(widget, name, None) for name in ("layout", "style")]
+        close_widgets(*filter(None, owned), *getattr(widget, "children", ()))
+        widget.close()
