@@ -92,7 +92,7 @@ def _words(line: str) -> list[str]:
     line = line.strip().strip("`")
     if re.fullmatch(r"""(["'])\S+\s.*\1""", line) and line.count(line[0]) == 2:
         line = line[1:-1]
-    words = []
+    words: list[str] = []
     for word in _WORD.findall(line):
         if words and _SHELL_TAIL.match(word) and any(w.startswith("--") for w in words):
             break

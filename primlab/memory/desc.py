@@ -57,7 +57,7 @@ class MemoryDesc(Displayable):
     def __init__(
         self,
         dims: Iterable[int],
-        dtype: str = "f32",
+        dtype: str | np.dtype = "f32",
         tag: str | None = None,
         *,
         strides: Iterable[int] | None = None,

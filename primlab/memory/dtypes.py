@@ -69,7 +69,6 @@ class DataType(StrEnum):
         form = _FORMATS[name]
         self.bits = form.bits
         self.numpy = np.dtype(form.numpy)  # 4-bit values take a whole element each in NumPy
-        self.lowest, self.highest = form.lowest, form.highest
         self.exponent_bits, self.mantissa_bits = form.exponent_bits, form.mantissa_bits
         self.is_integer = form.exponent_bits == 0
 
@@ -83,6 +82,14 @@ class DataType(StrEnum):
             if name == dtype.value if isinstance(name, str) else dtype.numpy == name is not None:
                 return dtype
         raise unknown("data type", name, cls)
+
+    @property
+    def lowest(self) -> float:
+        return _FORMATS[self].lowest
+
+    @property
+    def highest(self) -> float:
+        return _FORMATS[self].highest
 
     @property
     def min_exponent(self) -> int:

@@ -43,7 +43,7 @@ def decode(md: MemoryDesc, buffers: Sequence[np.ndarray]) -> tuple[np.ndarray, .
         coordinates = np.unravel_index(places, md.dims)
     elif md.encoding == "csr":
         columns, pointers = buffers
-        lengths = np.diff(pointers.astype(np.int64))
+        lengths: np.ndarray = np.diff(pointers.astype(np.int64))
         if pointers[0] != 0 or pointers[-1] != md.nnz or (lengths < 0).any():
             raise broken
         coordinates = np.repeat(np.arange(md.dims[0]), lengths), columns.astype(np.int64)

@@ -45,7 +45,7 @@ _TRANSCENDENTAL: dict[str, _Function] = {
     "soft_relu": lambda x, a, b: np.logaddexp(0, a * x) / a,
     "mish": lambda x, a, b: x * np.tanh(np.logaddexp(0, x)),
     "gelu_tanh": lambda x, a, b: _gelu_tanh(x),
-    "gelu_erf": lambda x, a, b: x * _erfc(-x / math.sqrt(2)).astype(np.float64) / 2,
+    "gelu_erf": lambda x, a, b: x * np.asarray(_erfc(-x / math.sqrt(2)), np.float64) / 2,
 }
 _BINARY: dict[str, np.ufunc] = {
     "add": np.add,

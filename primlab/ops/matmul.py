@@ -207,7 +207,7 @@ class Matmul(Problem):
     def for_shapes(self, shapes: Mapping[str, Dims]) -> Self:
         if not any(self.runtime_dims_masks):
             return self
-        found = {}  # by axis; a tensor that is not given follows those that are
+        found: dict[str, int] = {}  # by axis; a tensor that is not given follows those that are
         for name in reversed(_TENSORS):
             if len(shapes.get(name, ())) == self.ndims:
                 found |= dict(zip(self.axes(name), shapes[name], strict=True))

@@ -100,7 +100,7 @@ def _parse_names(words: str) -> tuple[str, ...]:
 
 _TYPE_NAMES = tuple(dtype.value for dtype in DataType)
 DTYPE = Syntax(DataType.parse, str, _TYPE_NAMES, False)
-OPTIONAL_DTYPE = Syntax(
+OPTIONAL_DTYPE: Syntax[DataType | None] = Syntax(
     _parse_optional_type, lambda dtype: dtype or "undef", ("undef", *_TYPE_NAMES), False
 )
 TAG = Syntax(check_tag, str, ("any", *COMMON_TAGS))

@@ -32,7 +32,7 @@ def matmul(src: Any, wei: Any, bias: Any = None, *, inputs: Inputs = None, **opt
     given = _at_one_rank(given | _operands(bia=bias))
     a, b = _describe(given["src"]), _describe(given["wei"])
     result = DataType.s32 if a.dtype.is_integer and b.dtype.is_integer else _result_type(a, b)
-    found = {
+    found: dict[str, Any] = {
         "dt": (a.dtype, b.dtype, result),
         "encoding": (a.encoding, b.encoding, None),
         "strides": (_gapped_strides(a), _gapped_strides(b), ()),
@@ -77,7 +77,7 @@ def reorder(src: Any, dtag: str = "abx", *, inputs: Inputs = None, **options: An
     """`src` as a `Memory` in the layout `dtag`, and in the type `ddt` if that is given."""
     given = _at_one_rank(_operands(src=src))
     md = _describe(given["src"])
-    found = {"sdt": md.dtype, "ddt": md.dtype, "dtag": dtag}
+    found: dict[str, Any] = {"sdt": md.dtype, "ddt": md.dtype, "dtag": dtag}
     found |= {"stag": md.tag} if md.is_dense else {"strides": (_gapped_strides(md), ())}
     return _execute(Reorder, (md,), found, options, given, inputs).memories["dst"]
 

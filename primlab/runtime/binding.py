@@ -219,7 +219,8 @@ def _overlap(output: Memory, other: Memory) -> bool:
         return False
     if has_numpy_view(output.md) and has_numpy_view(other.md):  # they may only interleave
         try:
-            return np.shares_memory(output.to_numpy(), other.to_numpy(), max_work=10_000)
+            effort: Any = 10_000  # NumPy documents any count; its type stubs allow only 0 and -1
+            return np.shares_memory(output.to_numpy(), other.to_numpy(), max_work=effort)
         except np.exceptions.TooHardError:
             return True
     return True

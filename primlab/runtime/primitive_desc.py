@@ -56,7 +56,7 @@ _MD_ROLES = (
 
 
 class PrimitiveDesc(Displayable):
-    """What `create` gives. A question that does not apply to the primitive is answered with None."""
+    """What `create` gives. A question that does not apply to the primitive gets None."""
 
     n_outputs = 1  # as in oneDNN, a dropout mask is not counted
 
