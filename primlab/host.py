@@ -98,6 +98,13 @@ def require_memory(size: int, what: str) -> None:
         )
 
 
+def cache_folder() -> Path:
+    """Where primlab keeps what it can make again. It may not exist yet."""
+    import platformdirs
+
+    return Path(os.environ.get("PRIMLAB_CACHE_DIR") or platformdirs.user_cache_dir("primlab"))
+
+
 def format_bytes(size: float) -> str:
     for unit in "B", "kB", "MB", "GB", "TB":
         if size < 999.5:

@@ -1,0 +1,22 @@
+# In a clone: conda env create -f environment.yml, then conda run -n primlab primlab lab
+name: primlab
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python>=3.11
+  - onednn>=3
+  - anywidget>=0.9
+  - ipywidgets>=7.7
+  - jupyterlab>=4
+  - matplotlib-base>=3.8.4
+  - ml_dtypes>=0.5.1
+  - numba>=0.68
+  - numpy>=2
+  - pandas>=2.2.2
+  - platformdirs>=4
+  - psutil>=5.9.4
+  - tqdm>=4.66
+  - pip
+  - pip:
+      - -e .

@@ -1,0 +1,7 @@
+"""`python -m primlab`"""
+
+import sys
+
+from primlab.cli import main
+
+sys.exit(main())

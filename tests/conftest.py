@@ -1,0 +1,37 @@
+"""What holds for every test: seeded examples, scratch folders, and no silent skips in CI."""
+
+import os
+import tempfile
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+_LENIENT = {"database": None, "deadline": None, "suppress_health_check": [HealthCheck.too_slow]}
+settings.register_profile("quick", max_examples=50, derandomize=True, **_LENIENT)
+settings.register_profile("thorough", max_examples=2000, derandomize=False, **_LENIENT)
+settings.load_profile("quick")  # the other: pytest --hypothesis-profile=thorough
+
+_USER_FOLDERS = (
+    "PRIMLAB_CACHE_DIR",
+    "XDG_CACHE_HOME",
+    "MPLCONFIGDIR",
+    "IPYTHONDIR",
+    "JUPYTER_CONFIG_DIR",
+    "JUPYTER_DATA_DIR",
+    "JUPYTER_RUNTIME_DIR",
+)
+
+
+def pytest_configure(config):
+    """Point the user's folders elsewhere before any import, and for subprocesses too."""
+    scratch = tempfile.TemporaryDirectory(prefix="primlab-tests-", ignore_cleanup_errors=True)
+    config.add_cleanup(scratch.cleanup)
+    for name in _USER_FOLDERS:
+        os.environ[name] = os.path.join(scratch.name, name.lower())
+    os.environ.pop("PRIMLAB_VERBOSE", None)
+
+
+@pytest.fixture(scope="session")
+def missing():
+    """Call it with the reason when the browser or oneDNN is absent: a skip, but a failure in CI."""
+    return pytest.fail if os.environ.get("CI") else pytest.skip
