@@ -7,6 +7,7 @@ dependencies:
   - python>=3.11
   - onednn>=3
   - anywidget>=0.9
+  - filelock>=3.12
   - ipywidgets>=7.7
   - jupyterlab>=4
   - matplotlib-base>=3.8.4

@@ -1,5 +1,6 @@
 """Every question that primlab puts to the operating system."""
 
+import contextlib
 import functools
 import math
 import os
@@ -87,6 +88,18 @@ def free_memory() -> int:
         usage = dict(line.split() for line in _read(_CGROUP / "memory.stat").splitlines())
         free = min(free, int(limit) - int(usage.get("anon", 0)))
     return free
+
+
+def cpu_seconds_elsewhere() -> float:
+    """The CPU time that all but this process and its workers have used, counted from any start."""
+    import psutil
+
+    times, process = psutil.cpu_times(), psutil.Process()
+    used = times.user + times.system + getattr(times, "nice", 0) + getattr(times, "steal", 0)
+    for own in process, *process.children(recursive=True):
+        with contextlib.suppress(psutil.Error):  # it has ended meanwhile
+            used -= sum(own.cpu_times()[:4])
+    return used
 
 
 def require_memory(size: int, what: str) -> None:

@@ -3,7 +3,9 @@
 It is the check on the kernels, so it shares no arithmetic with them.
 """
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
@@ -59,27 +61,53 @@ class Reader:
         return functions.eltwise(alg, x, self.real(alpha), self.real(beta), self.nudge)
 
 
+class Step(NamedTuple):
+    """One stage between the operation's result and the conversion to the type of dst."""
+
+    name: str  # of the attribute's argument, such as `post_ops.1` or `scales.dst`
+    op: PostOp | None
+    apply: Callable[[np.ndarray], np.ndarray]
+
+
+def steps(read: Reader, window: Window) -> Iterator[Step]:
+    """What follows the operation on a window of dst, in order."""
+    attributes = read.descriptor.attributes
+    if attributes.dropout:
+        keep, scale = _kept(read, window), read.real(attributes.dropout.scale)
+        yield Step("dropout.mask", None, lambda x: np.where(keep, x * scale, read.real(0)))
+    for place, op in enumerate(attributes.post_ops):
+        name = f"post_ops.{place}"
+        yield Step(name, op, functools.partial(_post_op, read, window, name, op))
+    if read.has("scales.dst"):
+        yield Step("scales.dst", None, lambda x: x / read("scales.dst", window))
+    if read.has("zero_points.dst"):
+        yield Step("zero_points.dst", None, lambda x: x + read("zero_points.dst", window))
+    if attributes.stochastic_rounding:
+        yield Step("rounding.seed", None, functools.partial(_round_at_random, read, window))
+
+
 def evaluate(read: Reader, window: Window) -> dict[str, np.ndarray]:
     """Each output on a window of dst, in its own type."""
-    descriptor, outputs = read.descriptor, {}
-    attributes, dtype = descriptor.attributes, descriptor.dst.dtype
+    descriptor = read.descriptor
     with np.errstate(all="ignore"):
         x = descriptor.compute(read, window)
-        if dropout := attributes.dropout:
-            keep = _uniform(read, window, dropout.seed) >= np.float32(dropout.p)
-            x = np.where(keep, x * read.real(dropout.scale), read.real(0))
-            outputs["dropout.mask"] = keep.astype(np.uint8)
-        for place, op in enumerate(attributes.post_ops):
-            x = _post_op(read, window, f"post_ops.{place}", op, x)
-        if read.has("scales.dst"):
-            x = x / read("scales.dst", window)
-        if read.has("zero_points.dst"):
-            x = x + read("zero_points.dst", window)
-        if attributes.stochastic_rounding:
-            seed = int(read.raw("rounding.seed", window).item()) % 2**32
-            step = dtype.spacing(x)
-            x = np.floor(x / step + _uniform(read, window, seed)) * step
-    return {"dst": dtype.convert(np.broadcast_to(x, shape_of(window))), **outputs}
+        for step in steps(read, window):
+            x = step.apply(x)
+    outputs = {"dst": descriptor.dst.dtype.convert(np.broadcast_to(x, shape_of(window)))}
+    if descriptor.attributes.dropout:
+        outputs["dropout.mask"] = _kept(read, window).astype(np.uint8)
+    return outputs
+
+
+def _kept(read: Reader, window: Window) -> np.ndarray:
+    dropout = read.descriptor.attributes.dropout
+    return _uniform(read, window, dropout.seed) >= np.float32(dropout.p)
+
+
+def _round_at_random(read: Reader, window: Window, x: np.ndarray) -> np.ndarray:
+    seed = int(read.raw("rounding.seed", window).item()) % 2**32
+    step = read.descriptor.dst.dtype.spacing(x)
+    return np.floor(x / step + _uniform(read, window, seed)) * step
 
 
 def _post_op(read: Reader, window: Window, name: str, op: PostOp, x: np.ndarray) -> np.ndarray:

@@ -1,0 +1,1 @@
+"""Checking results and timing them."""

@@ -1,0 +1,166 @@
+"""Checking one execution of a job against the NumPy reference."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from primlab.cancel import checkpoint
+from primlab.measure.envelope import envelope
+from primlab.memory.buffer import Memory
+from primlab.memory.desc import MemoryDesc
+from primlab.memory.dims import Dims, Window, shape_of, window_shape, windows
+from primlab.memory.dtypes import DataType
+from primlab.ops.descriptor import Descriptor
+from primlab.ops.reference import Reader, evaluate
+
+SAMPLE_SIZE = 1 << 19  # elements; a larger result is sampled
+WORKING_BYTES = 96 << 20  # the most that a check allocates, apart from a sparse input's coordinates
+_SAMPLE_FLOPS = 1 << 31
+_SAMPLE_WINDOWS = 32
+_WINDOW_SIZE = 1 << 16
+_STALE = np.array([77.0])  # put where the kernel must write, so that an old result cannot pass
+_PLAIN_BITS = {4: "u4", 8: "u8", 16: "f16", 32: "s32", 64: "f64"}
+
+
+class Runnable(Protocol):
+    """A `Job`, or anything else that computes a descriptor's outputs in its memories."""
+
+    @property
+    def descriptor(self) -> Descriptor: ...
+    @property
+    def memories(self) -> Mapping[str, Memory]: ...
+    def __call__(self) -> None: ...
+
+
+class Check(NamedTuple):
+    total: int  # elements of dst
+    compared: int
+    wrong: int  # of those compared, padding included
+    message: str = ""  # about the first wrong one
+
+    @property
+    def passed(self) -> bool:
+        return not self.wrong
+
+
+def check(job: Runnable, precision: DataType | None = None, limit: int = SAMPLE_SIZE) -> Check:
+    """Execute `job` once and compare its outputs with the reference.
+
+    About `limit` elements are compared at most, in windows that take in the ends of every dim.
+    `precision` is the type that the job keeps results in between steps, if not the compute type.
+    """
+    descriptor, memories = job.descriptor, job.memories
+    dims, count = descriptor.dst.dims, descriptor.dst.count
+    if limit == SAMPLE_SIZE:
+        affordable = _SAMPLE_FLOPS * count // max(1, descriptor.cost.flops)
+        limit = min(limit, max(affordable, _SAMPLE_WINDOWS))
+    chosen = sample(dims, descriptor.window_shape, limit)
+    outputs = {name: memories[name] for name, arg in descriptor.args.items() if arg.is_output}
+    old = [memories["dst"].read(window).copy() for window in chosen]
+    _spoil(job, outputs, chosen)
+    job()
+
+    got = [{name: out.read(window).copy() for name, out in outputs.items()} for window in chosen]
+    faults = [fault for name, out in outputs.items() for fault in _padding_faults(name, out)]
+    try:
+        # The reference may read the old dst. Putting back the windows spares a copy of all of it.
+        for window, values in zip(chosen, old, strict=True):
+            memories["dst"].write(window, values)
+        for window, results in zip(chosen, got, strict=True):
+            checkpoint()
+            faults += _value_faults(job, window, results, precision or descriptor.compute_type)
+    finally:
+        for window, results in zip(chosen, got, strict=True):
+            memories["dst"].write(window, results["dst"])
+    compared = sum(math.prod(shape_of(window)) for window in chosen)
+    return Check(count, compared, sum(n for n, _ in faults), faults[0][1] if faults else "")
+
+
+def sample(dims: Dims, largest: Dims, limit: int) -> list[Window]:
+    """Disjoint windows: all of a tensor, or about `limit` elements of it, edges first."""
+    if math.prod(dims) <= limit:
+        return list(windows(dims, _shrunk(largest, _WINDOW_SIZE)))
+    shape = _shrunk(largest, min(_WINDOW_SIZE, max(1, limit // _SAMPLE_WINDOWS)))
+    counts = [size // step for size, step in zip(dims, shape, strict=True)]
+    first, last = (0,) * len(dims), tuple(count - 1 for count in counts)
+    edges = [(*first[:d], last[d], *first[d + 1 :]) for d in range(len(dims))]
+    wanted = max(_SAMPLE_WINDOWS, limit // math.prod(shape))
+    inner = np.random.default_rng(0).integers(counts, size=(wanted, len(dims))).tolist()
+    cells = list(dict.fromkeys([first, last, *edges, *map(tuple, inner)]))[:wanted]
+    return [tuple(map(_stretch, cell, shape, counts, dims)) for cell in cells]
+
+
+def _stretch(place: int, step: int, count: int, size: int) -> range:
+    """One of `count` stretches of `step` indices, spread so that they reach both ends."""
+    if count == 1:  # too short for two
+        return range(size)
+    start = place * (size - step) // (count - 1)
+    return range(start, start + step)
+
+
+def _shrunk(shape: Dims, limit: int) -> Dims:
+    sides = list(shape)
+    while math.prod(sides) > limit:
+        longest = sides.index(max(sides))
+        sides[longest] //= 2
+    return tuple(sides)
+
+
+def _padding(md: MemoryDesc) -> Iterator[Window]:
+    for d, (size, padded) in enumerate(zip(md.dims, md.padded_dims, strict=True)):
+        slab = (*md.padded_dims[:d], padded - size, *md.padded_dims[d + 1 :])
+        for window in sample(slab, window_shape(slab), SAMPLE_SIZE):
+            beyond = range(window[d].start + size, window[d].stop + size)
+            yield (*window[:d], beyond, *window[d + 1 :])
+
+
+def _as_bits(memory: Memory) -> Memory:
+    """The same bytes in a type that has a zero, which e8m0 lacks."""
+    return Memory(memory.md.with_dtype(_PLAIN_BITS[memory.md.dtype.bits]), memory.buffer)
+
+
+def _spoil(job: Runnable, outputs: Mapping[str, Memory], chosen: list[Window]) -> None:
+    """Put stale values into the outputs, unless the job reads them."""
+    descriptor = job.descriptor
+    for name, memory in outputs.items():
+        is_read = (name == "dst" and descriptor.reads_dst) or any(
+            other != name and source.address == memory.address
+            for other, source in job.memories.items()
+        )
+        if not is_read:
+            for window in chosen:
+                memory.write(window, _STALE)
+        if not is_read or descriptor.kind == "zero_pad":
+            for window in _padding(memory.md):
+                _as_bits(memory).write(window, _STALE)
+
+
+def _padding_faults(name: str, memory: Memory) -> Iterator[tuple[int, str]]:
+    for window in _padding(memory.md):
+        if (dirty := _as_bits(memory).read(window) != 0).any():
+            _, index = _first(dirty, window)
+            yield int(dirty.sum()), f"{name}{index} is padding, but is not zero"
+
+
+def _value_faults(
+    job: Runnable, window: Window, results: Mapping[str, np.ndarray], precision: DataType
+) -> Iterator[tuple[int, str]]:
+    descriptor = job.descriptor
+    for name, values in evaluate(Reader(descriptor, job.memories), window).items():
+        with np.errstate(invalid="ignore"):
+            got, expected = results[name].astype(np.float64), values.astype(np.float64)
+        wrong = (got != expected) & ~(np.isnan(got) & np.isnan(expected))
+        if wrong.any() and name == "dst" and not descriptor.is_exact:
+            wrong &= ~envelope(descriptor, job.memories, window, precision).admits(got)
+        if wrong.any():
+            at, index = _first(wrong, window)
+            text = f"{name}{index} is {got[at]:.9g}, but the reference gives {expected[at]:.9g}"
+            yield int(wrong.sum()), text
+
+
+def _first(marked: np.ndarray, window: Window) -> tuple[Dims, list[int]]:
+    """The first marked element's place in the window, and its index in the tensor."""
+    at = tuple(map(int, np.unravel_index(marked.argmax(), marked.shape)))
+    return at, [part[i] for part, i in zip(window, at, strict=True)]

@@ -1,0 +1,199 @@
+"""The range of values that a correct kernel can give for each element of dst.
+
+A fixed tolerance is too loose for most elements and too tight after a cancellation or a jump. So
+an interval is carried through the reference's own steps instead. It stays one point for as long as
+the arithmetic is exact, and widens only where kernels may round or approximate differently.
+"""
+
+import itertools
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from primlab.attributes.post_ops import BinaryOp, SumOp
+from primlab.memory.buffer import Memory
+from primlab.memory.dims import Window, shape_of
+from primlab.memory.dtypes import DataType
+from primlab.ops.descriptor import Descriptor
+from primlab.ops.matmul import MatmulDescriptor
+from primlab.ops.reference import Reader, Step, steps
+
+_ROUNDINGS = 4  # that a kernel may spend on one step
+_PASS_ON_NAN = ("add", "sub", "mul", "div")
+
+
+class Envelope(NamedTuple):
+    low: np.ndarray
+    high: np.ndarray
+    may_be_nan: np.ndarray
+    is_free: np.ndarray  # a NaN met a step such as max, for which oneDNN promises nothing
+
+    def admits(self, values: np.ndarray) -> np.ndarray:
+        inside = (values >= self.low) & (values <= self.high)
+        return inside | self.is_free | (self.may_be_nan & np.isnan(values))
+
+
+def _unit(dtype: DataType) -> float:
+    """The relative error of one rounding."""
+    return 2.0 ** -(dtype.mantissa_bits + 1)
+
+
+class _Nudged(Reader):
+    """Computes in f64, with each approximated function and each inexact scale a little off.
+
+    The scale of the first source moves on its own, since errors that move together can cancel.
+    """
+
+    def __init__(self, read: Reader, precision: DataType, signs: tuple[int, ...]) -> None:
+        descriptor, self._single = read.descriptor, read.real
+        chain = tuple(
+            replace(op, scale=float(read.real(op.scale))) if isinstance(op, SumOp) else op
+            for op in descriptor.attributes.post_ops
+        )
+        descriptor = replace(descriptor, attributes=replace(descriptor.attributes, post_ops=chain))
+        approximation = 1e-11 if descriptor.compute_type is DataType.f64 else 2e-5
+        super().__init__(descriptor, read.memories, signs[0] * approximation)
+        self.real, self._precision, self._signs = np.float64, precision, signs
+
+    def __call__(self, name: str, window: Window) -> np.ndarray:
+        values = super().__call__(name, window)
+        if not name.startswith("scales."):
+            return values
+        sign = self._signs[name != f"scales.{self.descriptor.tensors[0].name}"]
+        is_exact = np.abs(np.frexp(values)[0]) == 0.5
+        return np.where(is_exact, values, values * (1 + sign * _ROUNDINGS * _unit(self._precision)))
+
+    def eltwise(self, alg: str, x: np.ndarray, alpha: float, beta: float) -> np.ndarray:
+        return super().eltwise(alg, x, self._single(alpha), self._single(beta))
+
+
+class _Magnitudes(Reader):
+    """Reads absolute values, and notes how many steps of a common grid each argument spans."""
+
+    def __init__(self, read: Reader) -> None:
+        super().__init__(read.descriptor, read.memories)
+        self._extremes: dict[str, tuple[float, float]] = {}
+
+    def __call__(self, name: str, window: Window) -> np.ndarray:
+        values = super().__call__(name, window)
+        return self._note(name, values) if name.startswith(("scales.", "bia")) else values
+
+    def shifted(self, name: str, window: Window) -> np.ndarray:
+        return self._note(name, super().shifted(name, window))
+
+    def _note(self, name: str, values: np.ndarray) -> np.ndarray:
+        values = np.abs(values)
+        fractions, exponents = np.frexp(values[np.isfinite(values) & (values != 0)])
+        digits = np.ldexp(fractions, 53).astype(np.int64)
+        grid = np.ldexp((digits & -digits).astype(np.float64), exponents - 53).min(initial=np.inf)
+        finest, largest = self._extremes.get(name, (np.inf, 0.0))
+        self._extremes[name] = min(finest, grid), max(largest, float(values.max()))
+        return values
+
+    def span(self, name: str) -> float:
+        finest, largest = self._extremes[name]
+        return largest / finest
+
+
+def _summation_error(read: Reader, window: Window) -> np.ndarray | float:
+    """How much the order and the type of a matmul's sum can change it."""
+    descriptor = read.descriptor
+    if not isinstance(descriptor, MatmulDescriptor) or descriptor.accumulator.is_integer:
+        return 0.0
+    magnitudes, attributes = _Magnitudes(read), descriptor.attributes
+    total = descriptor.compute(magnitudes, window).astype(np.float64)
+    if not descriptor.k:
+        return 0.0
+    spans = [
+        magnitudes.span(name)
+        * (magnitudes.span(f"scales.{name}") if descriptor.varies_along_k(f"scales.{name}") else 1)
+        for name in ("src", "wei")
+    ]
+    unit, error = _unit(descriptor.accumulator), 0.0
+    if not descriptor.k * math.prod(spans) * unit <= 1:  # else every partial sum is exact
+        error += (2 + math.sqrt(descriptor.k)) * unit
+    if attributes.fpmath.mode != "strict" and not max(spans) * _unit(DataType.bf16) <= 1:
+        error += 2 * _unit(DataType.bf16)
+    if attributes.acc_mode in ("relaxed", "any", "f16"):
+        error += 2 * _unit(DataType.f16)
+    return error * total if error else 0.0
+
+
+def _hull(candidates: Iterable[np.ndarray], is_free: np.ndarray) -> Envelope:
+    stack = np.stack(np.broadcast_arrays(is_free, *candidates)[1:]).astype(np.float64)
+    has_nan = np.asarray(np.isnan(stack).any(0))
+    return Envelope(np.fmin.reduce(stack), np.fmax.reduce(stack), has_nan, is_free)
+
+
+def _widened(bounds: Envelope, error: np.ndarray | float, relative: np.ndarray | float) -> Envelope:
+    low, high = (
+        np.where(np.isfinite(end), end + sign * (error + relative * np.abs(end)), end)
+        for end, sign in ((bounds.low, -1), (bounds.high, 1))
+    )
+    return bounds._replace(low=low, high=high)
+
+
+def _rounded(bounds: Envelope, precision: DataType) -> Envelope:
+    """Allow for a step's own rounding, except where its result is exact."""
+    is_exact = (bounds.low == bounds.high) & (precision.convert(bounds.low) == bounds.low)
+    inexact = ~is_exact | (precision is DataType.f64)  # nothing wider tells if an f64 is exact
+    flushed = 2.0**precision.min_exponent * (_unit(precision) if precision is DataType.f16 else 1)
+    return _widened(bounds, inexact * flushed, inexact * _ROUNDINGS * _unit(precision))
+
+
+def _points(bounds: Envelope, *operands: np.ndarray) -> list[np.ndarray]:
+    """The ends of the intervals, and the places inside where a step may turn or jump."""
+    if np.array_equal(bounds.low, bounds.high, equal_nan=True):
+        return [bounds.low]
+    turns = np.zeros(1), *operands
+    inner = (turn for turn in turns if ((bounds.low < turn) & (turn < bounds.high)).any())
+    return [bounds.low, bounds.high, *(np.clip(turn, bounds.low, bounds.high) for turn in inner)]
+
+
+def _passes_on_nan(step: Step) -> bool:
+    op = step.op
+    return op is None or isinstance(op, SumOp) or getattr(op, "alg", "") in _PASS_ON_NAN
+
+
+@np.errstate(all="ignore")
+def envelope(
+    descriptor: Descriptor, memories: Mapping[str, Memory], window: Window, precision: DataType
+) -> Envelope:
+    """What dst may hold in a window, if each step's result is kept in `precision`."""
+    read = Reader(descriptor, memories)
+    signs = list(itertools.product((-1, 1), repeat=2))
+    has_two_scales = sum(entry.tensor != "dst" for entry in descriptor.attributes.scales) > 1
+    nudged = [_Nudged(read, precision, s) for s in signs if has_two_scales or s[0] == s[1]]
+
+    x = descriptor.compute(read, window)
+    results = (other.descriptor.compute(other, window) for other in nudged)
+    bounds = _hull([x, *results], np.zeros(shape_of(window), bool))
+    error = _summation_error(read, window)
+    if read.has("bia") and precision is not descriptor.compute_type:
+        error = error + _unit(precision) * np.abs(read("bia", window))  # the sum is rounded first
+    bounds = _rounded(_widened(bounds, error, 0.0), precision)
+
+    for step, *others in zip(
+        *(steps(r, window) for r in (read, nudged[0], nudged[-1])), strict=True
+    ):
+        operands = [read(step.name, window)] if isinstance(step.op, BinaryOp) else []
+        x, before = step.apply(x), bounds
+        results = (other.apply(point) for point in _points(before, *operands) for other in others)
+        is_free = before.is_free | (before.may_be_nan & (not _passes_on_nan(step)))
+        bounds = _hull([x, *results], is_free)
+        bounds = bounds._replace(may_be_nan=bounds.may_be_nan | before.may_be_nan)
+        if step.name != "rounding.seed":
+            bounds = _rounded(bounds, precision)
+    return _converted(bounds, x, descriptor)
+
+
+def _converted(bounds: Envelope, x: np.ndarray, descriptor: Descriptor) -> Envelope:
+    dtype, real = descriptor.dst.dtype, descriptor.compute_type.numpy
+    lacks_nan = dtype.is_integer or dtype.bits == 4
+    points = [x, *(point.astype(real) for point in _points(bounds))]
+    results = (dtype.convert(point).astype(np.float64) for point in points)
+    stored = _hull(results, bounds.is_free | (bounds.may_be_nan & lacks_nan))
+    return stored._replace(may_be_nan=stored.may_be_nan | bounds.may_be_nan)
