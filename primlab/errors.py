@@ -13,6 +13,10 @@ class InvalidArguments(PrimlabError, ValueError):
     """The request is wrong on every engine."""
 
 
+class NotEnoughMemory(InvalidArguments):
+    """The buffers would not fit into the memory that is free now."""
+
+
 class Unimplemented(PrimlabError):
     """The request is valid, but this engine or implementation cannot serve it."""
 

@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
-from primlab.errors import InvalidArguments
+from primlab.errors import NotEnoughMemory
 
 _CGROUP = Path("/sys/fs/cgroup")
 _ALWAYS_FITS = 16 << 20  # asking for the free memory costs more than allocating this much
@@ -105,7 +105,7 @@ def cpu_seconds_elsewhere() -> float:
 def require_memory(size: int, what: str) -> None:
     """Refuse `what` before it is allocated if its `size` bytes are not free."""
     if size > _ALWAYS_FITS and size > (free := free_memory()):
-        raise InvalidArguments(
+        raise NotEnoughMemory(
             f"{what} needs {format_bytes(size)} of memory, but {format_bytes(free)} is free: "
             "use smaller dims or a narrower data type"
         )

@@ -19,7 +19,9 @@ def parse_number(text: str) -> float:
 
 
 def format_number(value: float) -> str:
-    return f"{value:g}"
+    """Six digits, as benchdnn prints; more only if that would read as 1, which is a default."""
+    text = f"{value:g}"
+    return repr(value) if text == "1" and value != 1 else text
 
 
 def parse_integer(text: str, lowest: int = 0, highest: int = 2**31 - 1) -> int:

@@ -10,6 +10,7 @@ from primlab.version import __version__
 
 COMMANDS = {
     "lab": "copy the notebooks to a working folder and open them in JupyterLab",
+    "benchdnn": "check, time or list problems, with benchdnn's command line",
 }
 REFUSED = 2  # the exit status for bad input
 _INTERRUPTED, _BROKEN_PIPE = 130, 141  # as a shell reports SIGINT and SIGPIPE

@@ -13,13 +13,13 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from primlab.attributes.text import parse_sizes
+from primlab.attributes.text import parse_integer, parse_sizes
 from primlab.errors import InvalidArguments, PrimlabError, Unimplemented, about, quoted, unknown
 from primlab.formats import harness
 from primlab.formats.harness import Harness
 from primlab.formats.pasted import PROBLEM, Line, lines_of
 from primlab.memory.dims import Dims
-from primlab.ops import PROBLEMS
+from primlab.ops import PROBLEMS, Eltwise
 from primlab.ops.problem import Problem, checked_name
 
 MAX_PROBLEMS = 1_000_000
@@ -29,6 +29,7 @@ MAX_TEXT = 64 << 20  # characters in all, batch files included
 
 _DRIVERS = {f"--{name}": problem for name, problem in PROBLEMS.items()}
 _FILTERS = {"--impl": "skip_impl", "--skip-impl": "impl"}  # setting one clears the other
+_LASTING = (*harness.SETTINGS, "--global-")  # these outlive a driver flag
 
 
 class Task(NamedTuple):
@@ -71,16 +72,18 @@ class _Reader:
         self.values: dict[str, list[Any]] = {}
         self.global_values: dict[str, list[Any]] = {}
         self.pattern: re.Pattern[str] | None = None
+        self.minibatches = [0]  # each replaces the first dim, unless it is 0
         self.unused: list[str] = []  # options that no problem has followed yet
         self.open_files: list[Path] = []
         self.file_lines: dict[Path, list[Line]] = {}
         self.problem_count = self.batch_reads = self.text_size = 0
 
     def read(self, lines: Iterable[Line]) -> None:
+        outer = self.harness, self.global_values  # what was set before a batch file holds in it
         for number, words, is_command in lines:
             if is_command:
-                self._warn_of_unused()
-                self.harness, self.global_values = Harness(), {}
+                self._warn_of_unused(self.unused if self.families else [])
+                self.harness, self.global_values = outer
                 self._reset()
             try:
                 for word in _drivers_first(words, has_driver=self.kind is not None):
@@ -93,7 +96,7 @@ class _Reader:
                     raise
 
     def finish(self) -> Iterator[Task]:
-        self._warn_of_unused()
+        self._warn_of_unused(self.unused if self.families else [])
         return (task for family in self.families for task in family.tasks())
 
     def count_text(self, size: int) -> None:
@@ -101,24 +104,24 @@ class _Reader:
         if self.text_size > MAX_TEXT:
             raise InvalidArguments(f"more than {MAX_TEXT >> 20} MiB of text: read it in parts")
 
-    def _warn_of_unused(self) -> None:
-        if self.unused and self.families:
+    def _warn_of_unused(self, words: list[str]) -> None:
+        if words:
             warnings.warn(
-                f"{' '.join(self.unused)} came after the last problem, so applies to nothing: "
-                "options go before the dims",
+                f"no problem follows {' '.join(words)}, so it applies to nothing: "
+                "options go after the driver and before the dims",
                 stacklevel=2,
             )
         self.unused = []
 
     def _reset(self) -> None:
-        self.values, self.pattern = {}, None
+        self.values, self.pattern, self.minibatches = {}, None, [0]
 
     def _read_word(self, word: str) -> None:
         flag, has_value, text = word.partition("=")
         if not word.startswith("-") or re.match(r"-[0-9]", word):
             self._add_problem(word)
         elif word in _DRIVERS:
-            self._warn_of_unused()
+            self._warn_of_unused([w for w in self.unused if not w.startswith(_LASTING)])
             self.kind = _DRIVERS[word]
             self._reset()
         elif word == "--reset":
@@ -142,6 +145,7 @@ class _Reader:
     def _flags(self) -> list[str]:
         options = (self.kind or Problem).options().values()
         own = [flag for option in options for flag in (option.flag, *option.aliases)]
+        own += ["--mb"] * (self.kind is Eltwise)
         return [
             *own,
             *harness.SETTINGS,
@@ -173,6 +177,10 @@ class _Reader:
             except re.error as error:
                 raise InvalidArguments(f"--match: {quoted(text)} is no pattern: {error}") from None
             return
+        if flag == "--mb":
+            with about(flag):
+                self.minibatches = [parse_integer(item or "0") for item in text.split(",")]
+            return
         is_global, flag = flag.startswith("--global-"), flag.replace("--global-", "--")
         options = (self.kind or Problem).options().values()
         option = next(option for option in options if flag in (option.flag, *option.aliases))
@@ -193,12 +201,15 @@ class _Reader:
             raise InvalidArguments(f"{quoted(word)} is neither an option nor dims like {example}")
         if self.kind is None:
             raise InvalidArguments(f"{quoted(word)} needs a driver: {', '.join(_DRIVERS)}")
-        dims = self.kind.checked_shapes(map(parse_sizes, match[1].split(":")))
-        values = self.global_values | self.values
-        self.problem_count += math.prod(map(len, values.values()))
+        first, *others = self.kind.checked_shapes(map(parse_sizes, match[1].split(":")))
+        chosen = self.values | self.global_values
+        values = {key: chosen[key] for key in self.kind.options() if key in chosen}
+        self.problem_count += math.prod(map(len, values.values())) * len(self.minibatches)
         _check_count(self.problem_count)
         name = checked_name(match[2] or "")
-        self.families.append(_Family(self.kind, dims, name, values, self.pattern, self.harness))
+        for size in self.minibatches:
+            dims = ((size or first[0], *first[1:]), *others)
+            self.families.append(_Family(self.kind, dims, name, values, self.pattern, self.harness))
         self.unused = []
 
     def _read_batch(self, name: str) -> None:
@@ -263,6 +274,8 @@ def _drivers_first(words: list[str], has_driver: bool) -> list[str]:
 
 def read_words(words: list[str]) -> Iterator[Task]:
     """The tasks of a command line that a shell has already split."""
+    if len(words) == 1 and not words[0].startswith("--batch="):  # perhaps a whole line in quotes
+        return _read_tasks(words[0])
     reader = _Reader()
     plain = [word.replace('"', "") if PROBLEM.fullmatch(word) else word for word in words]
     reader.read([Line(1, plain, False)])

@@ -1,10 +1,12 @@
 """From text as people paste it to the words that benchdnn would have been given."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from primlab.errors import InvalidArguments, quoted
+from primlab.formats.harness import OTHER_DRIVERS
+from primlab.ops import PROBLEMS
 
 PROBLEM = re.compile(r"([0-9]+(?:[x:][0-9]+)*)(?:_?n(.*))?")  # dims, then perhaps a name
 
@@ -17,10 +19,16 @@ _CONTINUED = re.compile(r"(\\|(?<=\s)[`^])\s*$")  # sh, PowerShell and cmd
 _SHELL_TAIL = re.compile(r"[|;&]|[0-9]?>")
 _PERF_ROW = re.compile(r'perf,.*?,(--.*?\s[0-9][0-9x:]*(?:_?n"[^"]*")?)(?:,.*)?\s*$')
 _PROGRAM = re.compile(r"(.*[/\\])?benchdnn(\.exe)?")
+_DRIVERS = {*(f"--{name}" for name in PROBLEMS), *OTHER_DRIVERS}
+_NAME = re.compile(r'((?<=[0-9])_?n"[^"\n]*")')
+_QUOTE_MARKS = re.compile(r"^\s*(>+\s+)+")  # of a reply, or a shell's prompt for a continued line
 _CHATTER = re.compile(
-    r"\s*(```\w*\s*$|===|(onednn|dnnl|mkldnn)_verbose,|Output template:|tests:[0-9]|total[ :])"
+    r"\s*(```\w*\s*$|=[= ]|(onednn|dnnl|mkldnn)_verbose,|tests:[0-9]|total[ :]"
+    r"|(Output template|Template entries):)"
 )
-_PROGRESS = re.compile(r"\s*(create|run): --")
+_VARIABLE = re.compile(r"\s*(\$ +)?(export +|set +|\$env:)?\w+ ?= ?\S*\s*")
+_OUTPUT = re.compile(r"__REPRO:|\bperf,(cpu|gpu|onednn),")
+_PROGRESS = re.compile(r"\b(create|run): --")
 
 
 class Line(NamedTuple):
@@ -31,22 +39,46 @@ class Line(NamedTuple):
 
 def lines_of(text: str) -> Iterator[Line]:
     """The lines that hold benchdnn words, without prompts, log prefixes, quotes and comments."""
-    text = _TIMES_SIGN.sub("x", _LONG_DASH.sub("--", text.translate(_TYPOGRAPHY)))
-    is_output = "__REPRO:" in text or bool(re.search(r"\bperf,[cg]pu,", text))
-    last_report: list[str] = []
-    for number, line in _joined_lines(text):
-        if _CHATTER.match(line) or (is_output and _PROGRESS.match(line)):
-            continue
+    parts = _NAME.split(text)
+    parts[::2] = map(_plain_characters, parts[::2])
+    lines = _joined_lines("".join(parts))
+    lines = (
+        pair for pair in lines if not (_CHATTER.match(pair[1]) or _VARIABLE.fullmatch(pair[1]))
+    )
+    if _OUTPUT.search(text):
+        return _reported(lines)
+    return (_typed(number, line) for number, line in lines)
+
+
+def _plain_characters(text: str) -> str:
+    return _TIMES_SIGN.sub("x", _LONG_DASH.sub("--", text.translate(_TYPOGRAPHY)))
+
+
+def _typed(number: int, line: str) -> Line:
+    words = _words(line)
+    start = _command_start(words)
+    return Line(number, words[start:], start > 0)
+
+
+def _reported(lines: Iterable[tuple[int, str]]) -> Iterator[Line]:
+    """The problems in benchdnn's output, each once, though the command and a summary repeat it."""
+    command: list[Line] = []  # the last one, until a report shows what it ran
+    seen: set[str] = set()
+    checked: list[str] = []
+    for number, line in lines:
         if "__REPRO:" in line:
-            last_report = _words(line.partition("__REPRO:")[2])
-            yield Line(number, last_report, True)
+            command, checked = [], _words(line.partition("__REPRO:")[2])
+            if line not in seen:
+                seen.add(line)
+                yield Line(number, checked, True)
         elif row := _PERF_ROW.search(line):
-            if (words := _words(row[1])) != last_report:  # a checked run reports itself twice
+            if (words := _words(row[1])) != checked:  # a checked run reports itself twice
                 yield Line(number, words, True)
-        elif not is_output or "--" in line:
-            words = _words(line)
-            start = _command_start(words)
-            yield Line(number, words[start:], start > 0)
+            command, checked = [], []
+        elif _DRIVERS & set(line.split()) and not _PROGRESS.search(line):
+            yield from command
+            command, seen = [_typed(number, line)._replace(is_command=True)], set()
+    yield from command
 
 
 def _joined_lines(text: str) -> Iterator[tuple[int, str]]:
@@ -54,7 +86,7 @@ def _joined_lines(text: str) -> Iterator[tuple[int, str]]:
     parts: list[str] = []
     first = 1
     for number, line in enumerate(text.splitlines(), 1):
-        line = _without_comment(line)
+        line = _without_comment(_QUOTE_MARKS.sub(" ", line))
         continued = _CONTINUED.search(line)
         line = line[: continued.start()] if continued else line
         if not parts:
@@ -117,6 +149,6 @@ def _command_start(words: list[str]) -> int:
     for place, word in enumerate(words):
         if _PROGRAM.fullmatch(word) and not word.startswith("--"):
             return place + 1
-    if not flags or (PROBLEM.fullmatch(words[0]) and "x" in words[0]):
+    if _DRIVERS.isdisjoint(words) or (PROBLEM.fullmatch(words[0]) and "x" in words[0]):
         return 0
     return next((p for p in range(flags[0]) if re.fullmatch(r"-v[0-9]+", words[p])), flags[0])

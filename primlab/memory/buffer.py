@@ -13,7 +13,7 @@ from primlab.errors import InvalidArguments, quoted
 from primlab.memory import sparse
 from primlab.memory.desc import MemoryDesc
 from primlab.memory.dims import Window, format_dims, shape_of, slices_of, windows
-from primlab.memory.dtypes import is_real
+from primlab.memory.dtypes import DataType, is_real
 
 ALIGNMENT = 64
 
@@ -93,6 +93,8 @@ class Memory(Displayable):
         The memory shares the array's bytes if they already lie as `md` says. Otherwise it is a
         converted copy. A sparse `md` takes a SciPy sparse matrix too, and the data sets its nnz.
         """
+        if not isinstance(md, MemoryDesc | None):
+            raise InvalidArguments(f"the layout is a MemoryDesc, not {quoted(md)}")
         if md is not None and md.encoding:
             return cls._from_sparse(array, md)
         if sparse.is_scipy(array):
@@ -111,9 +113,9 @@ class Memory(Displayable):
     @classmethod
     def _from_sparse(cls, array: Any, md: MemoryDesc) -> Self:
         if sparse.is_scipy(array):
+            _check_shape(array.shape, md)
             entries = array.tocoo(copy=True)
-            entries.sum_duplicates()
-            _check_shape(entries.shape, md)
+            entries.sum_duplicates()  # which also sorts them
             return cls.from_entries(md, entries.coords, real_array(entries.data))
         array = real_array(array)
         _check_shape(array.shape, md)
@@ -149,8 +151,11 @@ class Memory(Displayable):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self.to_numpy(), dtype, copy=copy or None)
 
-    def fill(self, array: np.ndarray) -> None:
+    def fill(self, array: Any) -> None:
         """Overwrite the logical elements with those of an array of the same shape."""
+        self.md.require_layout("filling")
+        array = real_array(array)
+        _check_shape(array.shape, self.md)
         for window in windows(self.md.dims):
             self.write(window, array[slices_of(window)])
 
@@ -216,8 +221,8 @@ def has_numpy_view(md: MemoryDesc) -> bool:
 
 
 def own_layout(array: np.ndarray) -> MemoryDesc:
-    """The array's descriptor, or a plain one if oneDNN cannot express its strides."""
-    plain = MemoryDesc(array.shape, array.dtype)
+    """The array's descriptor, or a plain one if oneDNN cannot express its strides or type."""
+    plain = MemoryDesc(array.shape, DataType.holding(array.dtype))
     with contextlib.suppress(InvalidArguments):
         return MemoryDesc.of_array(array) if has_numpy_view(plain) else plain
     return plain

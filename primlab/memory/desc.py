@@ -310,8 +310,17 @@ class MemoryDesc(Displayable):
         )
 
     def with_layout_of(self, other: "MemoryDesc") -> Self:
-        """These dims, densely in the order and blocks of `other`: what `any` resolves to."""
-        return self._with(format_kind="blocked", **_dense(self.dims, other.layout))
+        """These dims, densely in the order and blocks of `other`: what `any` resolves to.
+
+        As in oneDNN, of dims that have the same stride in `other`, the largest here goes outermost.
+        """
+        outer = self._with(**_dense(self.dims, other.layout)).levels[: self.ndims]
+        ranked = sorted(
+            outer,
+            key=lambda lv: (-other.strides[lv.dim], -max(1, lv.count), lv.dim * (lv.count > 1)),
+        )
+        layout = other.layout._replace(order=tuple(level.dim for level in ranked))
+        return self._with(format_kind="blocked", **_dense(self.dims, layout))
 
     def at_origin(self) -> Self:
         """The same layout for a buffer that starts at the first element."""

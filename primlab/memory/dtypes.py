@@ -78,10 +78,19 @@ class DataType(StrEnum):
     @classmethod
     def parse(cls, name: object) -> Self:
         """The type with this oneDNN name, or the one that a NumPy type stands for."""
+        if isinstance(name, str) and name in cls.__members__:
+            return cls[name]
         for dtype in cls:
-            if name == dtype.value if isinstance(name, str) else dtype.numpy == name is not None:
+            if isinstance(name, np.dtype | type) and dtype.numpy == name:
                 return dtype
         raise unknown("data type", name, cls)
+
+    @classmethod
+    def holding(cls, numpy: np.dtype) -> "DataType":
+        """The type that a NumPy type stands for, or else the smallest that holds its values."""
+        same = (dtype for dtype in cls if dtype.numpy == numpy.newbyteorder("="))
+        wider = (dtype for dtype in (cls.u8, cls.s32) if np.can_cast(numpy, dtype.numpy))
+        return next(same, next(wider, cls.f64))
 
     @property
     def lowest(self) -> float:

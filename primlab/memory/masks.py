@@ -88,10 +88,10 @@ def strategy(operand: Dims, dst: MemoryDesc) -> str:
         return "per_mb_spatial"
     if varies == {0} and plain:
         return "per_mb"
-    if varies == {1, 2} and last > 2:
-        return "per_oc_d"
-    if varies == full - {0}:
+    if varies == full - {0} and plain:
         return "batch"
-    if varies == full & {0, 1}:
+    if varies == {0, 1} and plain:
         return "spatial"
+    if varies == full & {1, 2} and dst.ndims == 4:
+        return "per_oc_d"
     return "shared_axes"

@@ -63,18 +63,14 @@ class Binary(Problem):
         return BinaryDescriptor(tensors, attributes, self.alg, inplace=self.inplace)
 
     def _condition(self, src0: Argument) -> list[Argument]:
-        dims, dtype, tag = (
-            (*self.dims, self.dims[0])[2],
-            (*self.sdt, "s8")[2],
-            (*self.stag, "any")[2],
-        )
         if self.alg != "select":
             if 3 in map(len, (self.dims, self.sdt, self.stag)):
                 raise InvalidArguments(f"only select has a third source, not {self.alg}")
             return []
+        dims, dtype = (*self.dims, self.dims[0])[2], (*self.sdt, "s8")[2]
         if dims != src0.md.dims or dtype != "s8":
             raise InvalidArguments(
                 f"the condition src2 is s8 with the dims of src0, {format_dims(src0.md.dims)}, "
                 f"not {dtype} {format_dims(dims)}"
             )
-        return [tensor("src2", dims, dtype, tag, like=src0.md)]
+        return [tensor("src2", dims, dtype, (*self.stag, self.stag[0])[2], like=src0.md)]

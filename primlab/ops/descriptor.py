@@ -22,6 +22,10 @@ if TYPE_CHECKING:
     from primlab.ops.reference import Reader
 
 
+class CannotBeInPlace(InvalidArguments):
+    """dst does not fit the buffer of the first source."""
+
+
 class Cost(NamedTuple):
     """The least that one execution does: arithmetic operations, and bytes read or written."""
 
@@ -117,7 +121,7 @@ class Descriptor:
                     "overlap; an output needs a place for each"
                 )
         if self.inplace and first.md != self.dst:
-            raise InvalidArguments(
+            raise CannotBeInPlace(
                 f"in place, dst is the buffer of {first.name}, so their dims, types and layouts "
                 f"must be the same, not {self.dst!r} and {first.md!r}"
             )
@@ -134,6 +138,11 @@ class Descriptor:
                     raise InvalidArguments(
                         f"{entry.tensor} takes no {what} here; "
                         f"the tensors that do: {', '.join(allowed) or 'none'}"
+                    )
+                if entry.dtype.is_integer != (what == "zero point"):
+                    raise InvalidArguments(
+                        f"the {what} of {entry.tensor} cannot be {entry.dtype}: "
+                        "scales have a float type, and zero points an integer type"
                     )
         if attributes.dropout and not self.takes_dropout:
             raise Unimplemented("dropout is for matmul only")

@@ -232,7 +232,9 @@ class Matmul(Problem):
             raise InvalidArguments(f"s32 accumulation needs integer sources, not {src.md.dtype}")
         bias = []
         if self.bia_dt:
-            bias = [tensor("bia", masked_dims(dst.md.dims, self.bia_mask), self.bia_dt, "any")]
+            dims, hidden = masked_dims(dst.md.dims, self.bia_mask), dst.runtime_mask & self.bia_mask
+            tag = "abx" if dst.runtime_mask else "any"  # oneDNN takes no `any` with run-time dims
+            bias = [tensor("bia", dims, self.bia_dt, tag, runtime_mask=hidden)]
         return MatmulDescriptor((src, wei, *bias, dst), attributes)
 
     def _dst_dims(self) -> Dims:

@@ -11,7 +11,7 @@ from primlab.attributes.post_ops import BinaryOp, PostOp, PreluOp, format_post_o
 from primlab.attributes.quantization import SCALES, ZERO_POINTS, Quantization
 from primlab.display import Displayable
 from primlab.errors import InvalidArguments, about, quoted, unknown
-from primlab.memory.dims import Dims, format_dims, integers
+from primlab.memory.dims import RUNTIME_DIM, Dims, format_dims, integers
 from primlab.memory.masks import mask_value
 from primlab.memory.tags import LETTERS
 from primlab.ops.descriptor import Descriptor
@@ -127,6 +127,11 @@ class Problem(Displayable):
             raise InvalidArguments(
                 f"--{cls.driver} takes the dims of {' and '.join(cls.shape_names)}, as in "
                 f"{cls.example.split()[-1]}, not {quoted(':'.join(map(format_dims, dims)))}"
+            )
+        if any(RUNTIME_DIM in shape for shape in dims):
+            raise InvalidArguments(
+                "a run-time dim needs a size to start from: give one, and mark the dim with "
+                "runtime_dims_masks (for a reorder, runtime_dim_mask)"
             )
         if min(map(min, dims)) < 0:
             raise InvalidArguments(f"dims cannot be negative, but these are {quoted(dims)}")
@@ -268,6 +273,8 @@ def _broadcast_size(*sizes: int) -> int:
 
 
 def checked_name(name: str) -> str:
-    if not isinstance(name, str) or '"' in name or not name.isprintable():
-        raise InvalidArguments(f"a name is one line of text with no double quote: {quoted(name)}")
+    if not isinstance(name, str) or '"' in name or "\\" in name or not name.isprintable():
+        raise InvalidArguments(
+            f"a name is one line of text with no double quote or backslash, not {quoted(name)}"
+        )
     return name

@@ -4,6 +4,7 @@ Other options are those of the problem classes. `inputs` gives post-op operands,
 like by name. Shapes of different rank are aligned as in NumPy, at their last dim.
 """
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -34,7 +35,7 @@ def matmul(src: Any, wei: Any, bias: Any = None, *, inputs: Inputs = None, **opt
     result = DataType.s32 if a.dtype.is_integer and b.dtype.is_integer else _result_type(a, b)
     found: dict[str, Any] = {
         "dt": (a.dtype, b.dtype, result),
-        "encoding": (a.encoding, b.encoding, None),
+        "encoding": (_encoding(a), _encoding(b), ""),
         "strides": (_gapped_strides(a), _gapped_strides(b), ()),
         "stag": a.tag if a.is_dense else "any",
         "wtag": b.tag if b.is_dense else "any",
@@ -147,21 +148,18 @@ def _at_one_rank(operands: dict[str, Any]) -> dict[str, Any]:
     return operands
 
 
-def _data_type(dtype: np.dtype) -> DataType:
-    """The type that a NumPy type stands for, or else the smallest that holds its values."""
-    wider = (t for t in (DataType.u8, DataType.s32) if np.can_cast(dtype, t.numpy))
-    return next(
-        (t for t in DataType if t.numpy == dtype.newbyteorder("=")), next(wider, DataType.f64)
-    )
-
-
 def _describe(value: Any) -> MemoryDesc:
     if isinstance(value, Memory):
         return value.md
-    dtype = _data_type(value.dtype)
-    if sparse.is_scipy(value):
-        return MemoryDesc(value.shape, dtype, encoding="csr" if value.format == "csr" else "coo")
-    return own_layout(value) if value.dtype == dtype.numpy else MemoryDesc(value.shape, dtype)
+    if not sparse.is_scipy(value):
+        return own_layout(value)
+    encoding = "csr" if value.format == "csr" and value.ndim == 2 else "coo"
+    nnz = min(value.nnz, math.prod(value.shape))  # entries may repeat
+    return MemoryDesc(value.shape, DataType.holding(value.dtype), encoding=encoding, nnz=nnz)
+
+
+def _encoding(md: MemoryDesc) -> str:
+    return f"{md.encoding}+{1 - md.nnz / max(1, md.count)}" if md.encoding else ""
 
 
 def _gapped_strides(md: MemoryDesc) -> tuple[int, ...]:
@@ -170,9 +168,7 @@ def _gapped_strides(md: MemoryDesc) -> tuple[int, ...]:
 
 def _result_type(x: MemoryDesc, y: MemoryDesc) -> DataType:
     """The wider of two types. A float is wider than any integer."""
-    if x.dtype is not y.dtype and (x.dtype.bits, x.dtype.is_integer) == (
-        y.dtype.bits,
-        y.dtype.is_integer,
-    ):
+    first, second = ((not md.dtype.is_integer, md.dtype.bits) for md in (x, y))
+    if first == second and x.dtype is not y.dtype:  # neither holds the other
         return DataType.s32 if x.dtype.is_integer else DataType.f32
-    return max(x.dtype, y.dtype, key=lambda dtype: (not dtype.is_integer, dtype.bits))
+    return x.dtype if first >= second else y.dtype

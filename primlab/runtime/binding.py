@@ -42,12 +42,18 @@ def bytes_to_allocate(plan: Plan, given: Mapping[str, Any] | None = None) -> int
     descriptor, total = plan.descriptor, plan.scratch_bytes
     for name, argument in descriptor.args.items():
         value, md = (given or {}).get(name), argument.md
-        is_shared = isinstance(value, np.ndarray) and lies_as(value, md) and not argument.is_output
+        is_written = argument.is_output or name == _overwritten(descriptor)
+        is_shared = isinstance(value, np.ndarray) and lies_as(value, md) and not is_written
         if md.encoding and value is not None:
             total += _WORKING_BYTES_PER_NONZERO * _count_nonzero(value)
-        elif not (is_shared or isinstance(value, Memory)):
+        elif not (is_shared or isinstance(value, Memory) or (name == "dst" and descriptor.inplace)):
             total += bytes_needed(md) + _WORKING_BYTES_PER_NONZERO * md.nnz
-    return total - bytes_needed(descriptor.dst) * descriptor.inplace * (total > 0)
+    return total
+
+
+def _overwritten(descriptor: Descriptor) -> str | None:
+    """The source whose buffer is also dst."""
+    return descriptor.tensors[0].name if descriptor.inplace else None
 
 
 def _count_nonzero(value: Any) -> int:
@@ -65,65 +71,63 @@ def bind_memories(
     for name in given:
         if name not in names:
             raise unknown(f"input of this {descriptor.kind}", name, names)
-    target = _target(descriptor, given, out)
+    if descriptor.inplace and "dst" in given:
+        raise InvalidArguments(f"in place, dst is {_overwritten(descriptor)}: pass only that")
+    target = _target(descriptor.args["dst"], out)
     lent = {**given, "dst": target} if target else given
     host.require_memory(bytes_to_allocate(plan, lent), f"this {descriptor.kind}")
 
-    memories = {}
+    memories: dict[str, Memory] = {}
     for name, argument in descriptor.args.items():
-        if name != "dst":
-            with about(name):
-                memories[name] = _memory(argument, given.get(name, common_values.get(name)))
+        value = given.get(name, common_values.get(name))
+        with about(name):
+            if name == "dst" and (target or descriptor.inplace):
+                memories[name] = target or memories[descriptor.tensors[0].name]
+            elif name == "dst" or (name == _overwritten(descriptor) and not target):
+                memories[name] = _writable(argument, value, name != "dst" or descriptor.reads_dst)
+            else:
+                memories[name] = _memory(argument, value)
     if plan.scratch_bytes:
         memories["scratchpad"] = _scratchpad(plan.scratch_bytes, given.get("scratchpad"))
-    with about("dst"):
-        old = _memory(descriptor.args["dst"], given["dst"]) if "dst" in given else None
-    memories["dst"] = _destination(descriptor, memories, given, target)
     _check_outputs(descriptor, memories)
-    if old is not None and old is not memories["dst"] and not descriptor.inplace:
-        _copy(old, memories["dst"])
+    if out is not None and "dst" in given:
+        with about("dst"):
+            _copy(descriptor.args["dst"], given["dst"], memories["dst"])
     return memories
 
 
-def _target(descriptor: Descriptor, given: Mapping[str, Any], out: Any) -> Memory | None:
+def _target(dst: Argument, out: Any) -> Memory | None:
     """The user's own buffer for dst, if there is one."""
     with about("out"):
-        if isinstance(out, np.ndarray):
-            if out.size and not lies_as(out, descriptor.dst):
-                raise InvalidArguments(
-                    f"the array is {format_dims(out.shape)} {out.dtype} with the byte strides "
-                    f"{out.strides}, but dst is {descriptor.dst!r}: pass one that lies so"
-                )
-            return Memory.from_numpy(out, descriptor.dst)
-        if out is not None:
-            return _memory(descriptor.args["dst"], out)
-    return given["dst"] if isinstance(given.get("dst"), Memory) else None
+        if not isinstance(out, np.ndarray):
+            return None if out is None else _as_it_is(dst, out)
+        if out.size and not lies_as(out, dst.md):
+            raise InvalidArguments(
+                f"the array is {format_dims(out.shape)} {out.dtype} with the byte strides "
+                f"{out.strides}, but dst is {dst.md!r}: pass one that lies so"
+            )
+        return Memory.from_numpy(out, dst.md)
 
 
-def _destination(
-    descriptor: Descriptor,
-    memories: dict[str, Memory],
-    given: Mapping[str, Any],
-    target: Memory | None,
-) -> Memory:
-    if descriptor.inplace:
-        first = descriptor.tensors[0].name
-        if target is not None and target.address != memories[first].address:
-            raise InvalidArguments(f"in place, dst is the buffer of {first}: pass no other")
-        if target is None and isinstance(given.get(first), np.ndarray):
-            memories[first] = _copy(memories[first], Memory(descriptor.dst))  # spare the array
-        return memories[first]
-    if target is None:
-        target = Memory(descriptor.dst)
-        if descriptor.reads_dst and "dst" not in given:
-            seeded.fill(target, "dst")
-    return target
+def _writable(argument: Argument, value: Any, is_read: bool) -> Memory:
+    """A memory that the primitive overwrites. An array is copied, so that it is spared."""
+    if isinstance(value, Memory):
+        return _as_it_is(argument, value)
+    memory = Memory(argument.md)
+    if value is not None:
+        memory.fill(value)
+    elif is_read:
+        seeded.fill(memory, argument.name)
+    return memory
 
 
-def _copy(source: Memory, target: Memory) -> Memory:
+def _copy(argument: Argument, value: Any, target: Memory) -> None:
+    if not isinstance(value, Memory):
+        target.fill(value)
+        return
+    source = _as_it_is(argument, value)
     for window in windows(source.md.dims):
         target.write(window, source.read(window))
-    return target
 
 
 def _memory(argument: Argument, value: Any) -> Memory:
@@ -160,17 +164,12 @@ def _reshaped(argument: Argument, array: np.ndarray) -> np.ndarray:
 
 def _as_it_is(argument: Argument, memory: Memory) -> Memory:
     want, got = argument.md, memory.md
-    if (
-        argument.is_quantization
-        and got == MemoryDesc(got.dims, want.dtype)
-        and got.count == want.count
-    ):
+    is_plain = got == MemoryDesc(got.dims, want.dtype)
+    if argument.is_quantization and is_plain and got.count == want.count:
         return Memory(want, memory.buffer)
-    if want.encoding and (got.dims, got.dtype, got.encoding) == (
-        want.dims,
-        want.dtype,
-        want.encoding,
-    ):
+    is_same_tensor = (got.dims, got.dtype) == (want.dims, want.dtype)
+    if want.encoding and is_same_tensor and got.encoding == want.encoding:
+        memory.coordinates()  # refuses indices that lead outside the tensor
         return memory
     if got.format_kind == "blocked" and got.offset0 and got.offset0 * got.dtype.bits % 8 == 0:
         memory = Memory(got.at_origin(), memory.buffer[got.dtype.bytes_for(got.offset0) :])
@@ -191,6 +190,9 @@ def _scratchpad(size: int, value: Any) -> Memory:
 
 
 def _check_outputs(descriptor: Descriptor, memories: Mapping[str, Memory]) -> None:
+    first = _overwritten(descriptor)
+    if first and memories[first].address != memories["dst"].address and descriptor.dst.count:
+        raise InvalidArguments(f"in place, dst is the buffer of {first}: pass no other as out")
     for name in memories.keys() & {"dst", "dropout.mask", "scratchpad"}:
         output = memories[name]
         if not output.buffer.flags.writeable:
@@ -208,8 +210,8 @@ def _check_outputs(descriptor: Descriptor, memories: Mapping[str, Memory]) -> No
 
 def _may_be_dst(descriptor: Descriptor, name: str) -> bool:
     """Whether each element of an input is needed only for the dst element at the same index."""
-    argument = descriptor.args.get(name)
-    return argument is not None and argument.spans == "dst" and not argument.is_output
+    is_elementwise = all(argument.spans == "dst" for argument in descriptor.tensors)
+    return is_elementwise and name in descriptor.args and not descriptor.args[name].is_output
 
 
 def _overlap(output: Memory, other: Memory) -> bool:

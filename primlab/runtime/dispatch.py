@@ -9,6 +9,10 @@ from primlab.runtime.engines import implementations
 from primlab.runtime.primitive_desc import PrimitiveDesc
 
 
+class FilteredOut(Unimplemented):
+    """An implementation might take the problem, but a filter leaves it out."""
+
+
 def create(problem: Problem | str, engine: str = "cpu", impl: str | None = None) -> PrimitiveDesc:
     """Check a problem and choose its implementation. This compiles and allocates nothing.
 
@@ -21,23 +25,25 @@ def create(problem: Problem | str, engine: str = "cpu", impl: str | None = None)
     descriptor = problem.describe()
     threads = min(problem.threads or host.default_threads(), host.max_threads())
     rejected: dict[str, str] = {}
+    verdict = Unimplemented
     for candidate in candidates:
         try:
             _check_filters(candidate.name, problem, impl)
             plan = candidate.plan(descriptor, threads)
         except Unimplemented as refusal:
             rejected[candidate.name] = str(refusal)
+            verdict = FilteredOut if isinstance(refusal, FilteredOut) else verdict
             verbose.dispatch(engine, candidate.name, descriptor, str(refusal))
         else:
             return PrimitiveDesc(problem, engine, candidate, plan, rejected)
     reasons = "; ".join(f"{name}: {reason}" for name, reason in rejected.items())
-    raise Unimplemented(f"no {engine} implementation takes this {descriptor.kind}. {reasons}")
+    raise verdict(f"no {engine} implementation takes this {descriptor.kind}. {reasons}")
 
 
 def _check_filters(name: str, problem: Problem, impl: str | None) -> None:
     if impl and not name.startswith(impl):
-        raise Unimplemented(f"impl={impl!r} was asked for")
+        raise FilteredOut(f"impl={impl!r} was asked for")
     if problem.impl and not any(part in name for part in problem.impl):
-        raise Unimplemented(f"--impl={','.join(problem.impl)} leaves it out")
+        raise FilteredOut(f"--impl={','.join(problem.impl)} leaves it out")
     if any(part in name for part in problem.skip_impl):
-        raise Unimplemented(f"--skip-impl={','.join(problem.skip_impl)} skips it")
+        raise FilteredOut(f"--skip-impl={','.join(problem.skip_impl)} skips it")

@@ -1,5 +1,6 @@
 """Primitives, which are compiled, and jobs, which are primitives bound to buffers."""
 
+import time
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,7 +13,7 @@ from primlab.kernels.plan import Launch, Plan
 from primlab.memory.buffer import Memory, has_numpy_view
 from primlab.ops.descriptor import Descriptor
 from primlab.ops.problem import Problem
-from primlab.runtime import binding
+from primlab.runtime import binding, verbose
 from primlab.runtime.dispatch import create
 from primlab.runtime.primitive_desc import PrimitiveDesc
 
@@ -24,7 +25,8 @@ class Job(Displayable):
         self.pd = pd
         self.descriptor: Descriptor = plan.descriptor  # with the run-time dims filled in
         self.memories: Mapping[str, Memory] = memories  # each argument, in its real layout
-        self._launch: Launch = plan.bind(memories) if plan.descriptor.dst.count else lambda: None
+        launch: Launch = plan.bind(memories) if plan.descriptor.dst.count else lambda: None
+        self._launch = verbose.traced(pd.engine, pd.impl, plan.descriptor, launch)
 
     def __call__(self) -> None:
         self._launch()
@@ -45,7 +47,9 @@ class Primitive(Displayable):
         if not isinstance(pd, PrimitiveDesc):
             raise InvalidArguments(f"Primitive takes what create gives, not {quoted(pd)}")
         self.pd = pd
+        start = time.perf_counter()
         pd.plan.compile()
+        verbose.created(pd.engine, pd.impl, pd.descriptor, time.perf_counter() - start)
 
     def __repr__(self) -> str:
         return f"<Primitive {self.pd.impl} on {self.pd.engine}: {self.pd.problem}>"
@@ -57,19 +61,20 @@ class Primitive(Displayable):
         already has the right type and layout is shared, not copied. `out` receives dst.
         """
         given, out = binding.given_arguments(inputs, out)
-        plan = self._plan_for(given if out is None else given | {"dst": out})
+        plan = _plan_for(self.pd, given if out is None else given | {"dst": out})
+        if plan is not self.pd.plan:
+            plan.compile()
         memories = binding.bind_memories(plan, given, out, self.pd.problem.common_values())
         return Job(self.pd, plan, memories)
 
-    def _plan_for(self, arguments: Mapping[str, Any]) -> Plan:
-        pd = self.pd
-        shapes = {name: binding.shape_of_argument(value) for name, value in arguments.items()}
-        problem = pd.problem.for_shapes(shapes)
-        if problem.dims == pd.problem.dims:
-            return pd.plan
-        plan = pd.implementation.plan(problem.describe(), pd.threads)
-        plan.compile()
-        return plan
+
+def _plan_for(pd: PrimitiveDesc, arguments: Mapping[str, Any]) -> Plan:
+    """The plan with its run-time dims taken from the arguments."""
+    shapes = {name: binding.shape_of_argument(value) for name, value in arguments.items()}
+    problem = pd.problem.for_shapes(shapes)
+    if problem.dims == pd.problem.dims:
+        return pd.plan
+    return pd.implementation.plan(problem.describe(), pd.threads)
 
 
 def prepare(
@@ -91,10 +96,10 @@ def run(
     """Execute a problem once, and give its outputs by name, in logical order."""
     pd = create(problem, engine, impl)
     given, _ = binding.given_arguments(inputs, None)
-    outputs = (arg.md for arg in pd.descriptor.args.values() if arg.is_output)
+    plan = _plan_for(pd, given)
+    outputs = (arg.md for arg in plan.descriptor.args.values() if arg.is_output)
     copies = sum(md.count * md.dtype.numpy.itemsize for md in outputs if not has_numpy_view(md))
-    if copies:
-        host.require_memory(binding.bytes_to_allocate(pd.plan, given) + copies, f"this {pd.kind}")
+    host.require_memory(binding.bytes_to_allocate(plan, given) + copies, f"this {pd.kind}")
     job = Primitive(pd).bind(given)
     job()
     return job.outputs()

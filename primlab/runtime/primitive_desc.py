@@ -14,6 +14,7 @@ from primlab.memory.dims import Dims
 from primlab.ops.descriptor import Cost, Descriptor
 from primlab.ops.problem import Problem
 from primlab.runtime.engines import Implementation
+from primlab.runtime.verbose import engine_kind
 
 _ABSENT = MemoryDesc(())
 _ROLES = {"src": ("src0", "src1", "src2"), "weights": ("wei", "bia"), "dst": ("dst",)}
@@ -36,6 +37,8 @@ QUERIES = {
     "memory_consumption_s64": "memory_consumption",
     "num_of_inputs_s32": "n_inputs",
     "num_of_outputs_s32": "n_outputs",
+    "n_inputs": "n_inputs",
+    "n_outputs": "n_outputs",
     "attr": "attributes",
     "post_ops": "post_ops",
     "broadcast_dims": "broadcast_dims",
@@ -43,16 +46,7 @@ QUERIES = {
     "is_ternary_op": "is_ternary_op",
     "has_zero_dim_memory": "has_zero_dim_memory",
 }
-_MD_ROLES = (
-    "src",
-    "weights",
-    "dst",
-    "scratchpad",
-    "workspace",
-    "diff_src",
-    "diff_weights",
-    "diff_dst",
-)
+_MD_ROLES = (*_ROLES, *(f"diff_{role}" for role in _ROLES), "scratchpad", "workspace")
 
 
 class PrimitiveDesc(Displayable):
@@ -118,7 +112,7 @@ class PrimitiveDesc(Displayable):
 
     @property
     def engine_kind(self) -> str:
-        return "gpu" if self.engine == "cuda" else "cpu"
+        return engine_kind(self.engine)
 
     @property
     def src_engine(self) -> str | None:
@@ -230,15 +224,17 @@ class PrimitiveDesc(Displayable):
     def query(self, name: str, index: int | str = 0) -> object:
         """An answer by oneDNN's name for the question, as in `query("src_md", 1)`.
 
-        The index of `exec_arg_md` is the name of an argument.
+        The index of `exec_arg_md` and of `arg_usage` is the name of an argument.
         """
         name = str(name).removeprefix("dnnl_query_")
         if name in QUERIES:
             return getattr(self, QUERIES[name])
         if name == "exec_arg_md":
             return self.arg_md(str(index))
+        if name == "arg_usage":
+            return self.arg_usage(str(index))
         if name not in (md_queries := [f"{role}_md" for role in _MD_ROLES]):
-            raise unknown("query", name, [*QUERIES, "exec_arg_md", *md_queries])
+            raise unknown("query", name, [*QUERIES, "exec_arg_md", "arg_usage", *md_queries])
         if not isinstance(index, int):
             raise InvalidArguments(f"the index of {name} is a number, not {quoted(index)}")
         return self._role_md(name.removesuffix("_md"), index)

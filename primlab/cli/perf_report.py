@@ -1,0 +1,113 @@
+"""benchdnn's performance rows, as `--perf-template` lays them out."""
+
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+
+from primlab.errors import about, unknown
+from primlab.formats.benchdnn import Task
+from primlab.measure.timing import Timing
+from primlab.memory.dims import format_dims
+from primlab.ops.matmul import MatmulDescriptor
+from primlab.ops.problem import Problem
+from primlab.runtime.primitive_desc import PrimitiveDesc
+
+_FIELD = re.compile(r"%([-0+]?)([KMG]?)([^%]*)%")  # which time, which unit, what
+_UNITS = {"": 1, "K": 1e3, "M": 1e6, "G": 1e9}
+_HEAD = "perf,%engine%,%impl%,%name%"
+_TAIL = "%Gops%,%+ctime%,%-time%,%-Gflops%,%0time%,%0Gflops%"
+_OPTIONS = ("dir", "dt", "sdt", "ddt", "bia_dt", "tag", "stag", "wtag", "dtag", "alg")
+
+
+class Measurement(NamedTuple):
+    pd: PrimitiveDesc
+    timing: Timing
+    describe_seconds: float
+    compile_seconds: float
+
+    @property
+    def ops(self) -> int:
+        """As benchdnn counts: the multiplications and additions of a matmul, and nothing else."""
+        matmul = self.pd.descriptor
+        return 2 * matmul.dst.count * matmul.k if isinstance(matmul, MatmulDescriptor) else 0
+
+    @property
+    def output_bytes(self) -> int:
+        return sum(arg.md.size for arg in self.pd.descriptor.args.values() if arg.is_output)
+
+    @property
+    def input_bytes(self) -> int:
+        descriptor = self.pd.descriptor
+        inputs = sum(arg.md.size for arg in descriptor.args.values() if not arg.is_output)
+        return inputs + descriptor.dst.size * descriptor.reads_dst
+
+
+# From a measurement and the seconds of its fastest, mean or slowest execution.
+_NUMBERS: dict[str, Callable[[Measurement, float], float]] = {
+    "time": lambda m, seconds: seconds * 1e3,
+    "ops": lambda m, seconds: m.ops,
+    "flops": lambda m, seconds: m.ops / seconds if seconds else 0,
+    "ibytes": lambda m, seconds: m.input_bytes,
+    "obytes": lambda m, seconds: m.output_bytes,
+    "iobytes": lambda m, seconds: m.input_bytes + m.output_bytes,
+    "bw": lambda m, seconds: (m.input_bytes + m.output_bytes) / seconds if seconds else 0,
+    "cpdtime": lambda m, seconds: m.describe_seconds * 1e3,
+    "cptime": lambda m, seconds: m.compile_seconds * 1e3,
+    "ctime": lambda m, seconds: (m.describe_seconds + m.compile_seconds) * 1e3,
+}
+
+
+def template_of(task: Task) -> str:
+    """The task's template, with `def` and `csv` spelled out. Unknown fields are refused."""
+    template = task.harness.perf_template
+    if template == "def":
+        return f"{_HEAD},%prb%,{_TAIL}"
+    if template == "csv":
+        own = (f"%{name}%" for name in task.problem.options() if name in _OPTIONS)
+        return ",".join((_HEAD, *own, "%attr%,%DESC%", _TAIL))
+    known = [*_NUMBERS, *_words(task), "idx", "impl"]
+    for *_, name in _FIELD.findall(template):
+        if name not in known:
+            with about("--perf-template"):
+                raise unknown("field", name, known)
+    return template
+
+
+def row(template: str, index: int, task: Task, measurement: Measurement) -> str:
+    words = _words(task) | {"idx": str(index), "impl": measurement.pd.impl}
+    timing = measurement.timing
+
+    def fill(field: re.Match[str]) -> str:
+        which, unit, name = field.groups()
+        if name in words:
+            return words[name]
+        seconds = {"0": timing.mean, "+": timing.slowest}.get(which, timing.fastest)
+        return f"{_NUMBERS[name](measurement, seconds) / _UNITS[unit]:g}"
+
+    return _FIELD.sub(fill, template)
+
+
+def _words(task: Task) -> dict[str, str]:
+    problem, harness = task
+    options = {name: _option(problem, name) for name in _OPTIONS}
+    dims = ":".join(map(format_dims, problem.dims))
+    name = f'"{problem.name}"' if problem.name else ""
+    attributes = (word for word in problem.repro().split() if word.startswith("--attr-"))
+    return options | {
+        "sdt": options["sdt"] or options["dt"],
+        "driver": problem.driver,
+        "engine": harness.engine_name,
+        "name": name,
+        "desc": dims + (name and f"_n{name}"),
+        "DESC": dims,
+        "attr": " ".join(attributes),
+        "prb": harness.repro(problem),
+        "ctx-init": str(problem.ctx_init),
+        "ctx-exe": str(problem.ctx_exe),
+    }
+
+
+def _option(problem: Problem, name: str) -> str:
+    """An option's text, or nothing if the driver lacks it."""
+    option = problem.options().get(name)
+    return option.format(getattr(problem, name)) if option else ""
