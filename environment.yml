@@ -17,6 +17,7 @@ dependencies:
   - pandas>=2.2.2
   - platformdirs>=4
   - psutil>=5.9.4
+  - threadpoolctl>=3
   - tqdm>=4.66
   - pip
   - pip:

@@ -1,5 +1,8 @@
 """primlab: see, run and time tensor primitives as oneDNN defines them."""
 
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any
+
 from primlab.errors import InvalidArguments, PrimlabError, Unimplemented
 from primlab.formats.benchdnn import parse, parse_all
 from primlab.memory.buffer import Memory
@@ -10,6 +13,18 @@ from primlab.runtime.arrays import binary, eltwise, matmul, reorder, zero_pad
 from primlab.runtime.dispatch import create
 from primlab.runtime.primitive import Primitive, prepare, run
 from primlab.version import __version__
+
+if TYPE_CHECKING:
+    from primlab.measure.bench import bench
+    from primlab.measure.results import Results
+    from primlab.widgets.explorer import explore
+
+# These load on first use, since their modules import slow libraries.
+_LAZY = {
+    "Results": "primlab.measure.results",
+    "bench": "primlab.measure.bench",
+    "explore": "primlab.widgets.explorer",
+}
 
 __all__ = [
     "RUNTIME_DIM",
@@ -22,12 +37,15 @@ __all__ = [
     "Primitive",
     "PrimlabError",
     "Reorder",
+    "Results",
     "Unimplemented",
     "ZeroPad",
     "__version__",
+    "bench",
     "binary",
     "create",
     "eltwise",
+    "explore",
     "matmul",
     "parse",
     "parse_all",
@@ -36,3 +54,13 @@ __all__ = [
     "run",
     "zero_pad",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'primlab' has no attribute {name!r}")
+    return resolve_name(f"{_LAZY[name]}:{name}")
+
+
+def __dir__() -> list[str]:
+    return __all__

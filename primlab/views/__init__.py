@@ -4,7 +4,15 @@ from pkgutil import resolve_name
 
 # Class name -> the function that draws it. Both are named, not imported, so that drawing a
 # descriptor loads nothing that only a plot or a table needs.
-_HTML_VIEWS: dict[str, str] = {}
+_HTML_VIEWS: dict[str, str] = {
+    "MemoryDesc": "values:memory_desc_html",
+    "Memory": "values:memory_html",
+    "Problem": "values:problem_html",
+    "PrimitiveDesc": "values:primitive_desc_html",
+    "Primitive": "values:primitive_html",
+    "Job": "values:job_html",
+    "Results": "results:to_html",
+}
 
 
 def to_html(value: object) -> str:

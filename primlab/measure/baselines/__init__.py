@@ -1,0 +1,1 @@
+"""NumPy and torch as contenders: what a competent user of each would write."""

@@ -1,0 +1,176 @@
+"""A descriptor as a list of whole-array operations, each into an array made beforehand."""
+
+from typing import NamedTuple
+
+from primlab.attributes.algorithms import forward_name
+from primlab.attributes.post_ops import BinaryOp, EltwiseOp, PostOp, SumOp
+from primlab.errors import Unimplemented
+from primlab.measure.baselines.libraries import Library
+from primlab.memory.desc import MemoryDesc
+from primlab.memory.dtypes import HIGHEST_S32_IN_F32, DataType
+from primlab.ops.descriptor import Descriptor
+from primlab.ops.eltwise import EltwiseDescriptor
+from primlab.ops.matmul import MatmulDescriptor
+
+_TYPES = ("f64", "f32", "f16", "bf16", "s32", "s8", "u8")
+
+
+class Operation(NamedTuple):
+    function: str
+    arguments: tuple[str | float, ...]  # arrays by name, and constants
+    result: str
+
+
+class Program:
+    """`operations` work on the descriptor's arguments and on `temporaries`, in the type `real`."""
+
+    def __init__(self, descriptor: Descriptor, library: Library) -> None:
+        _refuse_the_inexpressible(descriptor)
+        self._descriptor, self._library = descriptor, library
+        self.operations: list[Operation] = []
+        self.temporaries: dict[str, MemoryDesc] = {}
+        self.real = self._working_type()
+        self._sums_left = sum(isinstance(op, SumOp) for op in descriptor.attributes.post_ops)
+        if descriptor.kind == "zero_pad" or not descriptor.dst.count:
+            return
+        x = self._operation()
+        for place, op in enumerate(descriptor.attributes.post_ops):
+            x = self._post_op(x, op, f"post_ops.{place}")
+        for function, name in ("div", "scales.dst"), ("add", "zero_points.dst"):
+            if name in descriptor.args:
+                x = self._emit(function, x, self._loaded(name))
+        self._store(x)
+
+    def md(self, name: str) -> MemoryDesc:
+        return self.temporaries.get(name) or self._descriptor.args[name].md
+
+    def _working_type(self) -> DataType:
+        descriptor = self._descriptor
+        if isinstance(descriptor, MatmulDescriptor) and descriptor.accumulator.is_integer:
+            # Only float matmul reaches BLAS, so take the narrowest float that sums exactly.
+            bits = sum(descriptor.args[name].md.dtype.bits for name in ("src", "wei"))
+            return DataType.f32 if descriptor.k << bits <= 1 << 24 else DataType.f64
+        return descriptor.dst.dtype if self._stays_narrow() else descriptor.compute_type
+
+    def _stays_narrow(self) -> bool:
+        """Whether 16-bit floats are best computed on as they are."""
+        descriptor, attributes = self._descriptor, self._descriptor.attributes
+        types = {arg.md.dtype for arg in descriptor.tensors if arg.name not in ("bia", "src2")}
+        if types not in ({"bf16"}, {"f16"}) or attributes.scales or attributes.zero_points:
+            return False
+        if not self._library.is_tuned and (attributes.post_ops or descriptor.kind == "matmul"):
+            return False
+        steps = [descriptor, *attributes.post_ops]
+        curves = (step for step in steps if isinstance(step, EltwiseOp | EltwiseDescriptor))
+        plain_sums = all(step == SumOp() for step in steps if isinstance(step, SumOp))
+        return plain_sums and all(len(self._recipe(curve)) == 1 for curve in curves)
+
+    def _recipe(self, curve: EltwiseOp | EltwiseDescriptor) -> list[tuple]:
+        return self._library.recipes[forward_name(str(curve.alg))](curve.alpha, curve.beta)
+
+    def _temporary(self, name: str, like: str = "dst") -> str:
+        md = self.md(like)
+        self.temporaries.setdefault(name, md.with_layout_of(md).with_dtype(self.real))
+        return name
+
+    def _running(self) -> str:
+        """Where the running value goes: dst, if that has the type and no sum will read it."""
+        is_free = self._descriptor.dst.dtype is self.real and not self._sums_left
+        return "dst" if is_free else self._temporary("value")
+
+    def _emit(self, function: str, *arguments: str | float, into: str = "") -> str:
+        self.operations.append(Operation(function, arguments, into or self._running()))
+        return self.operations[-1].result
+
+    def _loaded(self, name: str, *, scaled: bool = True) -> str:
+        """An argument in the working type, less its zero point and times its scale."""
+        x, copy = name, f"real {name}"
+        if self.md(name).dtype is not self.real:
+            x = self._emit("copy", x, into=self._temporary(copy, name))
+        for function, kind in ("sub", "zero_points"), ("mul", "scales" * scaled):
+            if (factor := f"{kind}.{name}") in self._descriptor.args:
+                x = self._emit(function, x, self._loaded(factor), into=self._temporary(copy, name))
+        return x
+
+    def _operation(self) -> str:
+        descriptor = self._descriptor
+        if isinstance(descriptor, MatmulDescriptor):
+            return self._matmul(descriptor)
+        if isinstance(descriptor, EltwiseDescriptor):
+            return self._eltwise(self._loaded("src"), descriptor)
+        if descriptor.kind == "reorder":
+            is_cast = descriptor.is_unaltered and not descriptor.attributes.zero_points
+            is_copy = descriptor.is_exact or (is_cast and not descriptor.dst.dtype.is_integer)
+            return self._emit("copy", "src", into="dst") if is_copy else self._loaded("src")
+        condition = ["src2"] * (descriptor.alg == "select")
+        sources = self._loaded("src0"), self._loaded("src1")
+        return self._emit(str(descriptor.alg), *condition, *sources)
+
+    def _matmul(self, descriptor: MatmulDescriptor) -> str:
+        scales = descriptor.outer_scales
+        factors = [self._loaded(n, scaled=f"scales.{n}" not in scales) for n in ("src", "wei")]
+        has_bias = "bia" in descriptor.args
+        if has_bias and self._library.is_tuned and descriptor.dst.ndims == 2 and not scales:
+            return self._emit("addmm", self._loaded("bia"), *factors)
+        x = self._emit("matmul", *factors)
+        for name in scales:
+            x = self._emit("mul", x, self._loaded(name))
+        return self._emit("add", x, self._loaded("bia")) if has_bias else x
+
+    def _eltwise(self, x: str, curve: EltwiseOp | EltwiseDescriptor) -> str:
+        recipe, names = self._recipe(curve), {"x": x, "y": self._running()}
+        if any("t" in call for call in recipe):
+            names["t"] = self._temporary("scratch")
+        for function, *arguments, result in recipe:
+            self._emit(function, *(names.get(a, a) for a in arguments), into=names[result])
+        return names["y"]
+
+    def _post_op(self, x: str, op: PostOp, name: str) -> str:
+        if isinstance(op, EltwiseOp):
+            return self._eltwise(x, op)
+        if isinstance(op, SumOp):
+            return self._sum(x, op)
+        # Both libraries take an operand of a wider type as it is, which spares a rounding.
+        operand = name if self.real.bits == 16 else self._loaded(name)
+        if isinstance(op, BinaryOp):
+            return self._emit(op.alg, x, operand)
+        negative = self._emit("min", x, 0, into=self._temporary("scratch"))
+        self._emit("mul", negative, operand, into=negative)
+        return self._emit("add", self._emit("max", x, 0), negative)
+
+    def _sum(self, x: str, op: SumOp) -> str:
+        old = "dst"
+        if self.md(old).dtype is not self.real:
+            old = self._emit("copy", old, into=self._temporary("scratch"))
+        for function, value, neutral in ("sub", op.zero_point, 0), ("mul", op.scale, 1):
+            if value != neutral:
+                old = self._emit(function, old, value, into=self._temporary("scratch"))
+        self._sums_left -= 1
+        return self._emit("add", x, old)
+
+    def _store(self, x: str) -> None:
+        descriptor, dtype = self._descriptor, self._descriptor.dst.dtype
+        if x == "dst":
+            return
+        if dtype.is_integer and not descriptor.is_exact:
+            x = self._emit("round", x)
+            x = self._emit("clip", x, dtype.lowest, min(dtype.highest, HIGHEST_S32_IN_F32))
+        self._emit("copy", x, into="dst")
+
+
+def _refuse_the_inexpressible(descriptor: Descriptor) -> None:
+    attributes = descriptor.attributes
+    if attributes.dropout or attributes.stochastic_rounding:
+        raise Unimplemented("it cannot draw primlab's random numbers")
+    if any(getattr(op, "dtype", None) for op in attributes.post_ops if isinstance(op, SumOp)):
+        raise Unimplemented("the baseline does not read dst as another type")
+    for name, argument in descriptor.args.items():
+        md = argument.md
+        if md.encoding:
+            raise Unimplemented(f"{name} is sparse, and the baseline uses dense arrays")
+        if md.dtype not in _TYPES:
+            raise Unimplemented(f"it has no arithmetic on {md.dtype}, the type of {name}")
+        if any(group > 1 for group in argument.groups):
+            raise Unimplemented(f"{name} has groups, which do not broadcast")
+        if md.inner_blks and descriptor.kind == "matmul" and name in ("src", "wei", "dst"):
+            raise Unimplemented(f"its matmul takes strided arrays, but {name} is {md.tag}")

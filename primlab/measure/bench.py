@@ -1,0 +1,136 @@
+"""`bench`: race engines, baselines and kernels of your own on some problems."""
+
+import functools
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from primlab.errors import InvalidArguments, about, quoted, unknown
+from primlab.formats.benchdnn import parse_all
+from primlab.measure.baselines.baseline import Baseline
+from primlab.measure.baselines.libraries import LIBRARIES
+from primlab.measure.ceilings import measure_ceilings
+from primlab.measure.chains import Unfused
+from primlab.measure.contender import EngineContender
+from primlab.measure.own_kernel import Kernel, OwnKernel, kernel_name
+from primlab.measure.results import Results
+from primlab.measure.rows import Ceilings, Row
+from primlab.measure.session import Entry, enter, measure
+from primlab.measure.timing import Schedule
+from primlab.ops.problem import Problem
+from primlab.runtime.engines import ENGINES
+
+Engine = str | Kernel
+_CACHES = {"warm": ("warm",), "cold": ("cold",), "both": ("warm", "cold")}
+_MAX_PROBLEMS = 10_000
+
+
+def bench(
+    problems: Problem | str | Iterable[Problem | str],
+    engines: Engine | Iterable[Engine] = ("cpu", "numpy"),
+    *,
+    cache: str = "warm",
+    unfused: bool = False,
+    roofline: bool = False,
+    max_ms: float = Schedule.max_ms,
+    times: int = 0,
+) -> Results:
+    """Check each engine on each problem against the reference, then time them in turns.
+
+    >>> results = bench("--binary --stag=abx,axb 8x64x56x56:1x64x1x1")  # doctest: +SKIP
+
+    An engine is a name (`cpu`, `numpy`, `torch`), a name with an implementation (`cpu:simple`), or
+    a function of your own that takes the input arrays and then dst. `cache` is warm, cold or both.
+    `unfused` adds each chain of post-ops as separate primitives, and `roofline` measures the
+    machine's ceilings too. Each contender is timed for about `max_ms`, or else exactly `times`.
+    """
+    schedule, chosen, entrants = (
+        Schedule(max_ms, times),
+        _problems(problems),
+        checked_engines(engines),
+    )
+    if cache not in tuple(_CACHES):
+        raise unknown("cache state", cache, _CACHES)
+    groups = [entries(problem, entrants, unfused) for problem in chosen]
+    rows = measure(groups, schedule, _CACHES[cache])
+    options = {"cache": cache, "unfused": unfused, "roofline": roofline}
+    code = _code(chosen, entrants, options | {"max_ms": max_ms, "times": int(times)})
+    return Results(rows, ceilings_for(rows) if roofline else (), code=code)
+
+
+def ceilings_for(rows: Sequence[Row]) -> tuple[Ceilings, ...]:
+    return (measure_ceilings(max(row.threads for row in rows)),)
+
+
+def entries(problem: Problem, engines: Sequence[Engine], unfused: bool = False) -> list[Entry]:
+    """The contenders on one problem. Nothing is compiled or allocated yet."""
+    found = []
+    with about(str(problem)):
+        for engine in engines:
+            if callable(engine):
+                make = functools.partial(OwnKernel, problem, engine)
+                found.append(enter(problem, kernel_name(engine), "", make))
+            elif engine in LIBRARIES:
+                found.append(
+                    enter(problem, engine, "", functools.partial(Baseline, problem, engine))
+                )
+            else:
+                name, _, impl = engine.partition(":")
+                kinds = (
+                    {"fused": EngineContender, "unfused": Unfused}
+                    if unfused
+                    else {"": EngineContender}
+                )
+                for variant, kind in kinds.items():
+                    found.append(
+                        enter(
+                            problem, engine, variant, functools.partial(kind, problem, name, impl)
+                        )
+                    )
+    return found
+
+
+def _problems(given: object) -> list[Problem]:
+    items = [given] if isinstance(given, str) or not isinstance(given, Iterable) else given
+    problems: list[Problem] = []
+    for item in items:
+        if not isinstance(item, Problem | str):
+            raise InvalidArguments(f"bench takes problems or benchdnn lines, not {quoted(item)}")
+        problems += parse_all(item) if isinstance(item, str) else [item]
+        if len(problems) > _MAX_PROBLEMS:
+            raise InvalidArguments(
+                f"over {_MAX_PROBLEMS} problems are too many to time: split them"
+            )
+    if not problems:
+        raise InvalidArguments("there is no problem to time: give one, as in --matmul 64x32:32x16")
+    return problems
+
+
+def checked_engines(given: object) -> list[Engine]:
+    if isinstance(given, str):
+        given = given.replace(",", " ").split()
+    engines: list[Any] = list(given) if isinstance(given, Iterable) else [given]
+    if not engines:
+        raise InvalidArguments('there is no engine to time: give one, as in ["cpu", "numpy"]')
+    for engine in engines:
+        name = str(engine).partition(":")[0]
+        if not (
+            callable(engine) or name in (*ENGINES, "cuda", "onednn") or str(engine) in LIBRARIES
+        ):
+            raise unknown("engine", engine, [*ENGINES, *LIBRARIES])
+    return engines
+
+
+def _code(
+    problems: Sequence[Problem], engines: Sequence[Engine], options: dict[str, object]
+) -> str:
+    names = ", ".join(kernel_name(e) if callable(e) else repr(e) for e in engines)
+    defaults = bench.__kwdefaults__ or {}
+    changed = "".join(
+        f", {key}={value!r}" for key, value in options.items() if value != defaults[key]
+    )
+    lines = "".join(f"    {problem.repro()!r},\n" for problem in problems)
+    own = "".join(f"# Define {kernel_name(e)} first.\n" for e in engines if callable(e))
+    return (
+        f"import primlab as pl\n\n{own}problems = [\n{lines}]\n"
+        f"results = pl.bench(problems, engines=[{names}]{changed})"
+    )

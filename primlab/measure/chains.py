@@ -1,0 +1,162 @@
+"""Contenders that compute one problem with several primitives, on buffers made beforehand."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from primlab.attributes.post_ops import BinaryOp, EltwiseOp, PostOp, SumOp
+from primlab.errors import Unimplemented
+from primlab.measure.contender import Contender, EngineContender, Runner
+from primlab.memory.buffer import Memory, bytes_needed
+from primlab.memory.desc import MemoryDesc
+from primlab.ops import Binary, Eltwise, Matmul, Reorder
+from primlab.ops.descriptor import Descriptor
+from primlab.ops.problem import Problem
+
+
+class _Chain(Contender):
+    """Primitives in a row. Each names the memories for its arguments: the problem's, or others."""
+
+    def __init__(self, problem: Problem, engine: str, impl: str | None) -> None:
+        self.problem, self._engine, self._impl = problem, engine, impl
+        self._links: list[tuple[EngineContender, Mapping[str, str]]] = []
+        self._temporaries: dict[str, MemoryDesc] = {}
+
+    def _add(self, problem: Problem, wiring: Mapping[str, str]) -> EngineContender:
+        """An argument that `wiring` leaves out gets the memory of its own name, if there is one."""
+        shared = ("ctx_init", "ctx_exe", "impl", "skip_impl")
+        settings: dict[str, Any] = {key: getattr(self.problem, key) for key in shared}
+        problem = problem.from_parsed(problem.dims, "", vars(problem) | settings)
+        link = EngineContender(problem, self._engine, self._impl)
+        self._links.append((link, wiring))
+        self.impl = " + ".join(dict.fromkeys(link.impl for link, _ in self._links))
+        self.threads = link.threads
+        self.scratch_bytes += link.scratch_bytes
+        return link
+
+    def _temporary(self, name: str, md: MemoryDesc) -> str:
+        if name not in self._temporaries:
+            self._temporaries[name] = md
+            self.scratch_bytes += bytes_needed(md)
+        return name
+
+    def bind(self, memories: Mapping[str, Memory]) -> Runner:
+        known = {**memories, **{name: Memory(md) for name, md in self._temporaries.items()}}
+        runners = []
+        for link, wiring in self._links:
+            sources = {name: wiring.get(name, name) for name in link.descriptor.args}
+            runners.append(link.bind({n: known[s] for n, s in sources.items() if s in known}))
+        launches = [runner.launch for runner in runners]
+
+        def launch() -> None:
+            for step in launches:
+                step()
+
+        seconds = sum(runner.compile_seconds for runner in runners)
+        return Runner(self.descriptor, memories, launch, seconds)
+
+
+class Unfused(_Chain):
+    """The operation, then each post-op as a primitive of its own, in place wherever it can be."""
+
+    def __init__(self, problem: Problem, engine: str, impl: str | None = None) -> None:
+        super().__init__(problem, engine, impl)
+        self.descriptor = fused = EngineContender(problem, engine, impl).descriptor
+        chain, dst = fused.attributes.post_ops, fused.dst
+        if not chain:
+            raise Unimplemented("it has no post-ops, so nothing is fused: add one")
+        if not dst.is_dense or fused.attributes.stochastic_rounding:
+            raise Unimplemented("a dst with gaps or stochastic rounding cannot be taken apart")
+        is_quantized = "scales.dst" in fused.args or "zero_points.dst" in fused.args
+        is_wide = not dst.dtype.is_integer and dst.dtype.bits >= 16
+        self.precision = dst.dtype if is_wide else fused.compute_type
+        self._between = dst.with_dtype(self.precision)
+        self._needs_reorder = is_quantized or not is_wide
+
+        current = self._target(0)
+        first = self._add(_bare(problem, self._between), {"dst": current}).descriptor
+        self.descriptor = replace(fused, tensors=(*first.tensors[:-1], fused.tensors[-1]))
+        for place, op in enumerate(chain):
+            target = self._target(place + 1)
+            step, operand = self._step(place, op)
+            wiring = {"src": current, "src0": current, "src1": operand, "dst": target}
+            self._add(step, wiring | {"scales.src1": ""})  # a sum's scale is in its own line
+            current = target
+        if self._needs_reorder:
+            self._add(_quantizing(fused, self._between), {"src": current})
+
+    def _target(self, done: int) -> str:
+        """Where the value goes once so many post-ops are done: dst, unless a sum will read that."""
+        rest = self.descriptor.attributes.post_ops[done:]
+        if self._needs_reorder or any(isinstance(op, SumOp) for op in rest):
+            return self._temporary("between", self._between)
+        return "dst"
+
+    def _step(self, place: int, op: PostOp) -> tuple[Problem, str]:
+        md = self._between
+        if isinstance(op, EltwiseOp):
+            options = {"alg": op.alg, "alpha": op.alpha, "beta": op.beta}
+            return Eltwise(md.dims, name="", dt=md.dtype, tag=md.tag, **options), ""
+        if isinstance(op, BinaryOp):
+            operand, alg, scales = f"post_ops.{place}", op.alg, ""
+        elif isinstance(op, SumOp) and not (op.zero_point or op.dtype):
+            operand, alg, scales = "dst", "add", f"src1:common:{op.scale!r}"
+        else:
+            raise Unimplemented(f"no primitive here does the post-op {op} on its own")
+        other = self.descriptor.args[operand].md
+        types, tags = (md.dtype, other.dtype), (md.tag, other.tag)
+        step = Binary(md.dims, other.dims, alg=alg, sdt=types, ddt=md.dtype, stag=tags)
+        return step.replace(scales=scales), operand
+
+
+def _bare(problem: Problem, result: MemoryDesc) -> Problem:
+    """The problem up to its post-ops."""
+    changes: dict[str, Any] = {"post_ops": ()}
+    for key in "scales", "zero_points":
+        changes[key] = tuple(entry for entry in getattr(problem, key) if entry.tensor != "dst")
+    if isinstance(problem, Matmul):
+        changes["dt"] = (*problem.dt[:2], result.dtype)
+    elif "ddt" in problem.options():
+        changes["ddt"] = result.dtype
+    elif problem.describe().dst.dtype is not result.dtype:
+        raise Unimplemented(f"on its own, this {problem.driver} cannot give {result.dtype}")
+    if "inplace" in problem.options():
+        changes["inplace"] = False
+    return problem.from_parsed(problem.dims, "", vars(problem) | changes)
+
+
+def _quantizing(fused: Descriptor, source: MemoryDesc) -> Problem:
+    """The reorder into dst. Its scale and zero point get their values from the problem's."""
+    attributes, bare = fused.attributes, _reorder(source, fused.dst)
+    changes = {
+        key: tuple(entry for entry in getattr(attributes, key) if entry.tensor == "dst")
+        for key in ("scales", "zero_points")
+    }
+    return bare.from_parsed(bare.dims, "", vars(bare) | changes)
+
+
+def _reorder(source: MemoryDesc, target: MemoryDesc) -> Problem:
+    return Reorder(
+        source.dims, sdt=source.dtype, ddt=target.dtype, stag=source.tag, dtag=target.tag
+    )
+
+
+class Reordered(_Chain):
+    """A problem computed in the layouts of `inner`, with reorders on the way in and out."""
+
+    def __init__(self, problem: Problem, inner: Problem, engine: str) -> None:
+        super().__init__(problem, engine, None)
+        self.descriptor = outside = EngineContender(problem, engine).descriptor
+        inside = EngineContender(inner, engine).descriptor
+        moved = {
+            name: self._temporary(f"inner {name}", argument.md)
+            for name, argument in inside.args.items()
+            if argument.md != outside.args[name].md
+        }
+        for name, temporary in moved.items():
+            if name != "dst" or outside.reads_dst:
+                there = _reorder(outside.args[name].md, inside.args[name].md)
+                self._add(there, {"src": name, "dst": temporary})
+        self._add(inner, moved)
+        if "dst" in moved:
+            self._add(_reorder(inside.dst, outside.dst), {"src": moved["dst"]})

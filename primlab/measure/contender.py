@@ -1,0 +1,125 @@
+"""What takes part in a race, and the buffers that the contenders share."""
+
+import contextlib
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+
+from primlab import host
+from primlab.kernels.cpu.ref import ReferencePlan
+from primlab.measure.timing import Timer, host_timer
+from primlab.memory.buffer import Memory, bytes_needed
+from primlab.memory.desc import MemoryDesc
+from primlab.memory.dtypes import DataType
+from primlab.ops.descriptor import Descriptor
+from primlab.ops.problem import Problem
+from primlab.runtime.binding import bind_memories, bytes_to_allocate
+from primlab.runtime.dispatch import create
+from primlab.runtime.primitive import Primitive
+
+
+@dataclass
+class Runner:
+    """A contender that is ready to be checked and timed."""
+
+    descriptor: Descriptor
+    memories: Mapping[str, Memory]
+    launch: Callable[[], object]
+    compile_seconds: float = 0.0
+    # Entered around executions but outside the timing, as to set a library's thread count.
+    setting: Callable[[], AbstractContextManager[object]] = contextlib.nullcontext
+
+    def __call__(self) -> None:
+        with self.setting():
+            self.launch()
+
+    def timer(self, evict: Callable[[], None] | None) -> Timer:
+        """An engine with a clock or caches of its own overrides this. `evict` asks for cold."""
+        clock = host_timer(self.launch, evict)
+
+        def timer(calls: int) -> float:
+            with self.setting():
+                return clock(calls)
+
+        return timer
+
+
+class Contender(ABC):
+    """One way to compute one problem.
+
+    Making one compiles and allocates nothing. It raises `Unimplemented`, with the reason, to
+    decline.
+    """
+
+    problem: Problem
+    descriptor: Descriptor
+    impl: str
+    threads: int
+    scratch_bytes = 0  # what it allocates beyond the descriptor's arguments
+    shares_buffers = True
+    precision: DataType | None = None  # of results between steps, if not the compute type
+
+    @abstractmethod
+    def bind(self, memories: Mapping[str, Memory]) -> Runner:
+        """Compile, and fix the buffers: one for each argument of the descriptor."""
+
+
+class EngineContender(Contender):
+    """A primitive on one of primlab's engines."""
+
+    def __init__(self, problem: Problem, engine: str, impl: str | None = None) -> None:
+        self.problem, self.pd = problem, create(problem, engine, impl)
+        self.descriptor, self.impl = self.pd.descriptor, self.pd.impl
+        self.threads, self.scratch_bytes = self.pd.threads, self.pd.plan.scratch_bytes
+
+    def bind(self, memories: Mapping[str, Memory]) -> Runner:
+        start = time.perf_counter()
+        primitive = Primitive(self.pd)
+        seconds = time.perf_counter() - start
+        inputs = {name: memory for name, memory in memories.items() if name != "dst"}
+        job = primitive.bind(inputs, out=memories["dst"])
+        return Runner(job.descriptor, job.memories, job, seconds)
+
+
+def threads_for(problem: Problem) -> int:
+    return min(problem.threads or host.default_threads(), host.max_threads())
+
+
+class Buffers:
+    """Seeded memories. Contenders share them, so that none gains from luckier addresses."""
+
+    def __init__(self) -> None:
+        self._shared: dict[tuple[str, MemoryDesc], Memory] = {}
+
+    def memories_for(self, contender: Contender) -> dict[str, Memory]:
+        keys = _shareable(contender)
+        given = {name: self._shared[name, md] for name, md in keys if (name, md) in self._shared}
+        plan = ReferencePlan(contender.descriptor, 1)
+        memories = bind_memories(plan, given, None, contender.problem.common_values())
+        self._shared |= {(name, md): memories[name] for name, md in keys}
+        return memories
+
+    @staticmethod
+    def bytes_for(contenders: Iterable[Contender]) -> int:
+        """What binding all of these allocates."""
+        total, seen = 0, set[tuple[str, MemoryDesc]]()
+        for contender in contenders:
+            keys = _shareable(contender)
+            total += bytes_to_allocate(ReferencePlan(contender.descriptor, 1))
+            total += contender.scratch_bytes - sum(bytes_needed(md) for _, md in keys & seen)
+            seen |= keys
+        return total
+
+
+def _shareable(contender: Contender) -> set[tuple[str, MemoryDesc]]:
+    """Not a buffer that is both read and written, nor a scale, whose value is in the line."""
+    descriptor = contender.descriptor
+    private = {"dst"} if descriptor.reads_dst else set()
+    private |= {"dst", descriptor.tensors[0].name} if descriptor.inplace else set()
+    return {
+        (name, argument.md)
+        for name, argument in descriptor.args.items()
+        if contender.shares_buffers and not (name in private or argument.is_quantization)
+    }

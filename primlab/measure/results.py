@@ -1,0 +1,101 @@
+"""What `bench` gives: rows that show, plot, save and report themselves."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from primlab.display import Displayable, view
+from primlab.errors import InvalidArguments, about, quoted
+from primlab.measure import stored
+from primlab.measure.compare import findings
+from primlab.measure.rows import Ceilings, Row
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+    from pandas import DataFrame
+
+
+@dataclass(frozen=True, repr=False)
+class Results(Displayable):
+    """A row for each contender on each problem. `a + b` puts two runs side by side."""
+
+    rows: tuple[Row, ...]
+    ceilings: tuple[Ceilings, ...] = ()
+    title: str = ""  # the question, if these results answer one
+    verdict: tuple[str, ...] = ()  # and its answer
+    code: str = ""  # Python that measures the same again
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __iter__(self) -> Iterator[Row]:
+        return iter(self.rows)
+
+    def __getitem__(self, place: int) -> Row:
+        return self.rows[place]
+
+    def __add__(self, other: Results) -> Results:
+        if not isinstance(other, Results):
+            return NotImplemented
+        ceilings = {roof.threads: roof for roof in (*self.ceilings, *other.ceilings)}
+        code = "\n\n".join(dict.fromkeys(filter(None, (self.code, other.code))))
+        return Results(self.rows + other.rows, tuple(ceilings.values()), code=code)
+
+    def __repr__(self) -> str:
+        return view("results:as_text")(self)
+
+    def summary(self) -> list[str]:
+        """In sentences: what the timings show, then any reason to doubt them."""
+        lines = [*self.verdict] or list(findings(self.rows))
+        if wrong := dict.fromkeys(row.engine for row in self if row.status == "wrong"):
+            lines.append(f"Wrong results, which were not timed, came from {', '.join(wrong)}.")
+        if any(row.busy for row in self):
+            lines.append("The machine was busy: other programs used its cores during the timing.")
+        if len({row.machine for row in self}) > 1:
+            lines.append("These rows come from different machines or versions.")
+        return lines
+
+    def plot(self, y: str = "auto") -> Figure:
+        """Lines for a sweep over a size, else bars. `y`: time, GB/s, GFLOP/s or roofline."""
+        return view("throughput:figure")(self, y)
+
+    def to_frame(self) -> DataFrame:
+        import pandas
+
+        return pandas.DataFrame(map(stored.flat, self.rows))
+
+    def report(self, path: str | PathLike[str]) -> None:
+        """Write one HTML page that needs nothing else: verdict, plot, table, machine and code."""
+        _write(path, view("report:page")(self))
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write a `.json` file, which `load` reads, or a `.csv` file."""
+        suffix = _path(path).suffix.lower()
+        if suffix not in (".json", ".csv"):
+            raise InvalidArguments(f"{path}: the name must end with .json or .csv")
+        _write(path, stored.to_json(vars(self)) if suffix == ".json" else stored.to_csv(self.rows))
+
+    @classmethod
+    def load(cls, path: str | PathLike[str]) -> Self:
+        with about(str(path)):
+            try:
+                return cls(**stored.from_json(_path(path).read_bytes()))
+            except OSError as error:
+                raise InvalidArguments(f"cannot read it: {error.strerror}") from None
+
+
+def _path(path: str | PathLike[str]) -> Path:
+    if not isinstance(path, str | PathLike):
+        raise InvalidArguments(f"{quoted(path)} is not the path of a file")
+    return Path(path).expanduser()
+
+
+def _write(path: str | PathLike[str], text: str) -> None:
+    try:
+        _path(path).write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise InvalidArguments(f"{path}: cannot write it: {error.strerror}") from None

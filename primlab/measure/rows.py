@@ -1,0 +1,70 @@
+"""The records that results are made of."""
+
+import functools
+import platform
+from dataclasses import dataclass
+from importlib.metadata import version
+from typing import NamedTuple, Self
+
+from primlab import host
+from primlab.measure.timing import Timing
+from primlab.version import __version__
+
+
+class Machine(NamedTuple):
+    cpu: str
+    cores: int
+    system: str
+    software: str
+
+    @classmethod
+    @functools.cache
+    def here(cls) -> Self:
+        versions = {"primlab": __version__, "Python": platform.python_version()}
+        versions |= {name: version(name) for name in ("numba", "numpy")}
+        software = ", ".join(f"{name} {number}" for name, number in versions.items())
+        system = f"{platform.system()} {platform.machine()}"
+        return cls(host.cpu_name(), host.default_threads(), system, software)
+
+    def __str__(self) -> str:
+        return f"{self.cpu}, {self.cores} cores, {self.system}; {self.software}"
+
+
+class Ceilings(NamedTuple):
+    """Measured peaks at a thread count: f32 multiply-adds, and copies in and beyond the caches."""
+
+    threads: int
+    gflops: float
+    cache_gbps: float
+    memory_gbps: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Row:
+    """One contender on one problem."""
+
+    repro: str
+    engine: str
+    variant: str = ""  # such as "unfused"
+    impl: str = ""
+    threads: int = 0
+    cache: str = "warm"
+    status: str  # "checked", and then timed; or "wrong" or "declined", and `note` says why
+    note: str = ""
+    timing: Timing | None = None
+    compile_s: float = 0.0
+    flops: int = 0
+    bytes: int = 0
+    compared: int = 0  # elements of dst, out of `elements`
+    elements: int = 0
+    busy: bool = False  # other programs competed for the cores
+    started: str  # when the run that it belongs to began
+    machine: Machine
+
+    @property
+    def gbps(self) -> float | None:
+        return self.bytes / self.timing.median / 1e9 if self.timing else None
+
+    @property
+    def gflops(self) -> float | None:
+        return self.flops / self.timing.median / 1e9 if self.timing else None

@@ -1,0 +1,173 @@
+"""One measurement from start to end: budget, bind, check, then time."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from primlab import host
+from primlab.cancel import checkpoint
+from primlab.errors import Unimplemented, about
+from primlab.measure import progress
+from primlab.measure.check import WORKING_BYTES, check
+from primlab.measure.contender import Buffers, Contender, Runner
+from primlab.measure.exclusive import exclusive
+from primlab.measure.rows import Machine, Row
+from primlab.measure.timing import Evictor, Schedule, eviction_bytes, race
+from primlab.ops.problem import Problem
+
+# Neighbouring problems are timed in one heat, taking turns, as far as these limits allow.
+_HEAT_PROBLEMS = 8
+_HEAT_BYTES = 2 << 30
+_BUSY_CORES = 0.5
+_SHORTEST_WATCH = 0.2  # seconds; systems count CPU time too coarsely to judge less
+
+
+class Entry(NamedTuple):
+    """A place in the results, with its contender or the reason why there is none."""
+
+    problem: Problem
+    engine: str
+    variant: str
+    contender: Contender | str
+
+
+def enter(problem: Problem, engine: str, variant: str, make: Callable[[], Contender]) -> Entry:
+    checkpoint()
+    try:
+        return Entry(problem, engine, variant, make())
+    except Unimplemented as refusal:
+        return Entry(problem, engine, variant, str(refusal))
+
+
+def _contenders(entries: Sequence[Entry]) -> list[Contender]:
+    return [entry.contender for entry in entries if isinstance(entry.contender, Contender)]
+
+
+def peak_bytes(entries: Sequence[Entry], caches: Sequence[str] = ()) -> int:
+    """The most memory that timing these together takes."""
+    passing = WORKING_BYTES + eviction_bytes() * ("cold" in caches)
+    return Buffers.bytes_for(_contenders(entries)) + passing
+
+
+def measure(
+    groups: Sequence[Sequence[Entry]], schedule: Schedule, caches: Sequence[str] = ("warm",)
+) -> tuple[Row, ...]:
+    """A row for each entry and state of the cache. The entries of a group always race together."""
+    if not any(map(_contenders, groups)):
+        reasons = dict.fromkeys(f"{entry.engine}: {entry.contender}" for entry in groups[0])
+        raise Unimplemented(f"nothing can run {groups[0][0].problem}. {'; '.join(reasons)}")
+    _require_memory(max(groups, key=peak_bytes), caches)
+    rows: list[Row] = []
+    with (
+        progress.reporter() as report,
+        exclusive(lambda: report(0, "waiting for another measurement to end")),
+    ):
+        started = datetime.now(UTC).isoformat(timespec="milliseconds")
+        total = sum(map(len, groups))
+        for heat in _heats(groups, caches):
+            before, size = len(rows) / len(caches) / total, len(heat) / total
+
+            def report_heat(share: float, text: str, at: float = before, of: float = size) -> None:
+                report(at + share * of, text)
+
+            rows += _run_heat(heat, schedule, caches, started, report_heat)
+    return tuple(rows)
+
+
+def _require_memory(entries: Sequence[Entry], caches: Sequence[str]) -> None:
+    with about(str(entries[0].problem)):
+        host.require_memory(peak_bytes(entries, caches), "checking and timing it")
+
+
+def _heats(groups: Sequence[Sequence[Entry]], caches: Sequence[str]) -> Iterator[list[Entry]]:
+    room = min(_HEAT_BYTES, host.free_memory() // 2)
+    heat: list[Entry] = []
+    count = 0
+    for group in groups:
+        if heat and (count == _HEAT_PROBLEMS or peak_bytes([*heat, *group], caches) > room):
+            yield heat
+            heat, count = [], 0
+        heat, count = [*heat, *group], count + 1
+    yield heat
+
+
+def _run_heat(
+    heat: Sequence[Entry],
+    schedule: Schedule,
+    caches: Sequence[str],
+    started: str,
+    report: progress.Listener,
+) -> list[Row]:
+    _require_memory(heat, caches)  # again, as the wait may have been long
+    buffers, stages = Buffers(), 1 + len(caches)
+    rows, runners = list[Row](), dict[int, Runner]()
+    for place, entry in enumerate(heat):
+        report(place / len(heat) / stages, f"compiling and checking {entry.engine}")
+        row, runner = _checked(entry, buffers, started)
+        rows.append(row)
+        runners |= {place: runner} if runner else {}
+
+    timed = {
+        (place, cache): replace(row, cache=cache)
+        for place, row in enumerate(rows)
+        for cache in caches
+    }
+    for stage, cache in enumerate(caches if runners else (), 1):
+
+        def report_burst(share: float, stage: int = stage, cache: str = cache) -> None:
+            report((stage + share) / stages, f"timing, {cache} cache")
+
+        report_burst(0)
+        evict = Evictor() if cache == "cold" else None
+        timers = [runner.timer(evict) for runner in runners.values()]
+        was_busy = _watch_machine(max(rows[place].threads for place in runners))
+        timings = race(timers, replace(schedule, cold=cache == "cold"), report_burst)
+        busy = was_busy()
+        for place, timing in zip(runners, timings, strict=True):
+            timed[place, cache] = replace(timed[place, cache], timing=timing, busy=busy)
+    return list(timed.values())
+
+
+def _checked(entry: Entry, buffers: Buffers, started: str) -> tuple[Row, Runner | None]:
+    """The entry's row without a timing, and its runner if that gives the right result."""
+    problem, engine, variant, contender = entry
+    row = Row(
+        repro=problem.repro(),
+        engine=engine,
+        variant=variant,
+        status="declined",
+        started=started,
+        machine=Machine.here(),
+    )
+    if isinstance(contender, str):
+        return replace(row, note=contender), None
+    checkpoint()
+    runner = contender.bind(buffers.memories_for(contender))
+    verdict, cost = check(runner, contender.precision), contender.descriptor.cost
+    row = replace(
+        row,
+        impl=contender.impl,
+        threads=contender.threads,
+        status="checked" if verdict.passed else "wrong",
+        note="" if verdict.passed else f"{verdict.message}; {verdict.wrong} wrong in all",
+        compile_s=runner.compile_seconds,
+        flops=cost.flops,
+        bytes=cost.bytes,
+        compared=verdict.compared,
+        elements=verdict.total,
+    )
+    return row, runner if verdict.passed else None
+
+
+def _watch_machine(threads: int) -> Callable[[], bool]:
+    """Gives a function that tells if other programs have since used cores that `threads` need."""
+    used, start = host.cpu_seconds_elsewhere(), time.perf_counter()
+
+    def was_busy() -> bool:
+        seconds = max(time.perf_counter() - start, _SHORTEST_WATCH)
+        spare = max(0, host.max_threads() - threads)
+        return (host.cpu_seconds_elsewhere() - used) / seconds > spare + _BUSY_CORES
+
+    return was_busy

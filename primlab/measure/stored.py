@@ -1,0 +1,108 @@
+"""Results as JSON and as a flat table. docs/measuring.md describes both."""
+
+import csv
+import dataclasses
+import io
+import json
+import math
+import typing
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from primlab.errors import InvalidArguments, about, quoted
+from primlab.formats.benchdnn import parse
+from primlab.measure.rows import Ceilings, Machine, Row
+from primlab.measure.timing import Timing
+
+_FORMAT = "primlab-results"
+_VERSION = 1
+_LISTS = {"rows": Row, "ceilings": Ceilings, "verdict": str}
+_TEXTS = ("title", "code")
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Row | Timing | Machine | Ceilings):
+        return {name: _plain(getattr(value, name)) for name in typing.get_type_hints(type(value))}
+    return [_plain(item) for item in value] if isinstance(value, tuple) else value
+
+
+def to_json(fields: Mapping[str, Any]) -> str:
+    content = {name: _plain(fields[name]) for name in (*_TEXTS, *_LISTS)}
+    return json.dumps({"format": _FORMAT, "version": _VERSION, **content}, indent=1) + "\n"
+
+
+def from_json(data: bytes) -> dict[str, Any]:
+    """The fields of a `Results`. Keys that this version does not know are passed over."""
+    try:
+        content = json.loads(data)
+    except (ValueError, RecursionError) as error:
+        raise InvalidArguments(f"it is not JSON ({error}): give a file from Results.save") from None
+    if not isinstance(content, dict) or content.get("format") != _FORMAT:
+        raise InvalidArguments("it holds no primlab results: give a file from Results.save")
+    if content.get("version") != _VERSION:
+        raise InvalidArguments(
+            f"its format has version {quoted(content.get('version'))}, but this primlab reads "
+            f"version {_VERSION}: upgrade primlab"
+        )
+    fields = {name: _typed(content.get(name, ""), str, name) for name in _TEXTS}
+    for name, kind in _LISTS.items():
+        items = _typed(content.get(name, []), list, name)
+        fields[name] = tuple(_typed(item, kind, f"{name}[{i}]") for i, item in enumerate(items))
+    for place, row in enumerate(fields["rows"]):
+        with about(f"rows[{place}].repro"):
+            if not row.repro.startswith("--") or "--batch" in row.repro.partition('_n"')[0]:
+                raise InvalidArguments(f"{quoted(row.repro)} is not a repro line")
+            parse(row.repro)
+    return fields
+
+
+def _typed(value: Any, kind: Any, where: str) -> Any:
+    if kind == Timing | None:
+        return None if value is None else _typed(value, Timing, where)
+    if kind in (Row, Timing, Machine, Ceilings):
+        given, hints = _typed(value, dict, where), typing.get_type_hints(kind)
+        optional = _optional_fields() if kind is Row else ()
+        names = (name for name in hints if name in given or name not in optional)
+        record = kind(**{n: _typed(given.get(n), hints[n], f"{where}.{n}") for n in names})
+        if kind in (Timing, Ceilings) and not min(record) > 0:
+            raise InvalidArguments(f"{where} holds a zero, which no measurement gives")
+        return record
+    is_number = kind in (int, float) and type(value) in (int, kind)
+    if (0 <= value < math.inf) if is_number else type(value) is kind:
+        return value
+    raise InvalidArguments(f"{where} is {quoted(value)}, where the format has a {kind.__name__}")
+
+
+def _optional_fields() -> list[str]:
+    return [f.name for f in dataclasses.fields(Row) if f.default is not dataclasses.MISSING]
+
+
+def flat(row: Row) -> dict[str, Any]:
+    """A row as the columns of a table."""
+    timing = {
+        name + "_s" * (name != "samples"): getattr(row.timing, name, None)
+        for name in Timing._fields
+    }
+    columns: dict[str, Any] = {}
+    for name, value in vars(row).items():
+        if name == "timing":
+            columns |= timing | {"gbps": row.gbps, "gflops": row.gflops}
+        else:
+            columns[name] = str(value) if name == "machine" else value
+    return columns
+
+
+def to_csv(rows: Sequence[Row]) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerows(flat(row).keys() for row in rows[:1])
+    for row in rows:
+        # With the program's name in front, a spreadsheet does not take the line for a formula.
+        cells = flat(row) | {"repro": f"benchdnn {row.repro}"}
+        writer.writerow(map(_inert, cells.values()))
+    return text.getvalue()
+
+
+def _inert(cell: object) -> object:
+    is_formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{cell}" if is_formula else cell

@@ -1,0 +1,114 @@
+"""The variants of a problem that a sweep compares."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from primlab import host
+from primlab.errors import InvalidArguments, PrimlabError, quoted
+from primlab.measure.bench import Engine, entries
+from primlab.measure.session import peak_bytes
+from primlab.ops import Binary, Matmul, Reorder
+from primlab.ops.problem import Problem
+
+MAX_POINTS = 64
+_MODEST_BYTES = 64 << 20  # a default sweep grows a problem up to this many bytes
+_MODEST_FLOPS = 1 << 34
+
+
+def default_sizes(problem: Problem, axis: str) -> list[int]:
+    """Up to seven sizes, each twice the last, around the present one."""
+    size = max(1, problem.sizes()[axis])
+    smaller = sorted({max(1, size >> shift) for shift in range(7)})
+    larger = [size << shift for shift in range(1, max(3, 8 - len(smaller)))]
+    modest = [n for n in larger if _is_modest(problem.with_size(axis, n))]
+    return [*smaller, *modest][-7:]
+
+
+def _is_modest(problem: Problem) -> bool:
+    try:
+        cost = problem.describe().cost
+    except PrimlabError:
+        return False
+    return cost.bytes <= _MODEST_BYTES and cost.flops <= _MODEST_FLOPS
+
+
+def parse_sizes(text: str) -> list[int]:
+    """Sizes such as `8, 16, 24`, where `1..32` is each of those and `8..64:8` every eighth."""
+    sizes: set[int] = set()
+    for word in re.findall(r"[^\s,;\[\]()]+", re.sub(r"\s*(\.\.|:)\s*", r"\1", text)):
+        match = re.fullmatch(r"([0-9]{1,18})(?:\.\.([0-9]{1,18})(?::([1-9][0-9]{0,17}))?)?", word)
+        if not match or not 0 < int(match[1]) <= int(match[2] or match[1]):
+            raise InvalidArguments(
+                f"{quoted(word)} is not a size from 1 up, nor a range such as 1..32 or 8..64:8"
+            )
+        first, last, step = int(match[1]), int(match[2] or match[1]), int(match[3] or 1)
+        sizes.update(range(first, last + 1, step)[: MAX_POINTS + 1])
+        if len(sizes) > MAX_POINTS:
+            raise InvalidArguments(f"a sweep takes up to {MAX_POINTS} sizes: give fewer, or a step")
+    return sorted(sizes)
+
+
+def over_sizes(
+    problem: Problem, axis: str, sizes: Sequence[int], engines: Sequence[Engine]
+) -> list[Problem]:
+    """Given sizes are taken as they are. Of the default ones, those that cannot run are dropped."""
+    if sizes:
+        return [problem.with_size(axis, size) for size in sizes]
+    variants = _valid(problem.with_size(axis, size) for size in default_sizes(problem, axis))
+    free = host.free_memory()
+    return [p for p in variants if peak_bytes(entries(p, engines)) <= free] or [problem]
+
+
+def with_layout(problem: Problem, tag: str) -> Problem:
+    """All the tensors of an elementwise problem in one layout; of a reorder, dst."""
+    if isinstance(problem, Binary):
+        return problem.replace(stag=(tag, "any"), dtag="any")
+    if isinstance(problem, Reorder):
+        return problem.replace(dtag=tag, strides=(problem.strides[0], ""))
+    return problem.replace(tag=tag)
+
+
+def over_layouts(problem: Problem) -> list[Problem]:
+    variants: list[Problem]
+    if isinstance(problem, Matmul):
+        letters = "abcdefghijkl"[: problem.ndims]
+        plain, turned = letters, letters[:-2] + letters[:-3:-1]
+        pairs = (plain, plain), (plain, turned), (turned, plain), (plain, "any")
+        variants = [problem.replace(stag=s, wtag=w, strides="") for s, w in pairs]
+    else:
+        variants = [with_layout(problem, tag) for tag in ("abx", "axb", "aBx8b", "aBx16b")]
+    return _distinct([problem, *variants])
+
+
+def over_types(problem: Problem) -> list[Problem]:
+    keys = [key for key in ("dt", "sdt", "ddt") if key in problem.options()]
+    last = "u8:s8:u8" if isinstance(problem, Matmul) else "u8"
+    variants = (problem.replace(**dict.fromkeys(keys, dt)) for dt in ("f32", "bf16", "f16", last))
+    return _distinct([problem, *variants])
+
+
+def over_threads(problem: Problem) -> list[Problem]:
+    most = host.default_threads()
+    counts = sorted({most, *(1 << shift for shift in range(most.bit_length()))})
+    return [problem.replace(ctx_init="", ctx_exe=count) for count in counts]
+
+
+def _valid(problems: Iterable[Problem]) -> list[Problem]:
+    kept = []
+    for problem in problems:
+        try:
+            problem.describe()
+        except PrimlabError:
+            continue
+        kept.append(problem)
+    return kept
+
+
+def _distinct(problems: Sequence[Problem]) -> list[Problem]:
+    """The valid ones, less any that only spell an earlier one differently."""
+    found: dict[object, Problem] = {}
+    for problem in [problems[0], *_valid(problems[1:])]:
+        tensors = problem.describe().tensors
+        is_open = isinstance(problem, Matmul) and tensors[1].given.tag == "any"
+        found.setdefault((is_open, *(argument.md for argument in tensors)), problem)
+    return list(found.values())

@@ -1,0 +1,129 @@
+"""Results in words and as a table."""
+
+from collections.abc import Iterator
+from html import escape
+
+from primlab.measure.compare import NO_DIFFERENCE, Point, arrange, speedup
+from primlab.measure.results import Results
+from primlab.measure.timing import Timing
+
+STYLE = """
+.primlab-results { color: var(--jp-ui-font-color0, CanvasText); overflow-x: auto;
+  font: 12px/1.45 var(--jp-ui-font-family, system-ui, sans-serif); }
+.primlab-results .verdict { font-size: 13px; margin: 2px 0; }
+.primlab-results .verdict:first-child { font-weight: 600; }
+.primlab-results .aside { color: var(--jp-ui-font-color2, #777); margin: 4px 0; }
+.primlab-results summary { cursor: pointer; }
+.primlab-results.primlab-results code { color: inherit; background: none; padding: 0;
+  font: 11px var(--jp-code-font-family, ui-monospace, monospace); overflow-wrap: anywhere; }
+.primlab-results.primlab-results table { border-collapse: collapse; margin: 4px 0;
+  font-size: 12px; table-layout: auto; color: inherit; }
+.primlab-results.primlab-results tr { background: none; }
+.primlab-results.primlab-results :is(th, td) { padding: 2px 14px 2px 0; text-align: right;
+  white-space: nowrap; border-bottom: 1px solid #8884; font-variant-numeric: tabular-nums; }
+.primlab-results.primlab-results .words { text-align: left; white-space: normal; }
+.primlab-results a { color: var(--jp-content-link-color, LinkText); text-decoration: underline; }
+.primlab-stale .primlab-results { opacity: 0.5; }
+.primlab-results .wrong { color: var(--jp-error-color1, #d32f2f); font-weight: 600; }
+"""
+PLOTS = ("auto", "time", "GB/s", "GFLOP/s", "roofline")
+_COLUMNS = ("median", "spread", "GB/s", "GFLOP/s", "speed", "threads", "compile", "check")
+_OPEN_ROWS = 6  # a longer table starts folded
+_MOST_ROWS = 400
+
+
+def number(value: float) -> str:
+    """Three digits, and no exponent."""
+    return f"{value:.0f}" if value >= 99.95 or not value else f"{value:#.3g}"
+
+
+def seconds(value: float, form: str = "") -> str:
+    units = (1e-9, "ns"), (1e-6, "µs"), (1e-3, "ms")
+    size, unit = next((pair for pair in units if value < 999.5 * pair[0]), (1, "s"))
+    return f"{format(value / size, form) if form else number(value / size)} {unit}"
+
+
+def _cells(point: Point, first: Timing | None) -> list[str]:
+    """Those of `_COLUMNS`, or one note. Speed is relative to the first row of the same case."""
+    row = point.row
+    if not row.timing:
+        return [f"{row.status}: {row.note}"]
+    ratio = speedup(row.timing, first) if first else 1
+    return [
+        seconds(row.timing.median),
+        f"±{(row.timing.high - row.timing.low) / row.timing.median / 2:.0%}",
+        number(row.gbps or 0),
+        number(row.gflops) if row.gflops else "",
+        f"{number(ratio)}\N{MULTIPLICATION SIGN}" if ratio else NO_DIFFERENCE,
+        str(row.threads),
+        seconds(row.compile_s) if row.compile_s >= 1e-3 else "",
+        "checked" + " (sample)" * (row.compared < row.elements),
+    ]
+
+
+def _lines(results: Results) -> Iterator[tuple[Point, list[str]]]:
+    points = arrange(results.rows).points
+    order = {case: place for place, case in enumerate(dict.fromkeys(p.case for p in points))}
+    firsts: dict[str, Timing] = {}
+    for point in sorted(points, key=lambda point: order[point.case]):
+        yield point, _cells(point, firsts.get(point.case))
+        if point.row.timing:
+            firsts.setdefault(point.case, point.row.timing)
+
+
+def as_text(results: Results) -> str:
+    lines = [["", "", *_COLUMNS], *([p.case, p.series, *cells] for p, cells in _lines(results))]
+    widths = [
+        max(len(line[i]) for line in lines if i < 2 or len(line) > 3) for i in range(len(lines[0]))
+    ]
+    table = ["  ".join(map(str.ljust, line, widths)).rstrip() for line in lines]
+    return "\n".join([*table, *results.summary()])
+
+
+def table(results: Results) -> str:
+    lines = list(_lines(results))[:_MOST_ROWS]
+    has_cases = any(point.case for point, _ in lines)
+    heads = '<th class="words">problem</th>' * has_cases + '<th class="words">engine</th>'
+    parts = [f"<tr>{heads}{''.join(f'<th>{name}</th>' for name in _COLUMNS)}</tr>"]
+    previous = None
+    for point, cells in lines:
+        names = [point.case * (point.case != previous)] * has_cases + [point.series]
+        markup = "".join(f'<td class="words">{escape(name)}</td>' for name in names)
+        if len(cells) == 1:
+            style = "wrong" if point.row.status == "wrong" else "aside"
+            markup += f'<td colspan="{len(_COLUMNS)}" class="words {style}">{escape(cells[0])}</td>'
+        else:
+            markup += "".join(f"<td>{cell}</td>" for cell in cells)
+        parts.append(f'<tr title="{escape(point.row.repro)}">{markup}</tr>')
+        previous = point.case
+    left_out = len(results) - len(lines)
+    more = f'<div class="aside">and {left_out} more rows, in to_frame()</div>' * bool(left_out)
+    return f"<table>{''.join(parts)}</table>{more}"
+
+
+def sentences(results: Results) -> str:
+    return "".join(f'<div class="verdict">{escape(line)}</div>' for line in results.summary())
+
+
+def plot_markup(results: Results, y: str = "auto") -> str:
+    """The plot, unless nothing was timed."""
+    if not any(row.timing for row in results):
+        return ""
+    return results.plot(y)._repr_html_() or ""
+
+
+def to_html(results: Results, plot: str | None = None) -> str:
+    """`plot` is markup that has been drawn already."""
+    body = table(results)
+    if len(results) > _OPEN_ROWS and all(row.timing for row in results):
+        body = (
+            f"<details><summary>Table: {len(results)} rows, all checked</summary>{body}</details>"
+        )
+    repros = {row.repro for row in results}
+    line = f"<code>{escape(results[0].repro)}</code>" if repros else ""
+    line += f" and {len(repros) - 1} more" * (len(repros) > 1)
+    plot = plot_markup(results) if plot is None else plot
+    return (
+        f'<style>{STYLE}</style><div class="primlab-results">{sentences(results)}{plot}{body}'
+        f'<div class="aside">{line}</div></div>'
+    )

@@ -1,0 +1,260 @@
+"""Plots of results: lines for a sweep, bars for variants, and the roofline."""
+
+import io
+import re
+import textwrap
+import threading
+import warnings
+from collections import defaultdict
+from collections.abc import Sequence
+from html import escape
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, NullLocator
+
+from primlab.errors import InvalidArguments, unknown
+from primlab.measure.compare import Arrangement, Point, arrange
+from primlab.measure.results import Results
+from primlab.measure.rows import Ceilings, Row
+from primlab.views.results import PLOTS, number, seconds
+
+_INK = "#1b1f23"  # in a page, whatever has this colour takes that of the text
+_GREY = "#888888"
+_COLOURS = ("#2b83d6", "#e8871e", "#27a577", "#c765a8", "#8a7ae0", "#b3a125", "#d9534f", "#3fb0c4")
+_MARKERS = "osD^vPX*<>h"
+_WIDTH = 8.0  # inches, at 96 pixels each
+_FONT = 8.5
+_MOST_BARS = 200
+_svg_settings = threading.Lock()  # matplotlib's are global
+
+
+class Plot(Figure):
+    """A figure that shows itself in a notebook, with no pyplot, in the page's theme."""
+
+    def to_svg(self) -> str:
+        """A document on a white ground."""
+        return self._svg("white")
+
+    def _repr_html_(self) -> str:
+        svg = self._svg("none").replace(_INK, "currentColor")
+        label = escape(str(self.get_label()))
+        style = "max-width:100%;height:auto;stroke-linejoin:round"
+        return svg.replace("<svg ", f'<svg role="img" aria-label="{label}" style="{style}" ', 1)
+
+    def _svg(self, ground: str) -> str:
+        text = io.StringIO()
+        with (
+            _svg_settings,
+            matplotlib.rc_context({"svg.fonttype": "none"}),
+            warnings.catch_warnings(),
+        ):
+            warnings.filterwarnings("ignore", "Glyph")  # the viewer's fonts draw the text
+            self.savefig(text, format="svg", facecolor=ground)
+        svg = text.getvalue()
+        # Its style sheet would reach every other element of a page.
+        svg = re.sub(r"<metadata>.*?</metadata>|<style.*?</style>", "", svg, flags=re.DOTALL)
+        svg = re.sub(r"font-family: [^;\"]*", "font-family: system-ui, sans-serif", svg)
+        return svg[svg.index("<svg ") :]
+
+
+def figure(results: Results, y: str = "auto") -> Plot:
+    if y not in PLOTS:
+        raise unknown("plot", y, PLOTS)
+    points, swept, same_dims = arrange(results.rows)
+    timed = Arrangement([point for point in points if point.row.timing], swept, same_dims)
+    if not timed.points:
+        raise InvalidArguments("nothing was timed, so there is no plot: the notes say why")
+    y = _natural_unit(timed) if y == "auto" else y
+    if y == "roofline":
+        axes = _roofline(timed.points, results.ceilings)
+    else:
+        axes = _lines(timed, y) if swept else _bars(timed.points[:_MOST_BARS], y)
+    plot = axes.figure
+    assert isinstance(plot, Plot)
+    plot.set_label(f"A plot of {y}. The table has its numbers.")
+    return plot
+
+
+def _natural_unit(timed: Arrangement) -> str:
+    """Time, where variants do the same job with different traffic; else the usual rate."""
+    rows = [point.row for point in timed.points]
+    is_matmul = {row.repro.startswith("--matmul") for row in rows}
+    has_same_bytes = len({row.bytes for row in rows}) == 1
+    if any(row.variant or not row.bytes for row in rows) or len(is_matmul) > 1:
+        return "time"
+    if is_matmul == {True}:
+        return "GFLOP/s"
+    return "time" if timed.same_dims and not has_same_bytes else "GB/s"
+
+
+def _values(row: Row, y: str) -> tuple[float, float, float]:
+    """The median, then the lower and the upper end of the spread."""
+    assert row.timing
+    median, low, high = row.timing[:3]
+    if y == "time":
+        return median, low, high
+    amount = (row.bytes if y == "GB/s" else row.flops) / 1e9
+    return amount / median, amount / high, amount / low
+
+
+def _literal(text: str) -> str:
+    return text.replace("$", r"\$")  # else matplotlib reads it as mathematics
+
+
+def _by_series(points: Sequence[Point]) -> dict[str, list[Point]]:
+    grouped = defaultdict(list)
+    for point in points:
+        grouped[point.series].append(point)
+    return grouped
+
+
+def _colour(place: int) -> str:
+    return _COLOURS[place % len(_COLOURS)]
+
+
+def _new_axes(height: float, x_label: str, y_label: str = "") -> Axes:
+    axes = Plot(figsize=(_WIDTH, height), dpi=96, layout="constrained").add_subplot()
+    axes.set_facecolor("none")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.spines[["left", "bottom"]].set_color(_GREY)
+    axes.tick_params(which="both", color=_GREY, labelcolor=_INK, labelsize=_FONT)
+    axes.set_xlabel(x_label, color=_INK, fontsize=_FONT)
+    axes.set_ylabel(y_label, color=_INK, fontsize=_FONT)
+    axes.grid(axis="both" if y_label else "x", color=_GREY, alpha=0.2, linewidth=0.7)
+    axes.set_axisbelow(True)
+    return axes
+
+
+def _describe(y: str, spread: str) -> str:
+    return f"{y}, {'lower' if y == 'time' else 'higher'} is better{spread}"
+
+
+def _ticks(y: str) -> FuncFormatter:
+    return FuncFormatter(lambda v, _: seconds(v, "g") if y == "time" and v > 0 else f"{v:g}")
+
+
+def _legend(axes: Axes, handles: Sequence, names: Sequence[str]) -> None:
+    labels = [_literal(textwrap.fill(name, 30, max_lines=3)) for name in names]
+    axes.legend(
+        handles,
+        labels,
+        loc="upper left",
+        bbox_to_anchor=(1, 1),
+        frameon=False,
+        fontsize=_FONT,
+        labelcolor=_INK,
+    )
+
+
+def _height_for(series: Sequence[str], least: float) -> float:
+    return max(least, 0.5 + sum(0.08 + 0.15 * min(3, 1 + len(name) // 28) for name in series))
+
+
+def _lines(timed: Arrangement, y: str) -> Axes:
+    grouped, handles = _by_series(timed.points), []
+    x_label = f"{timed.swept} (a band holds half of the samples)"
+    axes = _new_axes(_height_for(list(grouped), 2.7), x_label, _describe(y, ""))
+    for place, points in enumerate(grouped.values()):
+        points.sort(key=lambda point: point.x)
+        xs = [point.x for point in points]
+        median, low, high = np.transpose([_values(point.row, y) for point in points])
+        axes.fill_between(xs, low, high, color=_colour(place), alpha=0.22, linewidth=0)
+        marker = _MARKERS[place % len(_MARKERS)]
+        handles += axes.plot(xs, median, color=_colour(place), marker=marker, markersize=4.5)
+    places = sorted({point.x for point in timed.points})
+    if len(set(np.diff(places))) > 1 and places[-1] >= 8 * places[0]:
+        axes.set_xscale("log")
+    shown = places[:: 1 + len(places) // 17]
+    axes.set_xticks(shown, [str(x) for x in shown])
+    axes.xaxis.set_minor_locator(NullLocator())
+    if y == "time" and axes.get_xscale() == "log":
+        axes.set_yscale("log")
+        axes.yaxis.set_minor_formatter(NullFormatter())
+        axes.yaxis.set_major_locator(_readable_logs(*axes.get_ylim()))
+    else:
+        axes.set_ylim(bottom=0)
+    axes.yaxis.set_major_formatter(_ticks(y))
+    _legend(axes, handles, list(grouped))
+    return axes
+
+
+def _readable_logs(low: float, high: float) -> LogLocator:
+    return LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,), numticks=12)
+
+
+def _bars(points: Sequence[Point], y: str) -> Axes:
+    series, cases = list(_by_series(points)), defaultdict(list)
+    for point in points:
+        cases[point.case].append(point)
+    is_grouped = len(cases) > 1
+    groups = cases if is_grouped else {point.series: [point] for point in points}
+    labels = [textwrap.fill(name, 44, max_lines=3) for name in groups]
+    rooms = [
+        max(len(members), 0.75 * len(label.splitlines())) + 0.45
+        for members, label in zip(groups.values(), labels, strict=True)
+    ]
+    middles = np.cumsum(rooms) - np.array(rooms) / 2
+    spread = " (a whisker spans half of the samples)"
+    axes = _new_axes(0.55 + 0.2 * sum(rooms), _describe(y, spread))
+    reach, longest = 0.0, 0
+    for middle, members in zip(middles, groups.values(), strict=True):
+        for place, point in enumerate(members):
+            at, (median, low, high) = middle + place - (len(members) - 1) / 2, _values(point.row, y)
+            axes.barh(at, median, 0.85, color=_colour(series.index(point.series)))
+            axes.plot((low, high), (at, at), color=_INK, linewidth=1, marker="|", markersize=5)
+            text = seconds(median) if y == "time" else f"{number(median)} {y}"
+            text += f",  {textwrap.shorten(point.series, 48)}" * is_grouped
+            _annotate(axes, text, (high, at), (5, 0), va="center")
+            reach, longest = max(reach, high), max(longest, len(text))
+    axes.set_yticks(middles, [_literal(label) for label in labels])
+    axes.tick_params(axis="y", length=0)
+    axes.set_ylim(sum(rooms), 0)
+    columns = 120 - max(len(line) for label in labels for line in label.splitlines() or [""])
+    axes.set_xlim(0, (reach or 1) / max(0.25, 1 - (longest + 2) / columns))
+    axes.xaxis.set_major_formatter(_ticks(y))
+    return axes
+
+
+def _annotate(
+    axes: Axes, text: str, at: tuple[float, float], offset: tuple[float, float], **style: object
+) -> None:
+    label = axes.annotate(_literal(text), at, offset, textcoords="offset points")
+    label.set(color=_INK, fontsize=_FONT, in_layout=False, **style)
+
+
+def _roofline(points: Sequence[Point], ceilings: Sequence[Ceilings]) -> Axes:
+    if not ceilings:
+        raise InvalidArguments("a roofline needs the machine's ceilings: bench with roofline=True")
+    grouped = _by_series([point for point in points if point.row.flops])
+    if not grouped:
+        raise InvalidArguments("this does no arithmetic, so it is not on a roofline: plot GB/s")
+    roof, handles = max(ceilings), []
+    x_label = f"operations per byte (roofs measured on {roof.threads} threads)"
+    axes = _new_axes(_height_for(list(grouped), 3.1), x_label, "GFLOP/s")
+    places = [roof.gflops / roof.cache_gbps, roof.gflops / roof.memory_gbps]
+    for place, members in enumerate(grouped.values()):
+        xs = [point.row.flops / point.row.bytes for point in members]
+        ys = [_values(point.row, "GFLOP/s")[0] for point in members]
+        marker = _MARKERS[place % len(_MARKERS)]
+        handles += axes.plot(xs, ys, marker, color=_colour(place), alpha=0.85, zorder=3)
+        places += xs
+    left, right = min(places) / 4, max(places) * 4
+    names = list(grouped)
+    for where, rate, style in ("cache", roof.cache_gbps, ":"), ("memory", roof.memory_gbps, "-"):
+        xs, ys = [left, roof.gflops / rate, right], [left * rate, roof.gflops, roof.gflops]
+        handles += axes.plot(xs, ys, style, color=_INK, linewidth=1)
+        names.append(f"copy in {where}: {number(rate)} GB/s")
+    _annotate(
+        axes, f"f32 peak: {number(roof.gflops)} GFLOP/s", (right, roof.gflops), (0, 4), ha="right"
+    )
+    axes.set(xscale="log", yscale="log", xlim=(left, right))
+    axes.set_ylim(top=axes.get_ylim()[1] * 1.6)
+    for axis in axes.xaxis, axes.yaxis:
+        axis.set_major_locator(_readable_logs(*axis.get_view_interval()))
+        axis.set_major_formatter(_ticks("GFLOP/s"))
+        axis.set_minor_locator(NullLocator())
+    _legend(axes, handles, names)
+    return axes

@@ -1,0 +1,184 @@
+"""The Throughput panel: run or sweep the problem, and keep runs to compare."""
+
+import importlib.util
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+import ipywidgets
+
+from primlab.errors import InvalidArguments, quoted, unknown
+from primlab.formats.benchdnn import as_problem
+from primlab.measure import sweeps
+from primlab.measure.baselines.libraries import LIBRARIES
+from primlab.measure.bench import Engine, bench, ceilings_for, checked_engines
+from primlab.measure.own_kernel import Kernel, kernel_name
+from primlab.measure.results import Results
+from primlab.measure.timing import Schedule
+from primlab.ops.problem import Problem
+from primlab.runtime.engines import ENGINES, implementations
+from primlab.views.results import PLOTS
+from primlab.widgets.running import RunPanel, button, row
+
+_VARIANTS: dict[str, Callable[[Problem], list[Problem]]] = {
+    "layouts": sweeps.over_layouts,
+    "types": sweeps.over_types,
+    "threads": sweeps.over_threads,
+}
+_OTHER_SWEEPS = {
+    **{name: name for name in (*_VARIANTS, "implementations", "engines")},
+    "fused and unfused": "fusion",
+    "warm and cold cache": "cache",
+}
+_LABELLED = {"style": {"description_width": "initial"}, "layout": {"width": "auto"}}
+
+
+class ThroughputPanel(RunPanel):
+    """Times the problem on the ticked engines. `value` is a `Results`, kept runs included.
+
+    From Python: `panel.sweep("c", [8, 16, 24])`, then `panel.wait()`.
+    """
+
+    title = "Throughput"
+
+    def __init__(
+        self, problem: Problem | str | None = None, engines: Iterable[Engine] = ("cpu", "numpy")
+    ) -> None:
+        self.max_ms = Schedule.max_ms  # for each contender on each problem
+        self._kept: Results | None = None
+        self._boxes: dict[Engine, ipywidgets.Checkbox] = {}
+        self._run_button = button("Run", "Check and time this problem", self._clicked(self.run))
+        self._run_button.button_style = "primary"
+        self._run_button.add_class("primlab-run")
+        sweep = button("Sweep", "Time variants of this problem", self._clicked(self._sweep_chosen))
+        sweep.add_class("primlab-sweep")
+        self._over = ipywidgets.Dropdown(description="over", **_LABELLED)
+        self._sizes = ipywidgets.Text(layout={"width": "210px"})
+        self._plot = ipywidgets.Dropdown(options=PLOTS, description="plot", **_LABELLED)
+        self._keep = button("Keep", "Keep these results beside the next ones", self.keep)
+        self._forget = button("Forget", "Leave the kept results out of the next run", self.forget)
+        self._engines = row()
+        starters = self._run_button, sweep, self._plot, self._keep, self._forget
+        top = row(
+            self._run_button, sweep, self._over, self._sizes, self._plot, self._keep, self._forget
+        )
+        hint = "Run checks each result against the reference, then times it."
+        super().__init__(starters, [top, self._engines], hint)
+
+        chosen = checked_engines(engines)
+        installed = (name for name in LIBRARIES if importlib.util.find_spec(name))
+        for engine in dict.fromkeys([*ENGINES, *installed, *chosen]):
+            self._offer(engine, engine in chosen)
+        self._over.observe(lambda _: self._show_sizes(), "value")
+        self._plot.observe(lambda _: self._replot(), "value")
+        if problem is not None:
+            self.draw(as_problem(problem))
+
+    def draw(self, problem: Problem) -> None:
+        super().draw(problem)
+        options = [*((f"dim {axis}", axis) for axis in problem.sizes()), *_OTHER_SWEEPS.items()]
+        if list(self._over.options) != options:
+            before, values = self._over.value, [value for _, value in options]
+            self._over.options = options
+            self._over.value = next(v for v in (before, "c", "m", values[0]) if v in values)
+        self._show_sizes()
+
+    def add_kernel(self, kernel: Kernel) -> None:
+        """Race a function of your own, which takes the input arrays and then dst.
+
+        It replaces an earlier one of the same name.
+        """
+        if not callable(kernel):
+            raise InvalidArguments(f"a kernel is a function, not {quoted(kernel)}")
+        for old in list(self._boxes):
+            if callable(old) and kernel_name(old) == kernel_name(kernel):
+                self._boxes[kernel] = self._boxes.pop(old)
+        self._offer(kernel, True)
+
+    def run(self) -> None:
+        engines = self._ticked()
+        self._start(lambda problem: self._beside_kept(bench(problem, engines, max_ms=self.max_ms)))
+
+    def sweep(self, over: str, sizes: Iterable[int] | str = "") -> None:
+        """`over`: an axis, layouts, types, threads, implementations, engines, fusion or cache."""
+        choices = [value for _, value in self._over.options]
+        if over not in choices:
+            raise unknown("sweep", over, choices)
+        text = sizes if isinstance(sizes, str) else " ".join(map(str, sizes))
+        points, engines = sweeps.parse_sizes(text), self._ticked()
+        self._start(lambda problem: self._beside_kept(self._swept(problem, over, points, engines)))
+
+    def keep(self, results: Results | None = None) -> None:
+        """Keep the results on show, or others such as loaded ones, beside those of later runs."""
+        if not isinstance(results, Results | None):
+            raise InvalidArguments(f"keep takes results, not {quoted(results)}")
+        self._kept = self.value if results is None else self._beside_kept(results)
+        self._show_state(f"Kept {len(self._kept)} rows beside the next run." if self._kept else "")
+
+    def forget(self) -> None:
+        self._kept = None
+        self._show_state("The next run will stand alone.")
+
+    def _offer(self, engine: Engine, is_ticked: bool) -> None:
+        if engine not in self._boxes:
+            name = kernel_name(engine) if callable(engine) else engine
+            label = name.replace("<", "").replace("&", "")  # ipywidgets 7 shows it as HTML
+            self._boxes[engine] = ipywidgets.Checkbox(description=label, indent=False)
+            self._boxes[engine].layout.width = "auto"
+            self._boxes[engine].layout.margin = "0 14px 0 2px"
+            self._engines.children = (*self._engines.children, self._boxes[engine])
+        self._boxes[engine].value = is_ticked
+
+    def _ticked(self) -> list[Engine]:
+        return [engine for engine, box in self._boxes.items() if box.value]
+
+    def _sweep_chosen(self) -> None:
+        if not self.is_running:
+            try:
+                self.sweep(self._over.value, self._sizes.value * self._sweeps_a_dim())
+            except InvalidArguments as error:
+                self.errors.report(str(error))
+
+    def _swept(
+        self, problem: Problem, over: str, sizes: list[int], engines: list[Engine]
+    ) -> Results:
+        problems = [problem]
+        if over in _VARIANTS:
+            problems = _VARIANTS[over](problem)
+        elif over == "engines":
+            engines = list(self._boxes)
+        elif over == "implementations":
+            own = (engine for engine in ENGINES if engine in engines)
+            each = [f"{engine}:{impl.name}" for engine in own for impl in implementations(engine)]
+            engines = [*each, *(engine for engine in engines if engine not in ENGINES)]
+        elif over in problem.sizes():
+            problems = sweeps.over_sizes(problem, over, sizes, engines)
+        cache = "both" if over == "cache" else "warm"
+        max_ms = self.max_ms / (2 if len(problems) > 4 else 1)
+        return bench(problems, engines, cache=cache, unfused=over == "fusion", max_ms=max_ms)
+
+    def _beside_kept(self, results: Results) -> Results:
+        return self._with_ceilings(self._kept + results if self._kept else results)
+
+    def _with_ceilings(self, results: Results) -> Results:
+        if self._plot_kind == "roofline" and not results.ceilings:
+            return replace(results, ceilings=ceilings_for(results.rows))
+        return results
+
+    def _replot(self) -> None:
+        self._plot_kind = self._plot.value
+        if (results := self.value) is not None:
+            self._start(lambda _: self._with_ceilings(results), self._measured)
+
+    def _sweeps_a_dim(self) -> bool:
+        return self.problem is not None and self._over.value in self.problem.sizes()
+
+    def _show_sizes(self) -> None:
+        self._sizes.layout.display = None if self._sweeps_a_dim() else "none"
+        if self.problem and self._sweeps_a_dim():
+            sizes = sweeps.default_sizes(self.problem, self._over.value)
+            self._sizes.placeholder = ", ".join(map(str, sizes))
+
+    def _is_offered(self, control: ipywidgets.Widget) -> bool:
+        if control is self._keep:
+            return self.value is not None and self.value is not self._kept
+        return self._kept is not None if control is self._forget else super()._is_offered(control)

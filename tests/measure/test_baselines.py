@@ -1,0 +1,128 @@
+"""The baselines and the chains of primitives compute what the reference does."""
+
+import threading
+
+import pytest
+
+import primlab as pl
+from primlab.attributes.algorithms import BINARY, ELTWISE
+from primlab.cancel import Cancelled, cancellable
+from primlab.measure.baselines import baseline
+from primlab.measure.baselines.baseline import Baseline
+from primlab.measure.baselines.libraries import NumPy
+from primlab.measure.baselines.program import Program
+from primlab.measure.chains import Reordered, Unfused
+from primlab.measure.check import check
+from primlab.measure.contender import Buffers
+
+CURVES = [":".join([name, *map(str, entry.typical)]) for name, entry in ELTWISE.items()]
+CURVES += ["relu:0.1", "relu:3", "relu:-2", "pow:2:0.5", "swish:1.7", "elu:0.3", "linear:0.8:-1"]
+CHAINS = [
+    "--binary --stag=aBx8b:any --alg=mul --attr-post-ops=relu 2x22x5x3:1x22x1x1",
+    "--binary --stag=ABx4b8a2b:axb --dtag=aBx16b --attr-post-ops=exp+sum:0.3+sum 9x19x3:9x1x3",
+    "--binary --alg=sub --attr-post-ops=mul:bf16:per_tensor+ge:s8:2 1x5x1:3x5x7",
+    "--binary --sdt=u8:s8 --ddt=u8 --attr-scales=src:common:0.3+src1:common:3+dst:common:0.7"
+    " --attr-post-ops=sum:2+relu 4x33:4x33",
+    "--binary --sdt=bf16 --ddt=bf16 --attr-post-ops=tanh+mul:f32:2+sum 9x33:9x1",
+    "--binary --sdt=f16 --ddt=f16 --attr-post-ops=gelu_erf+linear:0.8:-1 9x33:9x1",
+    "--binary --inplace=true --attr-post-ops=sum+abs 4x9:4x9",
+    "--eltwise --dt=f64 --alg=mish --tag=axb --attr-post-ops=div:f32:2 3x5x7",
+    "--matmul --wtag=ba --bia_dt=f32 --attr-post-ops=gelu_tanh+sum 17x70:70x9",
+    "--matmul --dt=bf16 --bia_dt=f32 --attr-post-ops=sum+relu 17x700:700x9",
+    "--matmul --dt=bf16 --bia_dt=bf16 --bia_mask=4 --attr-post-ops=swish:1 3x7x700:1x700x9",
+    "--matmul --dt=u8:s8:u8 --bia_dt=f32 --attr-scales=wei:per_oc+dst:per_oc"
+    " --attr-zero-points=src:common:2+dst:common:5 --attr-post-ops=relu 7x300:300x5",
+    "--matmul --dt=f32:s8:f32 --attr-scales=wei:per_ocic --attr-zero-points=wei:per_oc"
+    " --attr-post-ops=add:f32:3 7x30:30x5",
+    "--reorder --dtag=aBx8b --ddt=s8 --attr-scales=src:per_dim_1 --attr-post-ops=sum 2x11x3",
+]
+PLAIN = [
+    *(f"--binary --alg={alg} 5x40:5x1" for alg in BINARY),
+    "--binary --attr-post-ops=prelu:per_oc+sum:0.5:3 3x5x4:3x5x4",
+    "--binary --sdt=bf16 --ddt=bf16 --alg=div 9x33:9x1",
+    "--binary --stag=aBx8b:aBx8b 3x1x4:3x1x4",
+    "--binary --sdt=s32 --ddt=s32 --alg=mul --attr-post-ops=exp 9x33:9x1",
+    "--eltwise --dt=bf16 --alg=relu 99",
+    "--eltwise --dt=f16 --alg=clip --alpha=-0.3 --beta=0.7 99",
+    "--eltwise --dt=s8 --alg=linear --alpha=30.5 99",
+    "--matmul --dt=u8:s8:s32 --dtag=ba 7x30:30x5",
+    "--matmul --stag=bac 1x4x5:3x5x2",
+    "--matmul --strides=8x1:1x9:7x1 4x5:5x6",
+    "--matmul 3x0:0x2",
+    "--matmul 0x3:3x2",
+    "--reorder --stag=aBx16b --dtag=ABx8a4b --sdt=s8 --ddt=u8 9x21x2",
+    "--reorder --dtag=axb --ddt=bf16 3x5x7",
+    "--zeropad --tag=ABx4b8a2b 3x5x2",
+]
+
+
+@pytest.fixture(params=["numpy", "torch"])
+def library(request):
+    pytest.importorskip(request.param)
+    return request.param
+
+
+def fault(contender):
+    return check(contender.bind(Buffers().memories_for(contender)), contender.precision).message
+
+
+def test_the_libraries_agree_with_the_reference(library):
+    lines = [*CHAINS, *PLAIN, *(f"--binary --attr-post-ops={curve} 9x33:9x33" for curve in CURVES)]
+    lines += [f"--binary --sdt=bf16 --ddt=bf16 --attr-post-ops={c} 9x33:9x33" for c in CURVES]
+    faults = {line: fault(Baseline(pl.parse(line), library)) for line in lines}
+    assert {line: text for line, text in faults.items() if text} == {}
+
+
+@pytest.mark.parametrize("line", [CHAINS[1], CHAINS[8], CHAINS[10]])
+def test_long_work_is_sliced_and_can_be_cancelled(line, library, monkeypatch):
+    monkeypatch.setattr(baseline, "_SLICE_ELEMENTS", 50)
+    monkeypatch.setattr(baseline, "_SLICE_FLOPS", 4000)
+    contender = Baseline(pl.parse(line), library)
+    assert fault(contender) == ""
+    runner, request = contender.bind(Buffers().memories_for(contender)), threading.Event()
+    request.set()
+    with cancellable(request), pytest.raises(Cancelled):
+        runner()
+
+
+@pytest.mark.parametrize(
+    ("line", "functions", "temporaries"),
+    [
+        ("--binary 2x3x4:1x3x1", ["add"], 0),
+        ("--reorder --dtag=axb 2x3x4", ["copy"], 0),
+        ("--matmul --bia_dt=f32 --attr-post-ops=relu 2x3:3x4", ["matmul", "add", "max"], 0),
+        ("--matmul --attr-post-ops=sum 2x3:3x4", ["matmul", "add"], 1),
+    ],
+)
+def test_numpy_makes_no_needless_pass(line, functions, temporaries):
+    program = Program(pl.parse(line).describe(), NumPy())
+    assert [operation.function for operation in program.operations] == functions
+    assert len(program.temporaries) == temporaries
+
+
+@pytest.mark.parametrize(
+    ("line", "reason"),
+    [
+        ("--reorder --ddt=s4 8", "s4"),
+        ("--matmul --wtag=BA16a16b 4x4:4x4", "BA16a16b"),
+        ("--matmul --encoding=csr+0.5:: 4x4:4x4", "sparse"),
+        ("--matmul --attr-dropout=0.5 4x4:4x4", "random"),
+        ("--matmul --attr-scales=wei:per_ocic:f32:2x1 4x4:4x4", "groups"),
+        ("--reorder --stag=aB3b --dtag=aB8b 4x24", "blocks of 8 and 3"),
+    ],
+)
+def test_a_baseline_declines_with_the_reason(line, reason):
+    with pytest.raises(pl.Unimplemented, match=reason):
+        Baseline(pl.parse(line), "numpy")
+
+
+@pytest.mark.parametrize("line", CHAINS)
+def test_an_unfused_chain_gives_the_fused_result(line):
+    assert fault(Unfused(pl.parse(line), "cpu", "ref")) == ""
+
+
+def test_reorders_surround_every_tensor_whose_layout_differs():
+    outer = pl.parse("--binary --impl=ref --attr-post-ops=sum+mul:f32:15 2x3x4x5:1x3x1x1")
+    chain = Reordered(outer, outer.replace(stag="axb:any"), "cpu")
+    assert fault(chain) == ""
+    assert chain.scratch_bytes == 3 * 120 * 4
