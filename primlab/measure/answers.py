@@ -74,9 +74,9 @@ def channels_last_verdict(first: Timing, last: Timing, reordered: Timing) -> lis
     bare, full = (
         _with_ratio("channels-last", t, "channels-first", first) for t in (last, reordered)
     )
-    lines = [f"{word}. Without reorders, {bare}.", f"With reorders in and out, {full}."]
+    lines = [f"{word}.", f"Without reorders, {bare}.", f"With reorders in and out, {full}."]
     if not alone or alone < 1:
-        return [*lines, "No number of reuses is sure to pay for the reorders."]
+        return [*lines, "With no gain to set against them, no reuse can pay for the reorders."]
     uses = max(1, math.ceil((reordered.median - last.median) / (first.median - last.median)))
     when = "from the first use" if uses == 1 else f"after {uses} uses between them"
     return [*lines, f"The reorders pay for themselves {when}."]

@@ -108,34 +108,41 @@ def _series(rows: Sequence[Row]) -> list[str]:
     for row in rows:
         impl = ", ".join(impls[row.engine, row.variant])
         engine = row.engine.partition(":")[0] if impl else row.engine
-        who = f"{engine} ({impl})" if impl else engine
-        names.append(", ".join(filter(None, (who, row.variant, row.cache * show_cache))))
+        who = "on " * bool(row.variant) + (f"{engine} ({impl})" if impl else engine)
+        names.append(" ".join(filter(None, (row.cache * show_cache, row.variant, who))))
     return names
 
 
 def arrange(rows: Sequence[Row]) -> Arrangement:
     """Give each row a series and a case, so that no two have the same of both."""
     repros = list(dict.fromkeys(row.repro for row in rows))
-    cases, series, swept = _cases(repros), _series(rows), _swept(rows)
-    xs = [_numbers(row.repro)[swept] if swept else 0 for row in rows]
-    if swept:
-        level = [
-            _parsed(r).with_size(swept, 2) if swept != "threads" else _parsed(r) for r in repros
-        ]
-        rest = _cases([p.repro() for p in level], "ctx_exe" if swept == "threads" else "dims")
-        extra = {repro: rest[problem.repro()] for repro, problem in zip(repros, level, strict=True)}
-        named = [
-            ", ".join(filter(None, (s, extra[r.repro]))) for s, r in zip(series, rows, strict=True)
-        ]
-        places = {(name, x): row.repro for name, x, row in zip(named, xs, rows, strict=True)}
-        if all(places[name, x] == r.repro for name, x, r in zip(named, xs, rows, strict=True)):
-            series = named
-            cases = {row.repro: f"{swept}={x}" for row, x in zip(rows, xs, strict=True)}
-        else:
-            swept = ""
-    points = [Point(r, s, cases[r.repro], x) for r, s, x in zip(rows, series, xs, strict=True)]
     same_dims = len({_parsed(repro).dims for repro in repros}) == 1
-    return Arrangement(_numbered(points), swept, same_dims)
+    # Rows that are all different variants are ways to do one job, whatever their lines say.
+    is_one_job = same_dims and len({row.variant for row in rows} - {""}) == len(rows)
+    cases = dict.fromkeys(repros, "") if is_one_job else _cases(repros)
+    points = [Point(r, name, cases[r.repro]) for r, name in zip(rows, _series(rows), strict=True)]
+    if (swept := _swept(rows)) and (lines := _along(points, swept)):
+        return Arrangement(_numbered(lines), swept, same_dims)
+    return Arrangement(_numbered(points), "", same_dims)
+
+
+def _along(points: Sequence[Point], swept: str) -> list[Point]:
+    """The points as lines over a number, with any other difference in the series' name.
+
+    It gives nothing if two problems would then fall on the same spot.
+    """
+    levelled = {}
+    for repro in {point.row.repro for point in points}:
+        levelled[repro] = repro if swept == "threads" else str(_parsed(repro).with_size(swept, 2))
+    rest = _cases(sorted({*levelled.values()}), "ctx_exe" if swept == "threads" else "dims")
+    lines, spots = [], dict[tuple[str, int], str]()
+    for row, series, _, _ in points:
+        name = ", ".join(filter(None, (series, rest[levelled[row.repro]])))
+        x = _numbers(row.repro)[swept]
+        if spots.setdefault((name, x), row.repro) != row.repro:
+            return []
+        lines.append(Point(row, name, f"{swept}={x}", x))
+    return lines
 
 
 def _numbered(points: list[Point]) -> list[Point]:

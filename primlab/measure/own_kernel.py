@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from primlab.errors import Unimplemented
+from primlab.errors import InvalidArguments, Unimplemented
 from primlab.measure.contender import Contender, Runner, threads_for
 from primlab.memory.buffer import Memory
 from primlab.ops.problem import Problem
@@ -46,11 +46,21 @@ class OwnKernel(Contender):
 
     def bind(self, memories: Mapping[str, Memory]) -> Runner:
         arrays = [_as_array(memories[name]) for name in self._names]
-        runner = Runner(self.descriptor, memories, functools.partial(self._kernel, *arrays))
-        if self._is_jitted:
-            runner.compile_seconds = _compile(self._kernel, arrays)
-            runner.setting = functools.partial(_numba_threads, self.threads)
-        return runner
+        with self._setting():
+            seconds = _compile(self._kernel, arrays) if self._is_jitted else 0.0
+        launch = functools.partial(self._kernel, *arrays)
+        return Runner(self.descriptor, memories, launch, seconds, self._setting)
+
+    @contextlib.contextmanager
+    def _setting(self) -> Iterator[None]:
+        try:
+            with _numba_threads(self.threads) if self._is_jitted else contextlib.nullcontext():
+                yield
+        except Exception as error:
+            raise InvalidArguments(
+                f"your kernel {kernel_name(self._kernel)} failed on {self.problem}: "
+                f"{type(error).__name__}: {error}"
+            ) from error
 
 
 def _as_array(memory: Memory) -> np.ndarray:

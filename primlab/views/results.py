@@ -22,6 +22,7 @@ STYLE = """
 .primlab-results.primlab-results :is(th, td) { padding: 2px 14px 2px 0; text-align: right;
   white-space: nowrap; border-bottom: 1px solid #8884; font-variant-numeric: tabular-nums; }
 .primlab-results.primlab-results .words { text-align: left; white-space: normal; }
+.primlab-results.primlab-results .name { text-align: left; }
 .primlab-results a { color: var(--jp-content-link-color, LinkText); text-decoration: underline; }
 .primlab-stale .primlab-results { opacity: 0.5; }
 .primlab-results .wrong { color: var(--jp-error-color1, #d32f2f); font-weight: 600; }
@@ -30,6 +31,7 @@ PLOTS = ("auto", "time", "GB/s", "GFLOP/s", "roofline")
 _COLUMNS = ("median", "spread", "GB/s", "GFLOP/s", "speed", "threads", "compile", "check")
 _OPEN_ROWS = 6  # a longer table starts folded
 _MOST_ROWS = 400
+_LONGEST_NAME = 48  # a longer one may wrap
 
 
 def number(value: float) -> str:
@@ -80,6 +82,10 @@ def as_text(results: Results) -> str:
     return "\n".join([*table, *results.summary()])
 
 
+def _name_cell(name: str) -> str:
+    return f'<td class="{"words" if len(name) > _LONGEST_NAME else "name"}">{escape(name)}</td>'
+
+
 def table(results: Results) -> str:
     lines = list(_lines(results))[:_MOST_ROWS]
     has_cases = any(point.case for point, _ in lines)
@@ -88,7 +94,7 @@ def table(results: Results) -> str:
     previous = None
     for point, cells in lines:
         names = [point.case * (point.case != previous)] * has_cases + [point.series]
-        markup = "".join(f'<td class="words">{escape(name)}</td>' for name in names)
+        markup = "".join(_name_cell(name) for name in names)
         if len(cells) == 1:
             style = "wrong" if point.row.status == "wrong" else "aside"
             markup += f'<td colspan="{len(_COLUMNS)}" class="words {style}">{escape(cells[0])}</td>'

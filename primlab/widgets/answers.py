@@ -2,14 +2,12 @@
 
 from collections.abc import Callable
 
-import ipywidgets
-
 from primlab.formats.benchdnn import as_problem
 from primlab.measure import answers
 from primlab.measure.results import Results
 from primlab.ops.problem import Problem
 from primlab.runtime.engines import ENGINES
-from primlab.widgets.running import RunPanel, button, row
+from primlab.widgets.running import RunPanel, button, dropdown
 
 
 class AnswersPanel(RunPanel):
@@ -29,14 +27,9 @@ class AnswersPanel(RunPanel):
             "Time the post-ops fused, and as separate primitives",
             self._clicked(self.ask_fusing),
         )
-        self._engine = ipywidgets.Dropdown(
-            options=list(ENGINES),
-            description="on",
-            style={"description_width": "initial"},
-            layout={"width": "auto"},
-        )
+        self._engine = dropdown("on", list(ENGINES))
         hint = "Each answer comes from one race on this machine, with the results checked."
-        super().__init__([layout, fusing], [row(layout, fusing, self._engine)], hint)
+        super().__init__([layout, fusing], [layout, fusing, self._engine], [], hint)
         if problem is not None:
             self.draw(as_problem(problem))
 

@@ -30,6 +30,11 @@ def button(text: str, tooltip: str, action: Callable[[], object]) -> ipywidgets.
     return made
 
 
+def dropdown(description: str, options: Sequence[str] = ()) -> ipywidgets.Dropdown:
+    snug = {"style": {"description_width": "initial"}, "layout": {"width": "auto"}}
+    return ipywidgets.Dropdown(options=options, description=description, **snug)
+
+
 def row(*widgets: ipywidgets.Widget) -> ipywidgets.HBox:
     return ipywidgets.HBox(widgets, layout={"flex_flow": "row wrap", "align_items": "center"})
 
@@ -41,6 +46,7 @@ class RunPanel(Panel):
         self,
         starters: Sequence[ipywidgets.Widget],
         controls: Sequence[ipywidgets.Widget],
+        beside_status: Sequence[ipywidgets.Widget],
         hint: str,
     ) -> None:
         # Colab does not pass on what a thread sends while no cell runs.
@@ -51,15 +57,15 @@ class RunPanel(Panel):
         self._plot_kind, self._hint, self._starters = "auto", hint, starters
         self._request, self._idle = threading.Event(), threading.Event()
         self._idle.set()
+        self._lock = threading.RLock()  # a run ends on its own thread, perhaps amid an edit
         self._reported = self._ended = -_QUEUED_CLICK
         self._cancel = button("Cancel", "Stop the run", self.cancel)
         self._cancel.add_class("primlab-cancel")
         self._bar = ipywidgets.FloatProgress(max=1, layout={"width": "140px"})
         self._status, self._output, self._links = (ipywidgets.HTML() for _ in range(3))
         self._status.add_class("primlab-status")
-        super().__init__(
-            [*controls, row(self._cancel, self._bar, self._status), self._output, self._links]
-        )
+        state = row(*beside_status, self._cancel, self._bar, self._status)
+        super().__init__([row(*controls), state, self._output, self._links])
         self._show_state()
 
     @property
@@ -98,7 +104,8 @@ class RunPanel(Panel):
         except KeyboardInterrupt:
             self.cancel()
             raise
-        return self._results
+        with self._lock:
+            return self._results
 
     def close(self) -> None:
         self.cancel()
@@ -116,12 +123,13 @@ class RunPanel(Panel):
     def _start(self, work: Callable[[Problem], Results], about: Problem | None = None) -> None:
         """Show what `work` makes of the problem. During a run, this does nothing."""
         problem = about or self.problem
-        if self.is_running or problem is None:
-            return
-        self._idle.clear()
-        self._request.clear()
-        self._bar.value, self._status.value = 0, "starting"
-        self._show_state()
+        with self._lock:
+            if self.is_running or problem is None:
+                return
+            self._idle.clear()
+            self._request.clear()
+            self._bar.value, self._status.value = 0, "starting"
+            self._show_state()
         if self.background:
             threading.Thread(target=self._run, args=(work, problem), daemon=True).start()
         else:
@@ -139,9 +147,10 @@ class RunPanel(Panel):
                 except (Cancelled, KeyboardInterrupt):
                     note = "Cancelled."
         finally:
-            self._ended = time.perf_counter()
-            self._show_state(note, is_ending=True)
-            self._idle.set()
+            with self._lock:
+                self._ended = time.perf_counter()
+                self._idle.set()
+                self._show_state(note)
 
     def _progress(self, share: float, text: str) -> None:
         if (now := time.perf_counter()) - self._reported >= _PROGRESS_INTERVAL:
@@ -157,17 +166,18 @@ class RunPanel(Panel):
             self._output.value = results_view.to_html(results, plot)
             self._links.value = _downloads(results, plot)
 
-    def _show_state(self, note: str = "", is_ending: bool = False) -> None:
-        is_running = self.is_running and not is_ending
-        for control in self._starters:
-            control.disabled = is_running or not self._is_offered(control)
-        self._cancel.disabled = not self.background
-        for widget in self._cancel, self._bar:
-            widget.layout.display = None if is_running else "none"
-        if not is_running:
-            hint = self._hint if self._results is None else f"<b>{_STALE}</b>" * self.is_stale
-            self._status.value = f"{note} {hint}".strip()
-        (self._output.add_class if self.is_stale else self._output.remove_class)("primlab-stale")
+    def _show_state(self, note: str = "") -> None:
+        with self._lock:
+            for control in self._starters:
+                control.disabled = self.is_running or not self._is_offered(control)
+            self._cancel.disabled = not self.background
+            for widget in self._cancel, self._bar:
+                widget.layout.display = None if self.is_running else "none"
+            if not self.is_running:
+                hint = self._hint if self._results is None else f"<b>{_STALE}</b>" * self.is_stale
+                self._status.value = f"{note} {hint}".strip()
+            mark = self._output.add_class if self.is_stale else self._output.remove_class
+            mark("primlab-stale")
 
     def _is_offered(self, control: ipywidgets.Widget) -> bool:
         return self.problem is not None

@@ -17,7 +17,7 @@ from primlab.measure.timing import Schedule
 from primlab.ops.problem import Problem
 from primlab.runtime.engines import ENGINES, implementations
 from primlab.views.results import PLOTS
-from primlab.widgets.running import RunPanel, button, row
+from primlab.widgets.running import RunPanel, button, dropdown, row
 
 _VARIANTS: dict[str, Callable[[Problem], list[Problem]]] = {
     "layouts": sweeps.over_layouts,
@@ -29,7 +29,6 @@ _OTHER_SWEEPS = {
     "fused and unfused": "fusion",
     "warm and cold cache": "cache",
 }
-_LABELLED = {"style": {"description_width": "initial"}, "layout": {"width": "auto"}}
 
 
 class ThroughputPanel(RunPanel):
@@ -51,18 +50,18 @@ class ThroughputPanel(RunPanel):
         self._run_button.add_class("primlab-run")
         sweep = button("Sweep", "Time variants of this problem", self._clicked(self._sweep_chosen))
         sweep.add_class("primlab-sweep")
-        self._over = ipywidgets.Dropdown(description="over", **_LABELLED)
-        self._sizes = ipywidgets.Text(layout={"width": "210px"})
-        self._plot = ipywidgets.Dropdown(options=PLOTS, description="plot", **_LABELLED)
+        self._over = dropdown("over")
+        self._sizes = ipywidgets.Text(description="at", layout={"width": "200px"})
+        self._sizes.style.description_width = "initial"
+        self._plot = dropdown("plot", PLOTS)
         self._keep = button("Keep", "Keep these results beside the next ones", self.keep)
         self._forget = button("Forget", "Leave the kept results out of the next run", self.forget)
         self._engines = row()
         starters = self._run_button, sweep, self._plot, self._keep, self._forget
-        top = row(
-            self._run_button, sweep, self._over, self._sizes, self._plot, self._keep, self._forget
-        )
+        top = self._run_button, sweep, self._over, self._sizes, self._plot, self._keep, self._forget
+        heading = ipywidgets.HTML(f"<b>{self.title}</b>", layout={"margin": "0 10px 0 2px"})
         hint = "Run checks each result against the reference, then times it."
-        super().__init__(starters, [top, self._engines], hint)
+        super().__init__(starters, [heading, *top], [self._engines], hint)
 
         chosen = checked_engines(engines)
         installed = (name for name in LIBRARIES if importlib.util.find_spec(name))

@@ -77,6 +77,7 @@ def test_the_libraries_agree_with_the_reference(library):
 def test_long_work_is_sliced_and_can_be_cancelled(line, library, monkeypatch):
     monkeypatch.setattr(baseline, "_SLICE_ELEMENTS", 50)
     monkeypatch.setattr(baseline, "_SLICE_FLOPS", 4000)
+    monkeypatch.setattr(baseline, "_TRIAL_FLOPS", 4000)
     contender = Baseline(pl.parse(line), library)
     assert fault(contender) == ""
     runner, request = contender.bind(Buffers().memories_for(contender)), threading.Event()

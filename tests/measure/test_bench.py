@@ -66,6 +66,11 @@ def test_a_numba_kernel_gets_a_blocked_tensor_as_it_lies_and_is_compiled_apart()
     assert len(negate.signatures) == 1
 
 
+def test_an_error_in_a_kernel_of_ones_own_is_named_as_such():
+    with pytest.raises(pl.InvalidArguments, match=r"your kernel <lambda> failed .* IndexError"):
+        pl.bench(ADD, lambda src0, src1, dst: src1[5])
+
+
 def test_what_an_engine_cannot_run_is_declined_with_the_reason():
     _, baseline, own = pl.bench("--reorder --ddt=s4 8", ["cpu:ref", "numpy", add], times=1)
     assert (baseline.status, own.status) == ("declined", "declined")

@@ -2,7 +2,8 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Mapping
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -11,14 +12,18 @@ from primlab.measure.baselines import pieces
 from primlab.measure.baselines.libraries import LIBRARIES
 from primlab.measure.baselines.program import Operation, Program
 from primlab.measure.contender import Contender, Runner, threads_for
+from primlab.measure.timing import host_timer
 from primlab.memory.buffer import Memory, bytes_needed
-from primlab.memory.dims import slices_of, whole, window_shape, windows
+from primlab.memory.dims import Dims, slices_of, whole, window_shape, windows
 from primlab.ops.problem import Problem
 
 # Far beyond any cache, so that slicing changes no timing, yet a fraction of a second.
 _SLICE_ELEMENTS = 1 << 24
-_SLICE_FLOPS = 1 << 34
+_SLICE_FLOPS = 1 << 34  # for each thread
+_SLICE_SECONDS = 0.5
+_TRIAL_FLOPS = 1 << 27
 _PRODUCTS = ("matmul", "addmm")
+_Views = dict[str, np.ndarray]
 
 
 class Baseline(Contender):
@@ -55,45 +60,62 @@ class Baseline(Contender):
         return Runner(self.descriptor, memories, only, setting=setting)
 
     def _calls(self, op: Operation, known: Mapping[str, Memory]) -> Iterator[Callable[[], object]]:
-        library, real = self._library, self._program.real
-        slices = _product_slices if op.function in _PRODUCTS else self._elementwise_slices
-        for views in slices(op, known):
-            arrays = {name: library.array(view) for name, view in views.items()}
-            arguments = (
-                arrays[a] if isinstance(a, str) else library.constant(op.function, a, real)
-                for a in op.arguments
-            )
-            yield functools.partial(self._functions[op], *arguments, out=arrays[op.result])
+        if op.function in _PRODUCTS:
+            slices = _product_slices(op, known, self._slice_flops(op, known))
+        else:
+            slices = _elementwise_slices(op, known, self._steps[op])
+        return (self._call(op, views) for views in slices)
 
-    def _elementwise_slices(
-        self, op: Operation, known: Mapping[str, Memory]
-    ) -> Iterator[dict[str, np.ndarray]]:
-        md = known[op.result].md
-        order = md.layout.order  # slices follow the result's addresses
-        sides = window_shape(tuple(md.dims[d] for d in order), _SLICE_ELEMENTS)
-        for window in windows(md.dims, tuple(sides[order.index(d)] for d in range(md.ndims))):
-            for piece in pieces.pieces(window, self._steps[op]):
-                yield {name: pieces.view(known[name], piece, md.dims) for name in _array_names(op)}
+    def _call(self, op: Operation, views: _Views) -> Callable[[], object]:
+        library, real = self._library, self._program.real
+        arrays = {name: library.array(view) for name, view in views.items()}
+        arguments = (
+            arrays[a] if isinstance(a, str) else library.constant(op.function, a, real)
+            for a in op.arguments
+        )
+        return functools.partial(self._functions[op], *arguments, out=arrays[op.result])
+
+    def _slice_flops(self, op: Operation, known: Mapping[str, Memory]) -> int:
+        """Where a CPU lacks 16-bit arithmetic, torch is up to 100 times slower: a trial tells."""
+        usual = _SLICE_FLOPS * self.threads
+        if self._program.real.bits > 16 or self.descriptor.cost.flops <= _TRIAL_FLOPS:
+            return usual
+        trial = host_timer(self._call(op, next(_product_slices(op, known, _TRIAL_FLOPS))))
+        with self._library.threads(self.threads):
+            seconds = min(trial(1), trial(1))
+        return min(usual, int(_TRIAL_FLOPS * _SLICE_SECONDS / seconds))
 
 
 def _array_names(op: Operation) -> list[str]:
     return [op.result, *(argument for argument in op.arguments if isinstance(argument, str))]
 
 
-def _product_slices(op: Operation, known: Mapping[str, Memory]) -> Iterator[dict[str, np.ndarray]]:
+def _elementwise_slices(
+    op: Operation, known: Mapping[str, Memory], steps: Sequence[Dims]
+) -> Iterator[_Views]:
+    """They take in the padding if all the arrays have it, since whole blocks are quicker."""
+    memories, md = {name: known[name] for name in _array_names(op)}, known[op.result].md
+    dims = tuple(
+        min(m.md.padded_dims[d] for m in memories.values() if m.md.dims[d] == size)
+        for d, size in enumerate(md.dims)
+    )
+    order = md.layout.order  # slices follow the result's addresses
+    sides = window_shape(tuple(dims[d] for d in order), _SLICE_ELEMENTS)
+    for window in windows(dims, tuple(sides[order.index(d)] for d in range(md.ndims))):
+        for piece in pieces.pieces(window, steps):
+            yield {name: pieces.view(memory, piece, md.dims) for name, memory in memories.items()}
+
+
+def _product_slices(op: Operation, known: Mapping[str, Memory], flops: int) -> Iterator[_Views]:
     arrays = {name: known[name].to_numpy() for name in _array_names(op)}
-    *rows, n = arrays[op.result].shape
-    weights = str(op.arguments[-1])
-    row_flops = max(1, 2 * n * arrays[weights].shape[-2])
-    for window in windows(
-        tuple(rows), window_shape(tuple(rows), max(1, _SLICE_FLOPS // row_flops))
-    ):
+    rows, weights = arrays[op.result].shape[:-1], str(op.arguments[-1])
+    row_flops = max(1, 2 * math.prod(arrays[weights].shape[-2:]))
+    for window in windows(rows, window_shape(rows, max(1, flops // row_flops))):
         views = {}
         for name, array in arrays.items():
-            cuts = zip(
-                slices_of(window[: -1 if name == weights else None]), array.shape, strict=False
-            )
-            views[name] = array[tuple(slice(None) if size == 1 else cut for cut, size in cuts)]
+            cuts = slices_of(window[:-1] if name == weights else window)
+            kept = (cut if array.shape[d] != 1 else slice(None) for d, cut in enumerate(cuts))
+            views[name] = array[tuple(kept)]
         yield views
 
 
