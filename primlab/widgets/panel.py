@@ -13,6 +13,13 @@ import ipywidgets
 from primlab.errors import InvalidArguments, PrimlabError, quoted
 from primlab.ops.problem import Problem
 
+# Styled in place, so that a panel needs no style sheet to show it.
+_ALERT = (
+    '<div role="alert" style="padding:4px 10px;line-height:1.45;overflow-wrap:anywhere;'
+    "border-left:3px solid var(--jp-error-color1,#d32f2f);border-radius:0 4px 4px 0;"
+    'background:#f4433622">{}</div>'
+)
+
 
 class ErrorBox(ipywidgets.HTML):
     """Shows why something was refused. It has the class `primlab-error` only while it does."""
@@ -25,7 +32,7 @@ class ErrorBox(ipywidgets.HTML):
         """Show the message as plain text. An empty one clears the box."""
         self.message = message
         with self.hold_sync():
-            self.value = message and f'<div role="alert">{html.escape(message)}</div>'
+            self.value = message and _ALERT.format(html.escape(message))
             (self.add_class if message else self.remove_class)("primlab-error")
 
     @contextmanager
@@ -60,6 +67,9 @@ class Panel(ipywidgets.VBox):
         # itself, so that the line and the other panels follow.
         self.propose: Callable[[Problem], None] = self.show
 
+    def __repr__(self) -> str:
+        return f"<{self.title} panel>"
+
     @classmethod
     def name(cls) -> str:
         """What `pl.explore(panels=...)` calls it."""
@@ -90,7 +100,7 @@ class Panel(ipywidgets.VBox):
         Path(path).write_text(self.to_svg(), encoding="utf-8")
 
     def close(self) -> None:
-        close_widgets(*self.children)
+        close_widgets(self.layout, *self.children)
         super().close()
 
 

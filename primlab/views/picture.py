@@ -1,0 +1,175 @@
+"""A picture: text and figures, with what each cell says when it is pointed at."""
+
+import re
+import textwrap
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from html import escape
+from importlib.resources import files
+from typing import NamedTuple
+
+from primlab.views import svg
+from primlab.views.svg import Figure
+
+WIDTH = 800  # what a panel has in a 1280-pixel window
+GUTTER = 20
+STYLE = files(__package__).joinpath("picture.css").read_text(encoding="utf-8")
+_LARGEST_SCALE = 1.7
+
+
+class Text(NamedTuple):
+    """A paragraph, in which `code` and **bold** may be marked."""
+
+    words: str
+    style: str = "note"  # or "heading", "aside" or "readout"
+
+
+READOUT = Text("", "readout")  # stands for the note of the cell that is lit
+Block = Text | Sequence[Figure]
+
+
+class Spot(NamedTuple):
+    """What pointing at a cell shows: a note, and the keys of the other cells that light up."""
+
+    note: str
+    links: Sequence[str] = ()
+
+
+class Span(NamedTuple):
+    """The part of an axis that is drawn: `extent` of `size` indices, from `start` on."""
+
+    axis: str
+    start: int
+    extent: int
+    size: int
+    step: int = 1  # `start` is a multiple of it
+
+
+@dataclass(frozen=True)
+class Picture:
+    blocks: Sequence[Block]
+    spots: dict[str, Spot] = field(default_factory=dict)
+    example: str = ""  # the key of the cell that is lit while none is pinned
+    spans: Sequence[Span] = ()  # of the axes that are not drawn whole
+
+    def markup(self, pinned: str = "") -> str:
+        """HTML for a page that has `STYLE` already."""
+        parts = [
+            _paragraph(block) if isinstance(block, Text) else _row(block)
+            for block in self._lit_blocks(pinned)
+        ]
+        return f'<div class="primlab-picture">{"".join(parts)}</div>'
+
+    def to_html(self, pinned: str = "") -> str:
+        return f"<style>{STYLE}</style>{self.markup(pinned)}"
+
+    def to_svg(self, pinned: str = "") -> str:
+        """One document in the light theme's colours: few SVG editors know CSS variables."""
+        parts, y, width = [], 0.0, float(WIDTH)
+        for block in self._lit_blocks(pinned):
+            drawn = _svg_paragraph(block, WIDTH) if isinstance(block, Text) else _svg_row(block)
+            parts.append(_moved(drawn.body, 0, y))
+            y, width = y + drawn.height + 8, max(width, drawn.width)
+        style = re.sub(r"var\(--jp-[\w-]+, ([^)]+)\)", r"\1", STYLE)
+        width, height = width + 32, y + 24
+        return (
+            f'<svg xmlns="http://www.w3.org/2000/svg" class="primlab-picture" width="{width:g}" '
+            f'height="{height:g}" viewBox="0 0 {width:g} {height:g}"><style>{escape(style, False)}'
+            f'</style><rect width="100%" height="100%" fill="white"/>'
+            f"{_moved(''.join(parts), 16, 16)}</svg>"
+        )
+
+    def _lit_blocks(self, pinned: str) -> Iterator[Block]:
+        key = pinned if pinned in self.spots else self.example
+        spot = self.spots.get(key, Spot(""))
+        levels = dict.fromkeys(spot.links, "linked") | {key: "self"}
+
+        def lit(match: re.Match[str]) -> str:
+            return f'{match[0]} data-lit="{levels[match[1]]}"' if match[1] in levels else match[0]
+
+        for block in self.blocks:
+            if isinstance(block, Text):
+                yield Text(spot.note, "readout") if block is READOUT else block
+            else:
+                yield [replace(f, body=re.sub(r'data-key="([^"]*)"', lit, f.body)) for f in block]
+
+
+def enlarged(figures: Sequence[Figure], height: float) -> list[Figure]:
+    """Figures scaled up alike to fill a row, so that a toy tensor is not drawn tiny."""
+    room = WIDTH - GUTTER * (len(figures) - 1)
+    across = room / sum(figure.width for figure in figures)
+    down = height / max(figure.height for figure in figures)
+    scale = max(1, min(across, down, _LARGEST_SCALE))
+    return [replace(figure, scale=round(scale, 2)) for figure in figures]
+
+
+def _marked(words: str) -> str:
+    coded = re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(words))
+    return re.sub(r"\*\*(.+?)\*\*", r"<b>\1</b>", coded)
+
+
+def _paragraph(block: Text) -> str:
+    live = ' aria-live="polite"' * (block.style == "readout")
+    return f'<div class="{block.style}"{live}>{_marked(block.words)}</div>'
+
+
+def _room(figure: Figure) -> float:
+    heads = (figure.title, 13), (figure.caption, 10)
+    return max(
+        figure.width * figure.scale, *(svg.text_width(_plain(words), size) for words, size in heads)
+    )
+
+
+def _row(figures: Sequence[Figure]) -> str:
+    parts = []
+    for figure in figures:
+        room, width, height = _room(figure), figure.width, figure.height
+        head = figure.title and (
+            f'<div class="title">{_marked(figure.title)}</div>'
+            f'<div class="aside">{_marked(figure.caption)}</div>'
+        )
+        # A figure shrinks by up to a fifth before the row wraps.
+        parts.append(
+            f'<div style="flex:{room:.0f} 1 {room * 0.8:.0f}px;max-width:{room:.0f}px">{head}'
+            f'<svg viewBox="0 0 {width:g} {height:g}" width="{width * figure.scale:.0f}" '
+            f'role="group" aria-label="{escape(_plain(figure.title))}">{figure.body}</svg></div>'
+        )
+    return f'<div class="figures">{"".join(parts)}</div>'
+
+
+def _plain(words: str) -> str:
+    return words.replace("`", "").replace("**", "")
+
+
+def _moved(body: str, x: float, y: float, scale: float = 1) -> str:
+    return f'<g transform="translate({x:g} {y:g}) scale({scale:g})">{body}</g>'
+
+
+def _svg_paragraph(block: Text, width: float) -> Figure:
+    size, is_mono = {"heading": 15, "aside": 11}.get(block.style, 12), block.style == "readout"
+    columns = max(1, int(width / svg.text_width("x", size if is_mono else size - 1.1)))
+    paragraphs = _plain(block.words).splitlines()
+    lines = [line for words in paragraphs for line in textwrap.wrap(words, columns)]
+    body = "".join(
+        svg.text(0, size + row * (size + 4), line, f"start {block.style}")
+        for row, line in enumerate(lines)
+    )
+    return Figure(body, width, len(lines) * (size + 4))
+
+
+def _svg_row(figures: Sequence[Figure]) -> Figure:
+    heads = [
+        (
+            _svg_paragraph(Text(figure.title, "title"), _room(figure)),
+            _svg_paragraph(Text(figure.caption, "aside"), _room(figure)),
+        )
+        for figure in figures
+    ]
+    top = max(title.height + caption.height for title, caption in heads)
+    parts: list[str] = []
+    x = 0.0
+    for figure, (title, caption) in zip(figures, heads, strict=True):
+        parts += _moved(title.body, x, 0), _moved(caption.body, x, title.height)
+        parts.append(_moved(figure.body, x, top + 2, figure.scale))
+        x += _room(figure) + GUTTER
+    return Figure("".join(parts), x - GUTTER, top + max(f.height * f.scale for f in figures) + 2)

@@ -1,0 +1,90 @@
+"""How descriptors, memories, problems, primitives and jobs show themselves at the end of a cell."""
+
+from collections.abc import Iterable, Sequence
+from html import escape
+
+from primlab.errors import PrimlabError
+from primlab.host import format_bytes
+from primlab.memory.buffer import Memory
+from primlab.memory.desc import MemoryDesc
+from primlab.memory.dims import format_dims
+from primlab.ops.descriptor import Descriptor
+from primlab.ops.problem import Problem
+from primlab.runtime.primitive import Job, Primitive
+from primlab.runtime.primitive_desc import PrimitiveDesc
+from primlab.views.layout import Tensor, layout_picture
+from primlab.views.operands import operand_of
+from primlab.views.picture import STYLE
+
+
+def memory_desc_html(md: MemoryDesc) -> str:
+    return layout_picture(Tensor(md)).to_html()
+
+
+def memory_html(memory: Memory) -> str:
+    return layout_picture(Tensor(memory.md, memory=memory)).to_html()
+
+
+def problem_html(problem: Problem) -> str:
+    try:
+        body = _arguments(problem, problem.describe(), is_resolved=False)
+    except PrimlabError as error:
+        body = _note(f"It cannot run. {error}")
+    return _card(f"A {problem.driver} problem", problem, body)
+
+
+def primitive_desc_html(pd: PrimitiveDesc) -> str:
+    return _dispatched("A primitive descriptor", pd, pd.descriptor)
+
+
+def primitive_html(primitive: Primitive) -> str:
+    return _dispatched("A compiled primitive", primitive.pd, primitive.pd.descriptor)
+
+
+def job_html(job: Job) -> str:
+    return _dispatched("A job, bound to its buffers", job.pd, job.descriptor)
+
+
+def table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    def row(tag: str, cells: Sequence[object]) -> str:
+        return f"<tr>{''.join(f'<{tag}>{escape(str(cell))}</{tag}>' for cell in cells)}</tr>"
+
+    return f"<table>{row('th', head)}{''.join(row('td', cells) for cells in rows)}</table>"
+
+
+def _note(words: str) -> str:
+    return f'<div class="note">{escape(words)}</div>'
+
+
+def _card(title: str, problem: Problem, body: str) -> str:
+    return (
+        f'<style>{STYLE}</style><div class="primlab-picture"><div class="title">{escape(title)}'
+        f"</div><div><code>{escape(problem.repro())}</code></div>{body}</div>"
+    )
+
+
+def _dispatched(what: str, pd: PrimitiveDesc, descriptor: Descriptor) -> str:
+    body = _arguments(pd.problem, descriptor, is_resolved=True)
+    if pd.rejected:
+        body += table(("passed over", "why"), pd.rejected.items())
+    return _card(f"{what}: {pd.impl} on {pd.engine}", pd.problem, body)
+
+
+def _arguments(problem: Problem, descriptor: Descriptor, is_resolved: bool) -> str:
+    rows = []
+    for name, argument in descriptor.args.items():
+        md, is_open = argument.md, argument.given.tag == "any"
+        layout = md.encoding or (md.tag if md.is_dense else f"strides {format_dims(md.strides)}")
+        if is_open:
+            layout = f"any → {layout}" if is_resolved else "any"
+        broadcast = ""
+        if md.dims != descriptor.args[argument.spans].md.dims:
+            operand = operand_of(problem, descriptor, name)
+            broadcast = f"mask {operand.mask}, {operand.strategy}"
+        rows.append(
+            (name, format_dims(md.dims), md.dtype, layout, format_bytes(md.size), broadcast)
+        )
+    flops, size = descriptor.cost
+    return table(("argument", "dims", "type", "layout", "size", "broadcast"), rows) + _note(
+        f"One execution takes {flops:,} operations and moves at least {format_bytes(size)}."
+    )

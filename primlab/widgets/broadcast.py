@@ -1,0 +1,124 @@
+"""The Broadcast panel."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import ipywidgets
+
+from primlab.attributes.text import parse_sizes
+from primlab.errors import InvalidArguments, about, unknown
+from primlab.memory.dims import Dims, format_dims
+from primlab.ops.problem import Problem
+from primlab.views import operands
+from primlab.views.broadcast import broadcast_picture
+from primlab.views.grid import checked_index, key_of
+from primlab.views.operands import Operand
+from primlab.widgets.controls import set_options, set_visible, styled, text_field
+from primlab.widgets.picture_panel import PicturePanel, index_in
+
+
+class BroadcastPanel(PicturePanel):
+    """How an operand is broadcast: its mask in every spelling, and the cells that read it."""
+
+    title = "Broadcast"
+
+    def __init__(self) -> None:
+        self._problem: Problem | None = None
+        self._chosen = ""
+        self._names = ipywidgets.ToggleButtons()
+        self._mask = styled(ipywidgets.IntText(description="mask"), "size")
+        self._policy = ipywidgets.Dropdown(description="policy")
+        self._groups = text_field("groups", "such as 32x1")
+        tools = self._names, self._mask, self._policy, self._groups
+        super().__init__([styled(ipywidgets.Box(tools), "tools")])
+        self.edits.watch(self._names, self._choose)
+        self.edits.watch(self._mask, lambda mask: self._edit(operands.with_mask, mask))
+        self.edits.watch(self._policy, lambda name: self._edit(operands.with_mask, name))
+        self.edits.watch(self._groups, lambda words: self._edit(_with_groups, words))
+        self.view.on_msg(self._toggle)
+
+    @property
+    def problem(self) -> Problem:
+        if self._problem is None:
+            raise InvalidArguments("the panel has no problem yet: call show(problem)")
+        return self._problem
+
+    @property
+    def value(self) -> Operand:
+        """The operand that is shown, with its `mask`, `dims`, `policies` and `strategy`."""
+        return operands.operand_of(self.problem, self.problem.describe(), self.operand)
+
+    @property
+    def operand(self) -> str:
+        """Which argument is shown."""
+        return self._names.value
+
+    @operand.setter
+    def operand(self, name: str) -> None:
+        if name not in self._names.options:
+            raise unknown("operand", name, self._names.options)
+        self._chosen = name
+        self.redraw()
+
+    @property
+    def pinned(self) -> tuple[str, Dims] | None:
+        """The tensor and the index of the pinned cell."""
+        name, _, index = self.view.pinned.partition(" ")
+        return (name, index_in(index)) if name else None
+
+    def pin(self, index: Iterable[int] | None, tensor: str | None = None) -> None:
+        """Keep a cell of the operand, or of `tensor`, lit, and move the window to it."""
+        name, args = tensor or self.operand, self.problem.describe().args
+        drawn = [n for n, argument in args.items() if n in (argument.spans, self.operand)]
+        if name not in drawn:
+            raise unknown("tensor", name, drawn)
+        dims = args[name].md.dims
+        self.view.pinned = "" if index is None else f"{name} {key_of(checked_index(index, dims))}"
+        self.redraw()
+
+    def draw(self, problem: Problem) -> None:
+        descriptor = problem.describe()
+        names = operands.operand_names(descriptor)
+        name = self._chosen if self._chosen in names else operands.most_telling(descriptor)
+        operand = operands.operand_of(problem, descriptor, name)
+        is_resized = self._problem is None or problem.sizes() != self._problem.sizes()
+        starts = {} if is_resized else self.starts
+        self.present(broadcast_picture(problem, descriptor, name, starts, self.pinned))
+        self._problem, self.starts = problem, starts
+        entry = operands.quantization_of(problem, name)
+        with self.edits.ignored():
+            set_options(self._names, names, name)
+            self._mask.value = operand.mask
+            policy = self._policy.value if self._policy.value in operand.policies else None
+            policies = [*operands.policy_masks(problem, name)]
+            set_options(self._policy, policies, policy or next(iter(operand.policies), None))
+            self._groups.value = format_dims(entry.groups if entry else ())
+        set_visible(self._groups, entry is not None)
+
+    def redraw(self) -> None:
+        self.draw(self.problem)
+
+    def _choose(self, name: str) -> None:
+        with self.errors.reporting():
+            self.operand = name
+
+    def _toggle(self, view: object, message: dict[str, str], buffers: object) -> None:
+        self._edit(operands.with_mask, self.value.mask ^ 1 << int(message["action"]))
+
+    def _edit(self, change: Callable[[Problem, str, Any], Problem], value: object) -> None:
+        self._chosen = self.operand
+        with self.errors.reporting():
+            try:
+                changed = change(self.problem, self.operand, value)
+                changed.describe()
+            except InvalidArguments:
+                self.redraw()  # so that the controls say again what the picture says
+                raise
+            self.propose(changed)
+
+
+def _with_groups(problem: Problem, name: str, words: str) -> Problem:
+    with about("groups"):
+        return operands.with_groups(
+            problem, name, parse_sizes(words.strip()) if words.strip() else ()
+        )

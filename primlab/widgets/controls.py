@@ -1,0 +1,114 @@
+"""Small controls that the form and the panels share."""
+
+import html
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from importlib.resources import files
+from typing import Any, TypeVar
+
+import anywidget
+import ipywidgets
+import traitlets
+
+from primlab.views.picture import STYLE
+from primlab.widgets.panel import close_widgets
+
+W = TypeVar("W", bound=ipywidgets.DOMWidget)
+
+
+def asset(name: str) -> str:
+    return files(__package__).joinpath(name).read_text(encoding="utf-8")
+
+
+STYLES = STYLE + asset("widgets.css")
+
+
+def styled(widget: W, *names: str) -> W:
+    for name in names:
+        widget.add_class(f"primlab-{name}")
+    return widget
+
+
+def set_visible(widget: ipywidgets.DOMWidget, is_visible: bool) -> None:
+    widget.layout.display = None if is_visible else "none"
+
+
+def set_options(menu: ipywidgets.Widget, options: Sequence[Any], value: Any) -> None:
+    with menu.hold_sync():
+        if tuple(menu.options) != tuple(options):
+            menu.options = tuple(options)
+        menu.value = value
+
+
+def resize(box: ipywidgets.Box, count: int, make: Callable[[int], ipywidgets.Widget]) -> None:
+    """Give a box `count` children, keeping those that it has and closing the rest."""
+    old = box.children
+    box.children = (*old[:count], *map(make, range(len(old), count)))
+    close_widgets(*old[count:])
+
+
+def field(caption: str, *controls: ipywidgets.Widget, flag: str = "", tip: str = "") -> Any:
+    """Controls under a caption."""
+    words = html.escape(caption) + f" <tt>{html.escape(flag)}</tt>" * bool(flag)
+    label = ipywidgets.HTML(f'<span title="{html.escape(tip)}">{words}</span>')
+    return styled(ipywidgets.Box([label, *controls]), "field")
+
+
+def text_field(description: str = "", placeholder: str = "") -> ipywidgets.Text:
+    """It reports on Enter or on leaving, so half a word is never an error."""
+    return ipywidgets.Text(
+        description=description, placeholder=placeholder, continuous_update=False
+    )
+
+
+class Edits:
+    """Tells what the user does to controls from what `show` does to them."""
+
+    def __init__(self) -> None:
+        self._depth = 0
+
+    @contextmanager
+    def ignored(self) -> Iterator[None]:
+        self._depth += 1
+        try:
+            yield
+        finally:
+            self._depth -= 1
+
+    def watch(self, control: W, act: Callable[[Any], object]) -> W:
+        control.observe(lambda change: self._depth or act(change["new"]), "value")
+        return control
+
+
+class Choice(ipywidgets.Box):
+    """Free text, with a menu of suggestions. A combobox hides those unlike its text."""
+
+    value = traitlets.Unicode()
+
+    def __init__(
+        self, choices: Sequence[str], description: str = "", placeholder: str = ""
+    ) -> None:
+        text = text_field(description, placeholder)
+        self._menu = ipywidgets.Dropdown(options=tuple(choices), value=None)
+        super().__init__([text, self._menu])
+        styled(self, "choice")
+        traitlets.link((self, "value"), (text, "value"))
+        self._menu.observe(self._take_suggestion, "value")
+
+    def suggest(self, choices: Sequence[str]) -> None:
+        self._menu.unobserve(self._take_suggestion, "value")
+        set_options(self._menu, choices, None)
+        self._menu.observe(self._take_suggestion, "value")
+
+    def _take_suggestion(self, change: dict[str, Any]) -> None:
+        if change["new"] is not None:
+            self._menu.value = None
+            self.value = change["new"]
+
+
+class CopyButtons(anywidget.AnyWidget):
+    """A button for each of `texts`, by name, that copies it."""
+
+    _esm = asset("copy.js")
+    _css = STYLES
+    texts = traitlets.Dict().tag(sync=True)

@@ -1,0 +1,158 @@
+"""The controls of a problem. They come from its declared options, so no primitive is named here."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import ipywidgets
+
+from primlab.attributes.text import parse_sizes
+from primlab.errors import about
+from primlab.formats.benchdnn import parse
+from primlab.memory.dims import format_dims
+from primlab.ops import PROBLEMS
+from primlab.ops.options import Option
+from primlab.ops.problem import Problem
+from primlab.widgets.chain import ChainEditor
+from primlab.widgets.controls import Choice, Edits, field, resize, set_visible, styled, text_field
+from primlab.widgets.panel import close_widgets
+from primlab.widgets.presets import PRESETS
+
+Change = Callable[[Problem], Problem]
+_NO_PRESET = "a real model..."
+_CAPTION_LENGTHS = range(4, 21)
+
+
+def example_of(driver: str) -> Problem:
+    return parse(f"--{driver} {PROBLEMS[driver].example}")
+
+
+class OptionField:
+    """The control of one option, or one for each of its tensors."""
+
+    def __init__(self, option: Option[Any], edits: Edits, edit: Callable[[Change], None]) -> None:
+        self.option, self._edit = option, edit
+        slots = option.syntax.slots or ("",)
+        self.controls = [edits.watch(self._control(slot), self._changed) for slot in slots]
+        is_wide = len(slots) > 1 or not option.basic or option is Problem.post_ops
+        gist = re.split("[;,]", option.help)[0]
+        caption = gist if option.basic and len(gist) in _CAPTION_LENGTHS else ""
+        caption = "post-ops" if option is Problem.post_ops else caption
+        flag = option.flag if is_wide or not caption else ""
+        self.widget = field(caption, *self.controls, flag=flag, tip=f"{option.flag}: {option.help}")
+        styled(self.widget, *["wide"] * is_wide, f"option-{option.name}")
+
+    def _control(self, slot: str) -> ipywidgets.Widget:
+        syntax = self.option.syntax
+        if self.option is Problem.post_ops:
+            return ChainEditor()
+        if not syntax.choices:
+            return text_field(slot, "" if slot else self.option.help)
+        if syntax.is_open:
+            return Choice(syntax.choices, slot)
+        return ipywidgets.Dropdown(options=syntax.choices, description=slot)
+
+    def _parts(self, problem: Problem) -> list[str]:
+        words = str(self.option.format(getattr(problem, self.option.name)))
+        return words.split(":") if self.option.syntax.slots else [words]
+
+    def show(self, problem: Problem) -> None:
+        for control, part in zip(self.controls, self._parts(problem), strict=False):
+            if isinstance(control, ChainEditor):
+                control.show(part)
+            else:
+                control.value = part
+        if needed := problem.options().get(self.option.needs):
+            set_visible(self.widget, getattr(problem, needed.name) != needed.default)
+
+    def _changed(self, _: object) -> None:
+        def change(problem: Problem) -> Problem:
+            parts = [control.value.strip() for control in self.controls]
+            parts += self._parts(problem)[
+                len(parts) :
+            ]  # a tensor that has no control keeps its own
+            return problem.replace(**{self.option.name: ":".join(parts)})
+
+        self._edit(change)
+
+
+class ProblemForm(ipywidgets.Box):
+    """Each edit goes to `edit` as a function from the old problem to the new one."""
+
+    _problem: Problem
+
+    def __init__(self, edit: Callable[[Change], None]) -> None:
+        self._edit, self._edits = edit, Edits()
+        self.fields: dict[str, OptionField] = {}
+        watch = self._edits.watch
+        self.preset = watch(ipywidgets.Dropdown(options=(_NO_PRESET, *PRESETS)), self._load_preset)
+        self.driver = watch(ipywidgets.Dropdown(options=list(PROBLEMS)), self._change_driver)
+        self.dims = watch(text_field(), self._change_dims)
+        self.sizes = styled(ipywidgets.Box(), "group")
+        self.more = ipywidgets.ToggleButton(description="more options")
+        watch(self.more, lambda _: self.show(self._problem))
+        self._options = styled(ipywidgets.Box(), "group")
+        super().__init__(
+            [
+                styled(field("preset", self.preset), "preset"),
+                styled(field("primitive", self.driver), "driver"),
+                styled(field("dims", self.dims), "wide", "dims"),
+                styled(field("sizes", self.sizes), "wide"),
+                self._options,
+                styled(self.more, "more"),
+            ]
+        )
+        styled(self, "problem")
+
+    def show(self, problem: Problem) -> None:
+        self._problem, sizes = problem, problem.sizes()
+        with self._edits.ignored():
+            self.driver.value = problem.driver
+            self.dims.value = ":".join(map(format_dims, problem.dims))
+            if self.preset.value != _NO_PRESET and parse(PRESETS[self.preset.value]) != problem:
+                self.preset.value = _NO_PRESET
+            resize(self.sizes, len(sizes), self._new_size)
+            for control, (axis, size) in zip(self.sizes.children, sizes.items(), strict=True):
+                control.description, control.value = axis, size
+            self._lay_out(problem)
+            for option_field in self.fields.values():
+                option_field.show(problem)
+
+    def _lay_out(self, problem: Problem) -> None:
+        """A field for each option that is basic, asked for or in use."""
+        wanted = [
+            option
+            for key, option in problem.options().items()
+            if option.basic or self.more.value or getattr(problem, key) != option.default
+        ]
+        wanted.sort(key=lambda option: (not option.basic, option is Problem.post_ops))
+        old = {each.option: each for each in self.fields.values()}
+        self.fields = {
+            option.name: old.get(option) or OptionField(option, self._edits, self._edit)
+            for option in wanted
+        }
+        self._options.children = [each.widget for each in self.fields.values()]
+        close_widgets(*(each.widget for option, each in old.items() if option not in wanted))
+
+    def _new_size(self, place: int) -> ipywidgets.IntText:
+        control = styled(ipywidgets.IntText(), "size")
+
+        def change(size: int) -> None:
+            self._edit(lambda problem: problem.with_size(control.description, size))
+
+        return self._edits.watch(control, change)
+
+    def _load_preset(self, name: str) -> None:
+        if name != _NO_PRESET:
+            self._edit(lambda _: parse(PRESETS[name]))
+
+    def _change_driver(self, driver: str) -> None:
+        self._edit(lambda _: example_of(driver))
+
+    def _change_dims(self, words: str) -> None:
+        def change(problem: Problem) -> Problem:
+            with about("dims"):
+                shapes = [parse_sizes(shape) for shape in "".join(words.split()).split(":")]
+            return problem.replace(dims=shapes)
+
+        self._edit(change)

@@ -1,0 +1,213 @@
+"""The Layout panel."""
+
+import contextlib
+from collections.abc import Iterable
+from dataclasses import replace
+
+import ipywidgets
+
+from primlab.attributes.text import parse_sizes
+from primlab.errors import InvalidArguments, Unimplemented, about, unknown
+from primlab.memory.desc import ENCODINGS, MemoryDesc
+from primlab.memory.dims import Dims, format_dims
+from primlab.memory.dtypes import DataType
+from primlab.memory.tags import COMMON_TAGS
+from primlab.ops.descriptor import Descriptor
+from primlab.ops.problem import Problem
+from primlab.runtime.dispatch import create
+from primlab.views.grid import checked_index, key_of
+from primlab.views.layout import Tensor, layout_picture
+from primlab.views.tag_reading import spellings
+from primlab.widgets.controls import Choice, set_options, set_visible, styled, text_field
+from primlab.widgets.picture_panel import PicturePanel, index_in
+
+_NAMED_TAGS = {
+    2: ("ab", "ba", "BA16a16b", "BA4a8b"),
+    4: ("nchw", "nhwc", "chwn", "nChw8c", "nChw16c", "hwio", "OIhw8i8o", "OIhw4i16o4i"),
+}
+
+
+class LayoutPanel(PicturePanel):
+    """Where each element of a tensor lies: an argument of a problem, or a descriptor alone."""
+
+    title = "Layout"
+
+    def __init__(self) -> None:
+        self._tensors: dict[str, Tensor] = {}
+        self._chosen = ""
+        self._beside: str | None = None  # None leaves it to the problem
+        self._names = ipywidgets.ToggleButtons()
+        self._dims = text_field("dims")
+        self._dtype = ipywidgets.Dropdown(options=[t.value for t in DataType], description="type")
+        self._layout = Choice((), "layout", "tag or strides")
+        self._other = Choice((), "beside", "another tag")
+        tools = self._names, self._dims, self._dtype, self._layout, self._other
+        super().__init__([styled(ipywidgets.Box(tools), "tools")])
+        self.edits.watch(self._names, lambda name: self._edit("tensor", name))
+        self.edits.watch(self._other, lambda other: self._edit("compare", other))
+        for control in self._dims, self._dtype, self._layout:
+            self.edits.watch(control, self._edit_descriptor)
+
+    @property
+    def value(self) -> MemoryDesc:
+        """The descriptor that is shown. Set it to show another."""
+        return self._tensors[self.tensor].md if self._tensors else MemoryDesc(())
+
+    @value.setter
+    def value(self, md: MemoryDesc) -> None:
+        self.show_tensor(Tensor(md))
+
+    @property
+    def tensor(self) -> str:
+        """Which argument of the problem is shown."""
+        return _among(self._tensors, self._chosen)
+
+    @tensor.setter
+    def tensor(self, name: str) -> None:
+        if name not in self._tensors:
+            raise unknown("tensor", name, self._tensors)
+        self._update(self._tensors, name, self._beside)
+
+    @property
+    def compare(self) -> str:
+        """A tag, strides or another argument to show beside the first, or nothing."""
+        return self._other.value
+
+    @compare.setter
+    def compare(self, other: str) -> None:
+        other = str(other or "").strip()
+        if other:
+            _second(self._tensors, self.tensor, other)  # refuses what does not fit
+        self._update(self._tensors, self._chosen, other)
+
+    @property
+    def pinned(self) -> Dims | None:
+        """The index of the pinned cell."""
+        return index_in(self.view.pinned) or None
+
+    def pin(self, index: Iterable[int] | None) -> None:
+        """Keep a cell lit, and move the window to it. None lets go."""
+        dims = self.value.padded_dims
+        self.view.pinned = "" if index is None else key_of(checked_index(index, dims))
+        self.redraw()
+
+    def draw(self, problem: Problem) -> None:
+        tensors = {}
+        for name, argument in _resolved(problem).args.items():
+            notes = ["It was given as `any`, which left the layout to the primitive."]
+            notes *= argument.given.tag == "any"
+            notes += ["Some dims are given at execution."] * bool(argument.runtime_mask)
+            tensors[name] = Tensor(argument.md, name, problem.axes(argument.spans), notes)
+        self._update(tensors, self._chosen, self._beside)
+
+    def show_tensor(self, tensor: Tensor) -> None:
+        """Show a tensor that belongs to no problem, with controls of its own."""
+        md = tensor.md
+        self._update({"": tensor}, "", self._beside)
+        with self.edits.ignored():
+            self._dims.value, self._dtype.value = format_dims(md.dims), md.dtype.value
+            self._layout.value = _layout_text(tensor)
+
+    def redraw(self) -> None:
+        self._update(self._tensors, self._chosen, self._beside)
+
+    def _update(self, tensors: dict[str, Tensor], chosen: str, compare: str | None) -> None:
+        if not tensors:
+            raise InvalidArguments("the panel has nothing to draw yet: call show(problem)")
+        name = _among(tensors, chosen)
+        tensor, md = tensors[name], tensors[name].md
+        peers = [n for n, other in tensors.items() if n != name and other.md.dims == md.dims]
+        other_name = _default_beside(tensors, name) if compare is None else compare
+        try:
+            other = _second(tensors, name, other_name) if other_name else None
+        except InvalidArguments:  # it suited the tensor that was shown before
+            other, other_name, compare = None, "", None
+        starts = self.starts if md.padded_dims == self.value.padded_dims else {}
+        self.present(layout_picture(tensor, other, starts, self.pinned or ()))
+        self._tensors, self._chosen, self._beside, self.starts = tensors, chosen, compare, starts
+        tags = _NAMED_TAGS.get(md.ndims, COMMON_TAGS)
+        with self.edits.ignored():
+            set_options(self._names, list(tensors), name)
+            self._other.value = other_name
+            self._other.suggest(["", *peers, *tags])
+            self._layout.suggest(tags)
+        set_visible(self._names, bool(name))
+        for control in self._dims, self._dtype, self._layout:
+            set_visible(control, not name)
+
+    def _edit(self, name: str, value: str) -> None:
+        with self.errors.reporting():
+            setattr(self, name, value)
+
+    def _edit_descriptor(self, _: object) -> None:
+        with self.errors.reporting():
+            old, layout = self._tensors[""], self._layout.value.strip()
+            with about("dims"):
+                dims = parse_sizes(
+                    "x".join(self._dims.value.strip("()[] ,").replace(",", " ").split())
+                )
+            if dims == old.md.dims and layout == _layout_text(old):
+                md = old.md.with_dtype(self._dtype.value)
+            else:
+                md = _described(dims, self._dtype.value, layout)
+            self._update(
+                {"": Tensor(md, axes=old.axes if md.ndims == old.md.ndims else ())},
+                "",
+                self._beside,
+            )
+
+
+def _resolved(problem: Problem) -> Descriptor:
+    """The descriptor with `any` as the CPU resolves it.
+
+    Dispatch imports numba, so it is asked only about factors, which a kernel may want packed.
+    """
+    descriptor = problem.describe()
+    if any(arg.given.tag == "any" and arg.spans != "dst" for arg in descriptor.tensors):
+        with contextlib.suppress(Unimplemented):
+            return create(problem).descriptor
+    return descriptor
+
+
+def _default_beside(tensors: dict[str, Tensor], name: str) -> str:
+    """A copy from one layout to another is best seen side by side."""
+    if [other for other in tensors if "." not in other] != [name, "dst"]:
+        return ""
+    src, dst = tensors[name].md, tensors["dst"].md
+    return "dst" * (src.dims == dst.dims and src.with_dtype(dst.dtype) != dst)
+
+
+def _among(tensors: dict[str, Tensor], chosen: str) -> str:
+    return chosen if chosen in tensors else next(iter(tensors), "")
+
+
+def _layout_text(tensor: Tensor) -> str:
+    md = tensor.md
+    if md.format_kind != "blocked":
+        return md.encoding or md.tag
+    is_tag = md.is_dense or md.inner_blks or md.has_runtime_dims
+    return spellings(md, tensor.axis_names)[0] if is_tag else format_dims(md.strides)
+
+
+def _described(dims: Dims, dtype: str, layout: str) -> MemoryDesc:
+    """A descriptor from a tag, from strides such as `16x1`, or from a sparse encoding."""
+    if layout in ENCODINGS:
+        return MemoryDesc(dims, dtype, encoding=layout, nnz=MemoryDesc(dims).count // 5)
+    if layout[:1].isdigit():
+        return MemoryDesc(dims, dtype, strides=parse_sizes(layout))
+    return MemoryDesc(dims, dtype, layout)
+
+
+def _second(tensors: dict[str, Tensor], name: str, other: str) -> Tensor:
+    """The tensor that `other` stands for beside the one called `name`."""
+    first = tensors[name]
+    md = first.md
+    second = tensors.get(other) or Tensor(_described(md.dims, md.dtype, other))
+    for tensor in first, second:
+        tensor.md.require_layout("comparison")
+    if second.md.dims != md.dims:
+        raise InvalidArguments(
+            f"{other} is {format_dims(second.md.dims)}, but {name} is {format_dims(md.dims)}: "
+            "only tensors of the same dims can be set side by side"
+        )
+    return replace(second, axes=first.axis_names)

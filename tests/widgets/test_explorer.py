@@ -1,0 +1,243 @@
+import itertools
+from xml.etree import ElementTree
+
+import ipywidgets
+import numpy as np
+import pytest
+
+import primlab as pl
+from primlab.ops import PROBLEMS
+from primlab.widgets.broadcast import BroadcastPanel
+from primlab.widgets.layout import LayoutPanel
+from primlab.widgets.presets import PRESETS
+
+PADDED = "--binary --stag=aBx8b:any --alg=mul --attr-post-ops=relu 2x17x5x4:1x17x1x1"
+
+
+@pytest.fixture
+def explorer():
+    widget = pl.explore(PADDED, panels=["problem", "layout", "broadcast"])
+    yield widget
+    widget.close()
+
+
+def descendants(widget):
+    yield widget
+    for child in getattr(widget, "children", ()):
+        yield from descendants(child)
+
+
+def control(widget, description):
+    """The control that has this label. For a text field with a menu, its text field."""
+    return next(w for w in descendants(widget) if getattr(w, "description", "") == description)
+
+
+def click_axis(panel, dim):
+    panel.view._handle_custom_msg({"action": str(dim)}, [])
+
+
+def complaints(explorer):
+    boxes = explorer.errors, *(panel.errors for panel in explorer.panels.values())
+    return [box.message for box in boxes if box.message]
+
+
+def live_widgets():
+    return len(ipywidgets.widgets.widget._instances)
+
+
+def test_controls_write_the_line(explorer):
+    control(explorer.form, "c").value = 22
+    explorer.form.fields["stag"].controls[0].value = "nhwc"
+    explorer.form.fields["sdt"].controls[1].value = "bf16"
+    expected = "--sdt=f32:bf16 --stag=nhwc:any --alg=mul --attr-post-ops=relu 2x22x5x4:1x22x1x1"
+    assert explorer.line.value == explorer.value.repro() == f"--binary {expected}"
+    assert explorer.panels["layout"].value == pl.MemoryDesc((2, 22, 5, 4), "f32", "nhwc")
+
+
+def test_the_line_sets_the_controls(explorer):
+    explorer.line.value = "$ ./benchdnn --matmul --wtag=ba --attr-scales=wei:per_oc 3x4:4x5"
+    form = explorer.form
+    assert (form.driver.value, form.dims.value, control(form, "k").value) == (
+        "matmul",
+        "3x4:4x5",
+        4,
+    )
+    assert form.fields["wtag"].controls[0].value == "ba"
+    assert form.fields["scales"].controls[0].value == "wei:per_oc"
+
+
+@pytest.mark.parametrize(
+    ("line", "reason"),
+    [
+        ("--binary --stag=<b> 2:2", "not a format tag"),
+        ("--matmul 2x3:4x5", "K must"),
+        ("", "no problem"),
+    ],
+)
+def test_bad_input_shows_its_reason_and_loses_nothing(explorer, line, reason):
+    before = explorer.panels["layout"].to_svg()
+    explorer.line.value = line
+    assert reason in explorer.errors.message
+    assert "<b>" not in explorer.errors.value
+    assert (explorer.line.value, explorer.value.repro()) == (line, PADDED)
+    assert explorer.panels["layout"].to_svg() == before
+    explorer.line.value = PADDED
+    assert not complaints(explorer)
+
+
+def test_the_way_to_a_good_problem_may_lead_through_a_bad_one(explorer):
+    explorer.form.fields["stag"].controls[0].value = "ba"
+    assert "is for 2 dims" in explorer.errors.message
+    explorer.form.dims.value = "4x5 : 1x5"
+    assert explorer.value == pl.Binary((4, 5), (1, 5), stag="ba:any", alg="mul", post_ops="relu")
+
+
+def test_steps_are_added_changed_moved_and_removed(explorer):
+    rows, add = explorer.form.fields["post_ops"].controls[0].children
+    add.value = "clip"
+    add.value = "add"
+    rows.children[0].children[1].value = "0.5"
+    rows.children[2].children[2].click()
+    assert "=relu:0.5+add:f32:per_oc+clip:0:6 " in explorer.line.value
+    rows.children[0].children[4].click()
+    rows.children[1].children[0].value = "sum"
+    assert "=add:f32:per_oc+sum " in explorer.line.value
+
+
+def test_a_bad_step_can_be_mended_or_removed(explorer):
+    rows, _ = explorer.form.fields["post_ops"].controls[0].children
+    rows.children[0].children[1].value = "oops+abs"
+    assert "not a number" in explorer.errors.message
+    rows.children[0].children[4].click()
+    assert (explorer.value.post_ops, complaints(explorer)) == ((), [])
+
+
+@pytest.mark.parametrize("driver", PROBLEMS)
+def test_every_option_of_every_primitive_has_a_control(explorer, driver):
+    explorer.form.driver.value = driver
+    explorer.form.more.value = True
+    assert explorer.form.fields.keys() == PROBLEMS[driver].options().keys()
+    assert (explorer.value.driver, complaints(explorer)) == (driver, [])
+
+
+def test_every_preset_loads_and_dispatches(explorer):
+    for name, line in PRESETS.items():
+        explorer.form.preset.value = name
+        assert (explorer.value, complaints(explorer)) == (pl.create(line).problem, [])
+        assert explorer.form.preset.value == name
+
+
+def test_the_copied_python_runs_the_same_problem(explorer):
+    explorer.value = '--reorder --ddt=s8 --dtag=ba --impl=ref 2x3_n"it\'s"'
+    scope = {}
+    exec(explorer.children[0].children[1].texts["Python"], scope)
+    assert (scope["problem"], scope["outputs"]["dst"].shape) == (explorer.value, (2, 3))
+
+
+def test_toggles_mask_and_policy_move_the_line_and_each_other(explorer):
+    panel = explorer.panels["broadcast"]
+    click_axis(panel, 0)
+    assert explorer.value.dims[1] == panel.value.dims == (2, 17, 1, 1)
+    assert (control(panel, "mask").value, control(panel, "policy").value) == (3, "per_ocic")
+    control(panel, "policy").value = "per_dim_3"
+    assert (explorer.value.dims[1], panel.value.strategy) == ((1, 1, 1, 4), "per_w")
+    control(panel, "mask").value = 99
+    assert "from 0 to 15" in panel.errors.message
+    assert control(panel, "mask").value == 8
+
+
+def test_the_broadcast_panel_works_alone():
+    panel = BroadcastPanel()
+    panel.show(pl.parse("--matmul --dt=f32:s8:f32 --attr-scales=wei:per_ocic 2x64:64x8"))
+    panel.operand = "scales.wei"
+    control(panel, "groups").value = "32x1"
+    assert (panel.value.dims, panel.value.groups) == ((2, 8), (32, 1))
+    control(panel, "groups").value = "5x1"
+    assert "must divide" in panel.errors.message
+    panel.pin((1, 7), "dst")
+    assert panel.pinned == ("dst", (1, 7))
+    assert "scales.wei[:, 7]" in panel.to_svg()
+
+
+def test_a_descriptor_gets_a_layout_panel_with_its_own_controls():
+    panel = pl.explore(pl.MemoryDesc((2, 3, 4, 5), "f32", "nchw"))
+    control(panel, "layout").value = "nChw8c"
+    control(panel, "dims").value = "(1, 9, 2, 2)"
+    control(panel, "type").value = "s8"
+    assert panel.value == pl.MemoryDesc((1, 9, 2, 2), "s8", "nChw8c")
+    control(panel, "dims").value = "4x6"
+    assert "is for 4 dims" in panel.errors.message
+    control(panel, "layout").value = "8x1"
+    assert panel.value.strides == (8, 1)
+
+
+def test_a_transposed_array_explains_itself():
+    panel = pl.explore(np.arange(6).reshape(2, 3).T)
+    assert panel.value.tag == "ba"
+    assert "column-major" in panel.to_svg()
+
+
+def test_a_reorder_opens_side_by_side_and_a_stale_comparison_goes(explorer):
+    panel = explorer.panels["layout"]
+    explorer.value = "--reorder --stag=nchw --dtag=nhwc 1x3x2x2"
+    assert panel.compare == "dst"
+    panel.compare = "nChw8c"
+    assert "nChw8c in memory" in panel.to_svg()
+    explorer.value = "--eltwise 4x4"
+    assert (panel.compare, complaints(explorer)) == ("", [])
+
+
+def test_a_pin_moves_the_window_and_a_slider_lets_it_go():
+    panel = pl.explore(pl.MemoryDesc((32, 256, 56, 56), "f32", "nhwc"), pin=(31, 200, 3, 50))
+    assert panel.pinned == (31, 200, 3, 50)
+    assert f"= {panel.value.offset(panel.pinned)}" in panel.to_svg()
+    control(panel.sliders, "n").value = 7
+    assert panel.pinned is None
+    assert "7,200,3,50" in panel.view.scene["spots"]
+
+
+def test_panels_are_chosen_and_saved(tmp_path):
+    explorer = pl.explore(PADDED, panels="Broadcast", zoom=1.5, pin=(0, 16, 0, 0))
+    assert (list(explorer.panels), explorer.form) == (["broadcast"], None)
+    explorer.panels["broadcast"].save(tmp_path / "mask.svg")
+    assert "dst[:, 16, :, :]" in "".join(
+        ElementTree.parse(tmp_path / "mask.svg").getroot().itertext()
+    )
+    assert "<svg" in explorer._repr_mimebundle_()["text/html"]
+
+
+@pytest.mark.parametrize(
+    ("subject", "options", "reason"),
+    [
+        (42, {}, "cannot explore"),
+        ("--matmul 2x3:4x5", {}, "K must agree"),
+        (None, {"panels": ["layuot"]}, "did you mean layout"),
+        (None, {"zoom": 0}, "zoom is from"),
+        (None, {"pin": (9, 9)}, "outside"),
+        (None, {"compare": "ab"}, "is for 2 dims"),
+        (None, {"panels": "broadcast", "compare": "nhwc"}, "add layout"),
+        (pl.MemoryDesc((2,)), {"panels": "broadcast"}, "pass a problem"),
+    ],
+)
+def test_bad_arguments_are_refused(subject, options, reason):
+    with pytest.raises(pl.InvalidArguments, match=reason):
+        pl.explore(subject, **options)
+
+
+def test_a_thousand_changes_leak_no_widget():
+    before = live_widgets()
+    explorer = pl.explore("--eltwise 2")
+    opened = live_widgets()
+    cheap = ["--eltwise 2", "--eltwise --attr-post-ops=add:f32 1x1"]
+    lines = itertools.islice(itertools.cycle(cheap * 49 + [PADDED, "--reorder 99x99"]), 1000)
+    for line in *lines, "--eltwise 2":
+        explorer.line.value = line
+    assert live_widgets() == opened
+    explorer.close()
+    assert live_widgets() == before
+
+
+def test_an_empty_panel_says_what_it_needs():
+    for panel in LayoutPanel(), BroadcastPanel():
+        with pytest.raises(pl.InvalidArguments, match="call show"):
+            panel.pin(None)
