@@ -4,6 +4,8 @@ import difflib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+_SHORT_LIST = 16  # more choices than this would bury a good guess
+
 
 class PrimlabError(Exception):
     """Anything that primlab refuses to do."""
@@ -30,9 +32,11 @@ def quoted(value: object, limit: int = 60) -> str:
 def unknown(what: str, word: object, choices: Iterable[str]) -> InvalidArguments:
     """The error for a word that is not among the choices, with the nearest one if any is near."""
     names = [str(choice) for choice in choices]
-    near = difflib.get_close_matches(str(word)[:80], names, n=1)
-    guess = f"did you mean {near[0]}? " if near else ""
-    return InvalidArguments(f"unknown {what} {quoted(word)}: {guess}(one of {', '.join(names)})")
+    by_lower = {name.lower(): name for name in names}
+    near = difflib.get_close_matches(str(word)[:80].lower(), by_lower, n=1)
+    guess = f"did you mean {by_lower[near[0]]}?" if near else ""
+    listing = f"(one of {', '.join(names)})" if not near or len(names) <= _SHORT_LIST else ""
+    return InvalidArguments(f"unknown {what} {quoted(word)}: " + f"{guess} {listing}".strip())
 
 
 @contextmanager

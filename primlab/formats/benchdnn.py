@@ -29,6 +29,7 @@ MAX_TEXT = 64 << 20  # characters in all, batch files included
 
 _DRIVERS = {f"--{name}": problem for name, problem in PROBLEMS.items()}
 _FILTERS = {"--impl": "skip_impl", "--skip-impl": "impl"}  # setting one clears the other
+_DIMS_WORD = re.compile(r"(?<!\S)[0-9]+x[0-9]")
 _LASTING = (*harness.SETTINGS, "--global-")  # these outlive a driver flag
 
 
@@ -75,8 +76,8 @@ class _Reader:
         self.minibatches = [0]  # each replaces the first dim, unless it is 0
         self.unused: list[str] = []  # options that no problem has followed yet
         self.open_files: list[Path] = []
-        self.file_lines: dict[Path, list[Line]] = {}
-        self.problem_count = self.batch_reads = self.text_size = 0
+        self.files: dict[Path, tuple[str, list[Line]]] = {}
+        self.problem_count = self.dims_words = self.batch_reads = self.text_size = 0
 
     def read(self, lines: Iterable[Line]) -> None:
         outer = self.harness, self.global_values  # what was set before a batch file holds in it
@@ -103,6 +104,11 @@ class _Reader:
         self.text_size += size
         if self.text_size > MAX_TEXT:
             raise InvalidArguments(f"more than {MAX_TEXT >> 20} MiB of text: read it in parts")
+
+    def count_dims(self, text: str) -> None:
+        """Refuse a text with too many problems at a glance: reading them one by one takes long."""
+        self.dims_words += _DIMS_WORD.subn("", text)[1]
+        _check_count(self.dims_words)
 
     def _warn_of_unused(self, words: list[str]) -> None:
         if words:
@@ -174,7 +180,7 @@ class _Reader:
         if flag == "--match":
             try:
                 self.pattern = re.compile(text)
-            except re.error as error:
+            except (re.error, OverflowError) as error:
                 raise InvalidArguments(f"--match: {quoted(text)} is no pattern: {error}") from None
             return
         if flag == "--mb":
@@ -223,12 +229,14 @@ class _Reader:
                 f"batch files may nest {MAX_BATCH_DEPTH} deep and be read {MAX_BATCH_READS} times"
             )
         self.count_text(path.stat().st_size)
-        if path not in self.file_lines:
-            with about(path.name):
-                self.file_lines[path] = list(lines_of(_read_text(path)))
+        with about(path.name):
+            text, lines = self.files.get(path) or (_read_text(path), [])
+            self.count_dims(text)
+            lines = lines or list(lines_of(text))
+        self.files[path] = text, lines
         self.open_files.append(path)
         try:
-            self.read(self.file_lines[path])
+            self.read(lines)
         finally:
             self.open_files.pop()
         self.unused = []
@@ -253,7 +261,7 @@ def _read_text(path: Path) -> str:
 def _check_count(count: int) -> None:
     if count > MAX_PROBLEMS:
         raise InvalidArguments(
-            f"the text holds more than {MAX_PROBLEMS:,} problems: shorten its comma lists"
+            f"the text holds more than {MAX_PROBLEMS:,} problems: split it, or shorten its lists"
         )
 
 
@@ -289,6 +297,7 @@ def _read_tasks(text: str) -> Iterator[Task]:
         )
     reader = _Reader()
     reader.count_text(len(text))
+    reader.count_dims(text)
     reader.read(lines_of(text))
     return reader.finish()
 

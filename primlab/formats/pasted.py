@@ -17,7 +17,9 @@ _TIMES_SIGN = re.compile(r"(?<=[0-9])\u00d7(?=[0-9])")
 _WORD = re.compile(r"""(?:[^\s"'\\]+|\\?"[^"]*"|'[^']*'|\S)+""")
 _CONTINUED = re.compile(r"(\\|(?<=\s)[`^])\s*$")  # sh, PowerShell and cmd
 _SHELL_TAIL = re.compile(r"[|;&]|[0-9]?>")
-_PERF_ROW = re.compile(r'perf,.*?,(--.*?\s[0-9][0-9x:]*(?:_?n"[^"]*")?)(?:,.*)?\s*$')
+_PERF_ROW = re.compile(r'(?>.*?perf,)(?>.*?,(?=--))(.*?\s[0-9][0-9x:]*+(?:_?n"[^"]*")?)(?:,|\s*$)')
+_INLINE_CODE = re.compile(r"`([^`]*)`")
+_NEXT_COMMAND = re.compile(r"(?:;|&&)\s+(?=(?:\w+=\S*\s+)*(?:primlab\s+)?\S*benchdnn\S*\s)")
 _PROGRAM = re.compile(r"(.*[/\\])?benchdnn(\.exe)?")
 _DRIVERS = {*(f"--{name}" for name in PROBLEMS), *OTHER_DRIVERS}
 _NAME = re.compile(r'((?<=[0-9])_?n"[^"\n]*")')
@@ -28,6 +30,7 @@ _CHATTER = re.compile(
 )
 _VARIABLE = re.compile(r"\s*(\$ +)?(export +|set +|\$env:)?\w+ ?= ?\S*\s*")
 _OUTPUT = re.compile(r"__REPRO:|\bperf,(cpu|gpu|onednn),")
+_BATCH_LINE = re.compile(r"\s*(--[a-z]|[0-9]+x[0-9])")
 _PROGRESS = re.compile(r"\b(create|run): --")
 
 
@@ -41,17 +44,26 @@ def lines_of(text: str) -> Iterator[Line]:
     """The lines that hold benchdnn words, without prompts, log prefixes, quotes and comments."""
     parts = _NAME.split(text)
     parts[::2] = map(_plain_characters, parts[::2])
-    lines = _joined_lines("".join(parts))
-    lines = (
-        pair for pair in lines if not (_CHATTER.match(pair[1]) or _VARIABLE.fullmatch(pair[1]))
-    )
-    if _OUTPUT.search(text):
+    lines = [
+        (number, command)
+        for number, line in _joined_lines("".join(parts))
+        if not (_CHATTER.match(line) or _VARIABLE.fullmatch(line))
+        for command in _commands(line)
+    ]
+    if any(_OUTPUT.search(line) for _, line in lines):
         return _reported(lines)
     return (_typed(number, line) for number, line in lines)
 
 
 def _plain_characters(text: str) -> str:
     return _TIMES_SIGN.sub("x", _LONG_DASH.sub("--", text.translate(_TYPOGRAPHY)))
+
+
+def _commands(line: str) -> list[str]:
+    """The commands of a line that chains several, or that quotes them in a sentence."""
+    is_prose = "`" in line.partition("--")[0]
+    parts = _INLINE_CODE.findall(line) if is_prose else _NEXT_COMMAND.split(line)
+    return [part for part in parts if "--" in part] or [line]
 
 
 def _typed(number: int, line: str) -> Line:
@@ -71,13 +83,17 @@ def _reported(lines: Iterable[tuple[int, str]]) -> Iterator[Line]:
             if line not in seen:
                 seen.add(line)
                 yield Line(number, checked, True)
-        elif row := _PERF_ROW.search(line):
+        elif row := _PERF_ROW.match(line):
             if (words := _words(row[1])) != checked:  # a checked run reports itself twice
                 yield Line(number, words, True)
             command, checked = [], []
         elif _DRIVERS & set(line.split()) and not _PROGRESS.search(line):
             yield from command
             command, seen = [_typed(number, line)._replace(is_command=True)], set()
+        elif _BATCH_LINE.match(line):
+            yield from command
+            yield _typed(number, line)
+            command = []
     yield from command
 
 
@@ -145,10 +161,10 @@ def _unquoted(word: str) -> str:
 
 def _command_start(words: list[str]) -> int:
     """How many words are a prompt, a log prefix, variables or the program's path."""
-    flags = [place for place, word in enumerate(words) if word.startswith("--")]
-    for place, word in enumerate(words):
-        if _PROGRAM.fullmatch(word) and not word.startswith("--"):
+    driver = next((place for place, word in enumerate(words) if word in _DRIVERS), len(words))
+    for place in reversed(range(driver)):
+        if _PROGRAM.fullmatch(words[place]) and not words[place].startswith("--"):
             return place + 1
-    if _DRIVERS.isdisjoint(words) or (PROBLEM.fullmatch(words[0]) and "x" in words[0]):
+    if driver == len(words) or (PROBLEM.fullmatch(words[0]) and "x" in words[0]):
         return 0
-    return next((p for p in range(flags[0]) if re.fullmatch(r"-v[0-9]+", words[p])), flags[0])
+    return next(place for place, word in enumerate(words) if re.match(r"--|-v[0-9]+$", word))

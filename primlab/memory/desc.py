@@ -124,7 +124,8 @@ class MemoryDesc(Displayable):
         else:
             layout = f"{self.tag!r}, " * bool(self.inner_blks) + f"strides={self.strides}"
         offset = f", offset0={self.offset0}" * bool(self.offset0)
-        return f"MemoryDesc({self.dims}, {self.dtype!r}, {layout}{offset})"
+        dims = str(self.dims).replace(str(RUNTIME_DIM), "RUNTIME_DIM")
+        return f"MemoryDesc({dims}, {self.dtype!r}, {layout}{offset})"
 
     @property
     def ndims(self) -> int:
@@ -354,7 +355,7 @@ class MemoryDesc(Displayable):
             if index not in range(len(self.parts)):
                 raise InvalidArguments(f"no buffer {quoted(index)}: there are {len(self.parts)}")
             return self.parts[index].dtype
-        if name not in _QUERIES:
+        if str(name) not in _QUERIES:
             raise unknown("query", name, ["data_type", *_QUERIES])
         return getattr(self, _QUERIES[name])
 

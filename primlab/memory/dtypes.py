@@ -78,8 +78,8 @@ class DataType(StrEnum):
     @classmethod
     def parse(cls, name: object) -> Self:
         """The type with this oneDNN name, or the one that a NumPy type stands for."""
-        if isinstance(name, str) and name in cls.__members__:
-            return cls[name]
+        if isinstance(name, str) and name.lower() in cls.__members__:
+            return cls[name.lower()]
         for dtype in cls:
             if isinstance(name, np.dtype | type) and dtype.numpy == name:
                 return dtype

@@ -22,7 +22,7 @@ def _gelu_tanh(x: np.ndarray) -> np.ndarray:
 
 # Computed in the working type, one rounding a step, as a kernel does.
 _ARITHMETIC: dict[str, _Function] = {
-    "relu": lambda x, a, b: np.where(x > 0, x, a * x),
+    "relu": lambda x, a, b: np.where(x <= 0, a * x if a else 0, x),  # 0 * -inf would be NaN
     "abs": lambda x, a, b: np.abs(x),
     "square": lambda x, a, b: x * x,
     "sqrt": lambda x, a, b: np.sqrt(x),

@@ -207,13 +207,16 @@ class Matmul(Problem):
     def for_shapes(self, shapes: Mapping[str, Dims]) -> Self:
         if not any(self.runtime_dims_masks):
             return self
-        found: dict[str, int] = {}  # by axis; a tensor that is not given follows those that are
-        for name in reversed(_TENSORS):
-            if len(shapes.get(name, ())) == self.ndims:
-                found |= dict(zip(self.axes(name), shapes[name], strict=True))
+        sizes = {
+            name: dict(zip(self.axes(name), shapes[name], strict=True))
+            for name in reversed(_TENSORS)
+            if len(shapes.get(name, ())) == self.ndims
+        }
+        # A tensor that is not given follows those that are.
+        found = {axis: size for known in sizes.values() for axis, size in known.items()}
         resized = []
         for name, dims, mask in zip(_K_DIM, self.dims, self.runtime_dims_masks, strict=False):
-            given = found | dict(zip(self.axes(name), shapes.get(name, ()), strict=False))
+            given = found | sizes.get(name, {})
             pairs = enumerate(zip(self.axes(name), dims, strict=True))
             resized.append(
                 [given.get(axis, old) if mask >> d & 1 else old for d, (axis, old) in pairs]

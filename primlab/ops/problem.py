@@ -102,6 +102,10 @@ class Problem(Displayable):
         for key in options.keys() - declared.keys():
             raise unknown(f"{self.driver} option", key, declared)
         values = {key: declared[key].parse(value) for key, value in options.items()}
+        if values.get("impl") and values.get("skip_impl"):
+            raise InvalidArguments("benchdnn has one filter: give impl or skip_impl, not both")
+        if values.get("impl") or values.get("skip_impl"):  # so that `replace` clears the other
+            values = {"impl": (), "skip_impl": ()} | values
         vars(self).update(values, dims=self.checked_shapes(dims), name=checked_name(name))
 
     @classmethod

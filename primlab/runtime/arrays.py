@@ -12,12 +12,13 @@ import numpy as np
 
 from primlab.errors import InvalidArguments, about, quoted
 from primlab.memory import sparse
-from primlab.memory.buffer import Memory, own_layout, real_array
+from primlab.memory.buffer import Memory, own_layout
 from primlab.memory.desc import MemoryDesc
 from primlab.memory.dims import format_dims
 from primlab.memory.dtypes import DataType
 from primlab.memory.masks import mask_of
 from primlab.ops import Binary, Eltwise, Matmul, Problem, Reorder, ZeroPad
+from primlab.runtime.binding import as_operand, given_arguments
 from primlab.runtime.primitive import Job, prepare
 
 Inputs = Mapping[str, Any] | None
@@ -62,7 +63,11 @@ def binary(
     if isinstance(given.get("src2"), np.ndarray):
         given["src2"] = given["src2"] != 0
     x, y = _describe(given["src0"]), _describe(given["src1"])
-    found = {"sdt": (x.dtype, y.dtype), "ddt": _result_type(x, y), "stag": (x.tag, y.tag)}
+    # As in NumPy, a Python number does not widen a float result.
+    typed = [md for md, value in ((x, src0), (y, src1)) if type(value) not in (int, float)]
+    is_narrow = len(typed) == 1 and not typed[0].dtype.is_integer
+    ddt = typed[0].dtype if is_narrow else _result_type(x, y)
+    found = {"sdt": (x.dtype, y.dtype), "ddt": ddt, "stag": (x.tag, y.tag)}
     return _execute(Binary, (x, y), found, options | {"alg": alg}, given, inputs).outputs()["dst"]
 
 
@@ -99,11 +104,13 @@ def _execute(
     given: Mapping[str, Any],
     inputs: Inputs,
 ) -> Job:
+    if kind is not Matmul and any(md.encoding for md in shapes):
+        raise InvalidArguments(f"{kind.driver} takes no sparse matrix: pass its .toarray()")
     engine, impl = options.pop("engine", "cpu"), options.pop("impl", None)
     if options.keys() & {"stag", "wtag"}:
         found = {key: value for key, value in found.items() if key != "strides"}
     problem = kind(*(md.dims for md in shapes), **{**found, **options})
-    arguments = {**given, **(inputs or {})}
+    arguments = {**given, **given_arguments(inputs, None)[0]}
     descriptor = problem.describe()
     needed = [name for name, argument in descriptor.args.items() if not argument.is_output]
     known = {*arguments, *problem.common_values(), "rounding.seed"}
@@ -120,11 +127,11 @@ def _execute(
 def _operands(**values: Any) -> dict[str, Any]:
     operands = {}
     for name, value in values.items():
-        if value is not None or name not in ("bia", "src2"):
-            with about(name):
-                is_ready = isinstance(value, Memory) or sparse.is_scipy(value)
-                operands[name] = value if is_ready else real_array(value)
-        if type(value) in (int, float):  # as in NumPy, a Python number does not widen the result
+        if value is None and name in ("bia", "src2"):
+            continue
+        with about(name):
+            operands[name] = as_operand(value)
+        if type(value) in (int, float):
             operands[name] = operands[name].astype(_scalar_type(values))
     return operands
 

@@ -19,6 +19,10 @@ from primlab.runtime import seeded
 _WORKING_BYTES_PER_NONZERO = 64  # coordinates and their sort order, while a sparse input is bound
 
 
+def as_operand(value: object) -> Any:
+    return value if isinstance(value, Memory) or sparse.is_scipy(value) else real_array(value)
+
+
 def given_arguments(inputs: Mapping[str, Any] | None, out: Any) -> tuple[dict[str, Any], Any]:
     """The inputs and the output as memories, arrays or sparse matrices."""
     if not isinstance(inputs, Mapping | None):
@@ -26,8 +30,7 @@ def given_arguments(inputs: Mapping[str, Any] | None, out: Any) -> tuple[dict[st
     given = {}
     for name, value in (inputs or {}).items():
         with about(str(name)):
-            is_ready = isinstance(value, Memory) or sparse.is_scipy(value)
-            given[name] = value if is_ready else real_array(value)
+            given[name] = as_operand(value)
     if not isinstance(out, Memory | np.ndarray | None):
         raise InvalidArguments(f"out is a Memory or a NumPy array, not {quoted(out)}")
     return given, out

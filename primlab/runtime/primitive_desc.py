@@ -207,7 +207,9 @@ class PrimitiveDesc(Displayable):
             return "unused"
         return "output" if name == "scratchpad" or self.descriptor.args[name].is_output else "input"
 
-    def _role_md(self, role: str, index: int, given: bool = False) -> MemoryDesc:
+    def _role_md(self, role: str, index: object, given: bool = False) -> MemoryDesc:
+        if not isinstance(index, int):
+            raise InvalidArguments(f"the index of {role}_md is a number, not {quoted(index)}")
         names = _ROLES.get(role, (role,) if role in _NAMES else ())
         return self.arg_md(names[index], given=given) if index in range(len(names)) else _ABSENT
 
@@ -235,6 +237,4 @@ class PrimitiveDesc(Displayable):
             return self.arg_usage(str(index))
         if name not in (md_queries := [f"{role}_md" for role in _MD_ROLES]):
             raise unknown("query", name, [*QUERIES, "exec_arg_md", "arg_usage", *md_queries])
-        if not isinstance(index, int):
-            raise InvalidArguments(f"the index of {name} is a number, not {quoted(index)}")
         return self._role_md(name.removesuffix("_md"), index)
