@@ -1,0 +1,147 @@
+import shlex
+
+import pytest
+
+import primlab as pl
+from primlab.cli import main
+from primlab.kernels.cpu import ref
+
+
+@pytest.fixture
+def benchdnn(capsys):
+    """The exit status and the printed lines, less the total time, of a command."""
+
+    def run(text):
+        status = main(["benchdnn", *shlex.split(text)])
+        out, err = capsys.readouterr()
+        return status, [line for line in (out + err).splitlines() if not line.startswith("total:")]
+
+    return run
+
+
+def summary(tests, **counts):
+    names = "passed", "skipped", "mistrusted", "unimplemented", "invalid_arguments", "failed"
+    return " ".join([f"tests:{tests}", *(f"{n}:{counts.get(n, 0)}" for n in (*names, "listed"))])
+
+
+def test_checks_each_problem_and_sums_up(benchdnn):
+    assert benchdnn("--binary --impl=ref --alg=add,mul '2x3:1x3_n\"a b\"'") == (
+        0,
+        [
+            '0:PASSED __REPRO: --binary --impl=ref 2x3:1x3_n"a b"',
+            '1:PASSED __REPRO: --binary --alg=mul --impl=ref 2x3:1x3_n"a b"',
+            summary(2, passed=2),
+        ],
+    )
+
+
+@pytest.mark.parametrize(
+    ("mode", "state", "counter"),
+    [
+        ("L", "LISTED", "listed"),
+        ("I", "INITIALIZED", "passed"),
+        ("R", "EXECUTED", "passed"),
+        ("B", "PASSED", "passed"),
+    ],
+)
+def test_modes(benchdnn, mode, state, counter):
+    line = f"--mode={mode} --binary --impl=ref 2:2"
+    assert benchdnn(line) == (0, [f"0:{state} __REPRO: {line}", summary(1, **{counter: 1})])
+
+
+def test_a_wrong_result_fails(benchdnn, monkeypatch):
+    monkeypatch.setattr(ref, "evaluate", lambda read, window: {"dst": read("src0", window)})
+    status, (error, *rest) = benchdnn("--binary --impl=ref 8:8")
+    assert (status, error.split()[:2]) == (1, ["Error:", "dst[0]"])
+    assert rest == [
+        "0:FAILED (errors:8 total:8) __REPRO: --binary --impl=ref 8:8",
+        summary(1, failed=1),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "start", "counts"),
+    [
+        ("--matmul 2x3:4x5", "INVALID_ARGUMENTS (matmul: ", {"invalid_arguments": 1, "failed": 1}),
+        ("--eltwise --dir=BWD_D 2", "UNIMPLEMENTED (eltwise: ", {"unimplemented": 1, "failed": 1}),
+        ("--binary --impl=jit 2:2", "SKIPPED (Skip-impl option hit)", {"skipped": 1}),
+        ("--binary --inplace=true 1:2", "SKIPPED (Invalid case)", {"skipped": 1}),
+        ("--eltwise 10000000x10000000", "SKIPPED (Not enough RAM)", {"skipped": 1}),
+        ("--start=1 --eltwise 2", "SKIPPED (Skip-start option hit)", {"skipped": 1}),
+    ],
+)
+def test_a_problem_that_cannot_run_says_why(benchdnn, text, start, counts):
+    status, (report, last) = benchdnn(text)
+    assert report.startswith(f"0:{start}")
+    assert (status, last) == (counts.get("failed", 0), summary(1, **counts))
+
+
+def test_a_canonical_line_spells_out_the_harness_too(benchdnn):
+    _, (line, _) = benchdnn("--zeropad --mode=l --canonical=true --engine=gpu --mem-check=false 2")
+    assert line == (
+        "0:LISTED __REPRO: --mode=L --max-ms-per-prb=3000 --fix-times-per-prb=0 --zeropad "
+        "--canonical=true --engine=gpu --cold-cache=none --dt=f32 --tag=abx "
+        "--ctx-init=auto:auto:auto --ctx-exe=auto:auto:auto 2"
+    )
+
+
+def test_the_default_perf_row(benchdnn):
+    status, lines = benchdnn("--mode=F --matmul --impl=ref 10x20:20x30_nlayer")
+    header, row, counts, total = lines
+    assert header.startswith("Output template: perf,%engine%,%impl%,%name%,%prb%,%Gops%,")
+    *words, gops, _, fastest, peak, mean, _ = row.split(",")
+    line = '--matmul --impl=ref 10x20:20x30_n"layer"'
+    assert words == ["perf", "cpu", "ref", '"layer"', f"--mode=P --max-ms-per-prb=10 {line}"]
+    assert float(gops) == 12000e-9
+    assert float(peak) == pytest.approx(float(gops) / float(fastest) * 1e3, rel=1e-4)
+    assert (status, counts) == (0, summary(1, passed=1))
+    assert total == f"total perf: min(ms):{fastest} avg(ms):{mean}"
+    assert pl.parse("\n".join(lines)).repro() == line
+
+
+@pytest.mark.parametrize(
+    ("template", "start"),
+    [
+        ("csv", "perf,cpu,ref,,f32:f32,s8,abx:any,any,add,--attr-post-ops=sum,100x10:1x10,0,"),
+        ("%idx%;%driver%;%desc%;%ibytes%;%Kobytes%;", "0;binary;100x10:1x10;5040;1;"),
+    ],
+)
+def test_other_templates(benchdnn, template, start):
+    options = "--binary --impl=ref --ddt=s8 --attr-post-ops=sum 100x10:1x10"
+    _, lines = benchdnn(f"--mode=CP --fix-times-per-prb=1 --perf-template={template} {options}")
+    assert lines[0].startswith("0:PASSED")
+    assert lines[2].startswith(start)
+
+
+def test_a_cold_run_evicts_before_each_of_its_fixed_times(benchdnn, monkeypatch):
+    kept = []
+    monkeypatch.setattr("primlab.measure.timing.Evictor", lambda: kept.append)
+    benchdnn("--mode=P --fix-times-per-prb=3 --cold-cache=wei --matmul --impl=ref 2x3:3x4")
+    assert [[buffer.size for buffer in buffers] for buffers in kept] == [[24, 32]] * 3
+
+
+def test_repeats_and_a_whole_line_in_quotes(benchdnn):
+    assert benchdnn("'--mode=L --repeats-per-prb=3 --eltwise 2'")[1][-1] == summary(3, listed=3)
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        ("--matmul --stga=ab 2x2:2x2", "did you mean --stag"),
+        ("--conv ic1oc1", "no --conv driver"),
+        ("--mode=X --eltwise 2", "unknown mode"),
+        ("--mode=P --perf-template=%tme% --eltwise 2", "did you mean time"),
+        ("--binary 2:2 --batch=absent", "no file"),
+    ],
+)
+def test_bad_input_is_one_line_and_runs_nothing(benchdnn, text, reason):
+    status, (message,) = benchdnn(text)
+    assert (status, message.startswith("primlab: "), reason in message) == (2, True, True)
+
+
+def test_help_lists_a_drivers_options(benchdnn):
+    status, lines = benchdnn("--matmul --help")
+    assert status == 0
+    assert {"--mode", "--bia_mask", "--attr-post-ops"} <= {
+        line.strip().split(" ")[0] for line in lines
+    }

@@ -1,0 +1,186 @@
+import pickle
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import primlab as pl
+from primlab.attributes.algorithms import ELTWISE
+from primlab.memory.dtypes import DataType
+from primlab.memory.masks import POLICIES
+from primlab.ops import PROBLEMS
+
+
+def joined(*parts, by=":"):
+    return st.tuples(*(st.just(p) if isinstance(p, str) else p for p in parts)).map(by.join)
+
+
+def chain(entry):
+    return st.lists(entry, max_size=3).map("+".join)
+
+
+NUMBER = st.one_of(st.floats(allow_nan=False), st.floats(0.999999, 1.000001)).map(repr)
+SHARE = st.floats(0, 1).map(repr)
+SMALL = st.integers(0, 40).map(str)
+TYPE = st.sampled_from([dtype.value for dtype in DataType])
+TAG = st.sampled_from(["any", "abx", "nhwc", "ba", "aBx16b", "OIhw4i16o4i"])
+MASK = st.sampled_from([*POLICIES][1:]) | st.integers(1, 40).map(str)
+TENSOR = st.sampled_from(["src", "src1", "wei", "dst"])
+VARYING = joined(TENSOR, MASK) | joined(TENSOR, MASK, TYPE, "32x1")
+POST_OP = st.one_of(
+    joined("sum", NUMBER, SMALL, TYPE | st.just("")),
+    joined(st.sampled_from([*ELTWISE]), NUMBER, NUMBER),
+    joined("mul", TYPE, MASK | st.just(""), TAG),
+    joined("prelu", MASK),
+)
+OPEN_VALUES = {
+    "scales": chain(joined(TENSOR, "common", NUMBER) | VARYING),
+    "zero_points": chain(joined(TENSOR, "common", SMALL, TYPE) | VARYING),
+    "post_ops": chain(POST_OP),
+    "dropout": joined(SHARE, SMALL, TAG),
+    "oflag": chain(joined(st.sampled_from(["s8s8_comp", "zp_comp"]), SMALL)),
+    "encoding": st.just("") | joined(st.sampled_from(["csr", "coo", "packed"]), SHARE, by="+"),
+    "strides": st.sampled_from(["", "8x1", "1x9x81"]),
+    **dict.fromkeys(["alpha", "beta"], NUMBER),
+    **dict.fromkeys(["bia_mask", "runtime_dims_masks", "runtime_dim_mask"], SMALL),
+    **dict.fromkeys(["ctx_init", "ctx_exe"], st.sampled_from(["auto", "2", "4:0:1"])),
+    **dict.fromkeys(["impl", "skip_impl"], st.sampled_from(["", "ref", "simd:avx2,simple"])),
+}
+
+
+@st.composite
+def problems(draw):
+    kind = draw(st.sampled_from([*PROBLEMS.values()]))
+    options = {}
+    for name in draw(st.sets(st.sampled_from([*kind.options()]), max_size=8)):
+        syntax = kind.options()[name].syntax
+        value = OPEN_VALUES[name] if name in OPEN_VALUES else st.sampled_from(syntax.choices)
+        options[name] = draw(joined(*[value] * max(1, len(syntax.slots))))
+    if "impl" in options:
+        options.pop("skip_impl", None)
+    shape = st.lists(st.integers(0, 2**40), min_size=1, max_size=5)
+    name = draw(st.text("an1 #'`;|>$-,:=*\u00d7\u2019\u2014", max_size=8))
+    return kind(*(draw(shape) for _ in kind.shape_names), name=name, **options)
+
+
+@given(problems())
+def test_a_repro_line_reads_back_as_itself(problem):
+    assert pl.parse(problem.repro()).repro() == problem.repro()
+    assert pl.parse(problem.repro(canonical=True)).repro() == problem.repro()
+
+
+@given(problems())
+def test_the_repr_is_python_for_the_same_line(problem):
+    assert eval(repr(problem), vars(pl).copy()).repro() == problem.repro()
+
+
+@given(problems())
+def test_create_takes_any_problem_or_refuses_it_by_a_rule(problem):
+    try:
+        pd = pl.create(problem)
+    except pl.PrimlabError as error:
+        assert "\n" not in str(error)  # noqa: PT017
+    else:
+        assert pd.cost.bytes >= 0
+
+
+def test_options_print_in_benchdnn_order_with_threads_and_filters_last():
+    typed = (
+        "--matmul --skip-impl=ref,simple --ctx-exe=2 --ctx-init=4:0 --attr-post-ops=relu "
+        "--bia-dt=f32 --bia_mask=1 --wtag=ba --dt=u8:s8:f32 2x3:3x4"
+    )
+    assert pl.parse(typed).repro() == (
+        "--matmul --dt=u8:s8:f32 --wtag=ba --bia_dt=f32 --bia_mask=1 --attr-post-ops=relu "
+        "--ctx-init=4:0:auto --ctx-exe=2:auto:auto --skip-impl=ref,simple 2x3:3x4"
+    )
+
+
+def test_there_is_one_filter_at_a_time():
+    assert pl.ZeroPad((1,), impl="a").replace(skip_impl="b").repro() == "--zeropad --skip-impl=b 1"
+    with pytest.raises(pl.InvalidArguments, match="not both"):
+        pl.ZeroPad((1,), impl="a", skip_impl="b")
+
+
+def test_python_values_mean_what_the_text_means():
+    problem = pl.Matmul(
+        (2, 3),
+        [3, 4],
+        dt=(np.uint8, np.int8, "f32"),
+        strides=((8, 1), None, None),
+        post_ops=["sum", "relu"],
+        deterministic=True,
+    )
+    line = (
+        "--matmul --dt=u8:s8:f32 --strides=8x1:: --attr-post-ops=sum+relu "
+        "--attr-deterministic=true 2x3:3x4"
+    )
+    assert {problem, pl.parse(line), pickle.loads(pickle.dumps(problem))} == {problem}
+
+
+def test_a_problem_is_frozen_and_keeps_its_spelling():
+    problem = pl.Binary((2, 3, 4, 5), (1, 3), stag="nchw:any")
+    assert problem.dims[1] == (1, 3, 1, 1)
+    assert problem != problem.replace(stag="abx:any")
+    assert problem.describe() == problem.replace(stag="abx:any").describe()
+    with pytest.raises(AttributeError, match="replace"):
+        problem.alg = "mul"
+
+
+def test_resizing_an_axis_keeps_broadcasts():
+    binary = pl.Binary((2, 3, 4, 5), (1, 3, 1, 1))
+    assert binary.with_size("c", 8).dims == ((2, 8, 4, 5), (1, 8, 1, 1))
+    assert binary.with_size("h", 8).dims == ((2, 3, 8, 5), (1, 3, 1, 1))
+    assert pl.Matmul((2, 3), (3, 4)).with_size("k", 9).dims == ((2, 9), (9, 4))
+
+
+@pytest.mark.parametrize(
+    ("line", "reason"),
+    [
+        ("--matmul 4x8:9x4", "8 against 9"),
+        ("--matmul 4:4", "two dims"),
+        ("--matmul 2x1x1:3x1x1", "batch dims"),
+        ("--matmul 2x3:3x4:2x5", "dst is 2x4"),
+        ("--matmul --strides=::0x1 2x3:3x4", "overlap"),
+        ("--matmul --strides=::1x1 2x3:3x4", "overlap"),
+        ("--matmul --stag=ab --strides=3x1:: 2x3:3x4", "drop one"),
+        ("--matmul --encoding=csr:csr: 2x3:3x4", "not both"),
+        ("--matmul --attr-scales=wei:per_ocic:f32:2x1 2x3:3x4", "must divide"),
+        ("--matmul --attr-scales=wei:per_oc:s8 2x3:3x4", "float type"),
+        ("--matmul --attr-zero-points=wei:per_oc:f16 2x3:3x4", "integer type"),
+        ("--matmul --attr-post-ops=sum:1:0:s8 2x3:3x4", "same size"),
+        ("--matmul --attr-acc-mode=s32 2x3:3x4", "integer sources"),
+        ("--binary 2x3:2x5", "3 against 5"),
+        ("--binary --stag=any:any 2:2", "real layout"),
+        ("--binary --attr-scales=src:per_oc 2x3:2x3", "one value"),
+        ("--binary --attr-zero-points=src:common:1 2:2", "no zero point"),
+        ("--binary --inplace=true --ddt=s8 2:2", "in place"),
+        ("--binary 2:2:2", "only select"),
+        ("--eltwise --alg=clip --alpha=1 --beta=0 2", "alpha <= beta"),
+        ("--eltwise " + "x".join("1" * 13), "at most 12"),
+    ],
+)
+def test_meaning_is_checked_by_create_and_not_by_parse(line, reason):
+    problem = pl.parse(line)
+    with pytest.raises(pl.InvalidArguments, match=reason):
+        pl.create(problem)
+
+
+@pytest.mark.parametrize(
+    ("line", "reason"),
+    [
+        ("--eltwise --dir=BWD_D --alg=relu --alpha=0 --beta=0 2", "backward"),
+        ("--reorder --sdt=f32 --ddt=s8 --stag=a --dtag=a --oflag=s8s8_comp:1 2", "compensation"),
+        ("--reorder --sdt=f32 --ddt=s8 --stag=a --dtag=a --cross-engine=cpu2gpu 2", "engines"),
+        ("--binary --attr-dropout=0.5 2:2", "matmul only"),
+    ],
+)
+def test_what_only_parses_prints_and_is_unimplemented(line, reason):
+    assert pl.parse(line).repro() == line
+    with pytest.raises(pl.Unimplemented, match=reason):
+        pl.create(line)
+
+
+def test_a_run_time_dim_is_marked_by_a_mask():
+    with pytest.raises(pl.InvalidArguments, match="runtime_dims_masks"):
+        pl.Matmul((pl.RUNTIME_DIM, 3), (3, 4))

@@ -1,0 +1,92 @@
+import pytest
+
+import primlab as pl
+from primlab import RUNTIME_DIM, MemoryDesc
+
+
+def answers(pd, want):
+    return {name: pd.query(name) for name in want}
+
+
+def test_a_binary_answers_by_onednn_name():
+    line = "--binary --alg=select --attr-post-ops=sum+add:f32:per_oc+relu 2x3x1x5:1x3x1x1"
+    pd = pl.create(line, impl="ref")
+    want = {
+        "primitive_kind": "binary",
+        "prop_kind": "undef",
+        "alg_kind": "select",
+        "impl_info_str": "ref",
+        "engine": "cpu",
+        "engine_kind": "cpu",
+        "reorder_src_engine": None,
+        "memory_consumption_s64": 0,
+        "num_of_inputs_s32": 4,
+        "num_of_outputs_s32": 1,
+        "broadcast_dims": (1, 0, 1, 1),
+        "is_tensor_op": False,
+        "is_ternary_op": True,
+        "has_zero_dim_memory": False,
+    }
+    assert answers(pd, want) == want
+    assert pd.query("src_md", 2) == pd.arg_md("src2") == MemoryDesc((2, 3, 1, 5), "s8")
+    assert pd.query("exec_arg_md", "post_ops.1").dims == (1, 3, 1, 1)
+    kinds = "sum", "eltwise", "binary", "prelu"
+    assert [pd.has_post_op(kind) for kind in kinds] == [True, True, True, False]
+    uses = [pd.query("arg_usage", name) for name in ("src0", "dst", "wei", "post_ops.0")]
+    assert uses == ["input", "output", "unused", "unused"]
+
+
+def test_other_primitives_answer_what_applies_to_them():
+    eltwise = {"prop_kind": "forward_inference", "alpha_f32": 0.5, "broadcast_dims": None}
+    assert answers(pl.create("--eltwise --dir=FWD_I --alpha=0.5 2"), eltwise) == eltwise
+    reorder = {"reorder_src_engine": "cpu", "reorder_dst_engine": "cpu", "alg_kind": None}
+    assert answers(pl.create("--reorder 2"), reorder) == reorder
+
+
+def test_an_absent_argument_has_a_zero_descriptor():
+    pd = pl.create("--matmul 2x3:3x4")
+    absent = pd.arg_md("bia"), pd.weights_md(1), pd.src_md(1), pd.query("diff_dst_md")
+    assert [(md.ndims, md.size, md.format_kind) for md in absent] == [(0, 0, "undef")] * 4
+
+
+def test_the_bias_and_the_attributes_have_descriptors():
+    pd = pl.create(
+        "--matmul --dt=f32:s4:f32 --bia_dt=bf16 --bia_mask=5 --attr-fpmath=bf16:true "
+        "--attr-scales=wei:per_ocic:f16:4x1 --attr-dropout=0.5 2x3x8:1x8x5"
+    )
+    assert pd.weights_md(1) == MemoryDesc((2, 1, 5), "bf16")
+    assert pd.arg_md("scales.wei") == MemoryDesc((1, 2, 5), "f16")
+    assert pd.arg_md("dropout.mask") == MemoryDesc((2, 3, 5), "u8")
+    assert (pd.n_inputs, pd.query("attr").fpmath.apply_to_int) == (3, True)
+
+
+def test_any_takes_the_blocking_of_src0_and_is_remembered():
+    pd = pl.create("--binary --stag=nChw8c:any 2x17x5x4:1x17x1x1")
+    assert (pd.src_md(1).tag, pd.src_md(1, given=True).tag) == ("aBcd8b", "any")
+    assert (pd.dst_md().tag, pd.dst_md(given=True).tag) == ("aBcd8b", "any")
+
+
+def test_any_puts_the_larger_dim_outside_where_src0_leaves_the_order_open():
+    assert pl.create("--binary 4x1:1x8").dst_md().tag == "ba"
+    assert pl.create("--binary 8x1:1x4").dst_md().tag == "ab"
+
+
+def test_run_time_dims_are_unknown_in_the_descriptors():
+    pd = pl.create("--matmul --stag=ab --wtag=ab --bia_dt=f32 --runtime_dims_masks=0:2 2x3:3x4")
+    assert pd.src_md().dims == (2, 3)
+    assert (pd.dst_md().dims, pd.dst_md().strides) == ((2, RUNTIME_DIM), (RUNTIME_DIM, 1))
+    assert repr(pd.arg_md("bia")) == "MemoryDesc((1, RUNTIME_DIM), 'f32', 'ab')"
+
+
+@pytest.mark.parametrize(
+    ("ask", "reason"),
+    [
+        (lambda pd: pd.query("impl_info"), "did you mean impl_info_str"),
+        (lambda pd: pd.query("src_md", "first"), "is a number"),
+        (lambda pd: pd.arg_md("dts"), "did you mean dst"),
+        (lambda pd: pd.has_post_op("relu"), "eltwise"),
+    ],
+)
+def test_refuses_unknown_questions(ask, reason):
+    with pytest.raises(pl.InvalidArguments, match=reason):
+        ask(pl.create("--matmul 2x3:3x4"))
