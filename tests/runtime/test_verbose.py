@@ -21,7 +21,7 @@ def test_each_level_prints_its_lines(monkeypatch, capsys, level, operations):
     monkeypatch.setenv("PRIMLAB_VERBOSE", level)
     pl.run(LINE)
     with pytest.raises(pl.Unimplemented):
-        pl.create("--binary --impl=a,b 2x3:1x3")
+        pl.create("--binary --impl=jit,gemm 2x3:1x3")
     lines = [line.split(",") for line in capsys.readouterr().out.splitlines()]
     lines = [fields for fields in lines if "info" not in fields[:4]]
     assert all(fields[:3] == ["onednn_verbose", "v1", "primitive"] for fields in lines)
