@@ -1,5 +1,6 @@
 """The engines, each an ordered list of implementations with the reference last."""
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -15,8 +16,16 @@ class Implementation(NamedTuple):
 
 def _cpu() -> list[Implementation]:
     from primlab.kernels.cpu.ref import ReferencePlan
+    from primlab.kernels.cpu.simd import SimdPlan
+    from primlab.kernels.cpu.simple import SimplePlan
+    from primlab.kernels.cpu.target import current_target
 
-    return [Implementation("ref", ReferencePlan)]
+    target = current_target()
+    return [
+        Implementation(f"simd:{target.isa}", functools.partial(SimdPlan, target=target)),
+        Implementation("simple", SimplePlan),
+        Implementation("ref", ReferencePlan),
+    ]
 
 
 # An engine's modules load when it is first asked for.

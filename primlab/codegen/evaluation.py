@@ -1,0 +1,49 @@
+"""Turning a formula into instructions."""
+
+from collections.abc import Callable, Sequence
+
+from primlab.codegen.algorithms import ALGORITHMS
+from primlab.codegen.approximations import philox
+from primlab.codegen.conversions import decode, encode, real_type
+from primlab.codegen.formula import Apply, Formula, Load, Parameter, Term, Uniform
+from primlab.codegen.ir import I32, I64, Value
+
+
+def evaluate(
+    formula: Formula,
+    parameters: Sequence[Value],
+    load: Callable[[Load], Value],
+    total: Callable[[], Value] | None = None,
+    index: Callable[[], Value] | None = None,
+) -> list[Value]:
+    """The code to write for each store of the formula.
+
+    `load` gives an operand's code. A matmul also gives its `total`, and the logical `index`.
+    Parameters are f64 scalars.
+    """
+    real = real_type(formula.real)
+    known: dict[int, Value] = {}
+
+    def compute(term: Term) -> Value:
+        if isinstance(term, Load):
+            return decode(load(term), term.dtype, real)
+        if isinstance(term, Parameter):
+            return parameters[term.place].to(real)
+        if isinstance(term, Apply):
+            return ALGORITHMS[term.algorithm](*map(value_of, term.inputs))
+        assert total is not None
+        assert index is not None
+        if isinstance(term, Uniform):
+            word = philox(index(), parameters[term.seed.place].to(I64))
+            return (word >> 8).to(I32).to(real) * 2.0**-24
+        return total().to(real)
+
+    def value_of(term: Term) -> Value:
+        if id(term) not in known:
+            known[id(term)] = compute(term)
+        return known[id(term)]
+
+    if formula.is_exact:
+        term = formula.stores[0].term
+        return [load(term) if isinstance(term, Load) or total is None else total()]  # type: ignore[arg-type]
+    return [encode(value_of(store.term), store.dtype) for store in formula.stores]

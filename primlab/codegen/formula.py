@@ -1,0 +1,151 @@
+"""What a kernel computes for one element, in oneDNN's order of arithmetic.
+
+A formula is structure alone, so it can key a kernel. Operands and parameters are numbered; their
+addresses and values are launch arguments.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from primlab.attributes.algorithms import forward_name
+from primlab.attributes.post_ops import BinaryOp, EltwiseOp, PostOp, SumOp
+from primlab.errors import Unimplemented
+from primlab.memory.dtypes import DataType
+from primlab.ops.descriptor import Descriptor
+from primlab.ops.eltwise import EltwiseDescriptor
+from primlab.ops.matmul import MatmulDescriptor
+
+
+@dataclass(frozen=True)
+class Load:
+    operand: int
+    dtype: DataType
+
+
+@dataclass(frozen=True)
+class Parameter:
+    place: int
+
+
+@dataclass(frozen=True)
+class Apply:
+    algorithm: str
+    inputs: tuple[Term, ...]
+
+
+@dataclass(frozen=True)
+class Total:
+    """The sum of products of a matmul."""
+
+
+@dataclass(frozen=True)
+class Uniform:
+    """A number in [0, 1) drawn from a seed and the element's logical index."""
+
+    seed: Parameter
+
+
+Term = Load | Parameter | Apply | Total | Uniform
+
+
+class Store(NamedTuple):
+    operand: int
+    dtype: DataType
+    term: Term
+
+
+class Formula(NamedTuple):
+    stores: tuple[Store, ...]
+    real: DataType  # the type of the arithmetic
+    is_exact: bool  # the first store takes the bits of its term as they are
+    parameter_count: int
+
+
+class Program(NamedTuple):
+    """A formula, and what its numbers stand for. The first operand is dst."""
+
+    formula: Formula
+    operands: tuple[str, ...]
+    parameters: tuple[float, ...]
+    reads_dst: bool = False
+
+
+def _apply(algorithm: str, *inputs: Term) -> Apply:
+    return Apply(algorithm, inputs)
+
+
+class _Writer:
+    def __init__(self, descriptor: Descriptor) -> None:
+        self.descriptor = descriptor
+        self.operands = ["dst"]
+        self.parameters: list[float] = []
+
+    def operand(self, name: str) -> int:
+        if name not in self.operands:
+            self.operands.append(name)
+        return self.operands.index(name)
+
+    def load(self, name: str, dtype: DataType | None = None) -> Load:
+        return Load(self.operand(name), dtype or self.descriptor.args[name].md.dtype)
+
+    def parameter(self, value: float) -> Parameter:
+        self.parameters.append(value)
+        return Parameter(len(self.parameters) - 1)
+
+    def combined(self, x: Term, algorithm: str, name: str) -> Term:
+        """`x` with an argument, if the primitive has it."""
+        return _apply(algorithm, x, self.load(name)) if name in self.descriptor.args else x
+
+    def source(self, name: str) -> Term:
+        shifted = self.combined(self.load(name), "sub", f"zero_points.{name}")
+        return self.combined(shifted, "mul", f"scales.{name}")
+
+    def eltwise(self, alg: str, x: Term, alpha: float, beta: float) -> Term:
+        return _apply(forward_name(alg), x, self.parameter(alpha), self.parameter(beta))
+
+    def operation(self) -> Term:
+        descriptor = self.descriptor
+        if isinstance(descriptor, MatmulDescriptor):
+            x: Term = Total()
+            for name in descriptor.outer_scales:
+                x = self.combined(x, "mul", name)
+            return self.combined(x, "add", "bia")
+        sources = [self.source(tensor.name) for tensor in descriptor.tensors[:-1]]
+        if isinstance(descriptor, EltwiseDescriptor):
+            return self.eltwise(str(descriptor.alg), sources[0], descriptor.alpha, descriptor.beta)
+        return _apply(descriptor.alg, *sources) if descriptor.alg else sources[0]
+
+    def post_op(self, x: Term, op: PostOp, name: str) -> Term:
+        if isinstance(op, SumOp):
+            old = _apply("sub", self.load("dst", op.dtype), self.parameter(op.zero_point))
+            return _apply("add", x, _apply("mul", old, self.parameter(op.scale)))
+        if isinstance(op, EltwiseOp):
+            return self.eltwise(op.alg, x, op.alpha, op.beta)
+        return _apply(op.alg if isinstance(op, BinaryOp) else "prelu", x, self.load(name))
+
+
+def program_of(descriptor: Descriptor) -> Program:
+    attributes, write = descriptor.attributes, _Writer(descriptor)
+    if attributes.stochastic_rounding:
+        raise Unimplemented("generated kernels round to even; stochastic rounding is left to ref")
+    x, mask = write.operation(), []
+    if dropout := attributes.dropout:
+        keep = _apply("ge", Uniform(write.parameter(dropout.seed)), write.parameter(dropout.p))
+        kept = _apply("mul", x, write.parameter(dropout.scale))
+        x = _apply("select", kept, write.parameter(0), keep)
+        mask = [Store(write.operand("dropout.mask"), DataType.u8, keep)]
+    for place, op in enumerate(attributes.post_ops):
+        x = write.post_op(x, op, f"post_ops.{place}")
+    x = write.combined(write.combined(x, "div", "scales.dst"), "add", "zero_points.dst")
+    stores = Store(0, descriptor.dst.dtype, x), *mask
+    formula = Formula(stores, descriptor.compute_type, descriptor.is_exact, len(write.parameters))
+    return Program(formula, tuple(write.operands), tuple(write.parameters), descriptor.reads_dst)
+
+
+def copy_program(dtype: DataType, source: str, target: str) -> Program:
+    """Moves elements and changes no bit of them."""
+    operands = tuple(dict.fromkeys((target, source)))
+    store = Store(0, dtype, Load(operands.index(source), dtype))
+    return Program(Formula((store,), DataType.f32, True, 0), operands, ())

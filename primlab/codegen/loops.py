@@ -1,0 +1,212 @@
+"""The loop planner: from the layouts of some operands to loop nests that visit them together.
+
+1. Each dim is split at every operand's block edges, so all offsets are linear in the loop counters.
+2. A dim that does not fill its last block is cut into pieces. Each combination of pieces is a box.
+3. Loops are ordered by their stride in dst. Those of one step are dropped, contiguous ones merged.
+4. The innermost loop goes across the vector lanes.
+
+For `nchw` to `nChw8c` with c = 22 that gives two boxes: c from 0 to 15, and c from 16 to 21, which
+also writes the two lanes of padding.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from enum import StrEnum
+from typing import NamedTuple
+
+from primlab.errors import Unimplemented
+from primlab.memory.dims import Dims
+from primlab.ops.arguments import Argument
+
+MAX_BOXES = 4096
+
+
+class Access(StrEnum):
+    """How an operand's elements reach the lanes of a vector."""
+
+    contiguous = "contiguous"
+    broadcast = "broadcast"  # one element for all lanes
+    transposed = "transposed"  # contiguous along the row loop, so read in tiles and turned
+    strided = "strided"  # one lane at a time
+
+
+class Digit(NamedTuple):
+    """One part of a split dim: its counter moves the index along `dim` by `step`."""
+
+    dim: int
+    step: int
+
+
+class Loop(NamedTuple):
+    digits: tuple[Digit, ...]  # several if loops were merged, outermost first
+    extent: int
+    strides: Dims  # for each operand, in elements
+
+
+class Box(NamedTuple):
+    offsets: Dims  # for each operand
+    outer: tuple[Loop, ...]  # outermost first
+    row: Loop
+    lane: Loop
+    valid: int  # the steps of `lane` that hold data; the rest is padding, and is cleared
+
+    @property
+    def count_with_padding(self) -> int:
+        return math.prod(loop.extent for loop in (*self.outer, self.row, self.lane))
+
+
+class LoopPlan(NamedTuple):
+    accesses: tuple[Access, ...]  # for each operand
+    boxes: tuple[Box, ...]
+
+
+class _Piece(NamedTuple):
+    """A range of one dim that is a plain loop nest."""
+
+    start: int
+    extents: dict[int, int]  # by step; a step that is missing has extent 1
+    valid: int | None = None  # None: all data; 0: all padding; else so many steps of size 1
+
+
+def offset_along(operand: Argument, dim: int, index: int) -> int:
+    """What an index of dst adds to an operand's offset."""
+    if operand.md.dims[dim] == 1 and not operand.is_output:
+        return 0
+    return operand.md.offsets_along(dim, index // operand.group(dim))
+
+
+def edges_along(operand: Argument, dim: int) -> set[int]:
+    """The index steps at which an operand's offsets stop being linear."""
+    if operand.md.dims[dim] == 1 and not operand.is_output:
+        return set()
+    return {level.step * operand.group(dim) for level in operand.md.levels if level.dim == dim}
+
+
+def _steps(edges: set[int]) -> tuple[list[int], list[int]]:
+    """The step of each loop of a dim, largest first, and the edges that are none of these.
+
+    Blocks of 4 and 16 nest. Blocks of 16 and 24 do not: they repeat every 48, in steps of 8.
+    """
+    nested = {e for e in edges if all(e % other == 0 or other % e == 0 for other in edges)}
+    stray = sorted(edges - nested)
+    if stray:
+        nested |= {math.gcd(*stray), math.lcm(*stray)}
+        nested -= {e for e in nested if math.gcd(*stray) < e < math.lcm(*stray)}
+        stray = sorted(edges - nested)
+    return sorted(nested | {1}, reverse=True), stray
+
+
+def _pieces(start: int, stop: int, steps: list[int], stray: list[int]) -> Iterator[_Piece]:
+    """Cover a range of indices with pieces, none of which crosses an edge in mid-loop."""
+    while start < stop:
+        place = next(
+            p for p, step in enumerate(steps) if start % step == 0 and start + step <= stop
+        )
+        step, limit = steps[place], stop
+        for edge in (*steps[:place], *(edge for edge in stray if edge > step)):
+            limit = min(limit, start - start % edge + edge)
+        count = (limit - start) // step
+        for inner in _pieces(0, step, steps[place + 1 :], stray) if step > 1 else [_Piece(0, {})]:
+            yield _Piece(start + inner.start, {step: count, **inner.extents})
+        start += count * step
+
+
+def _dim_pieces(size: int, padded: int, edges: set[int], is_lane: bool) -> list[_Piece]:
+    steps, stray = _steps(edges)
+    data = list(itertools.islice(_pieces(0, size, steps, stray), MAX_BOXES + 1))
+    padding = itertools.islice(_pieces(size, padded, steps, stray), MAX_BOXES + 1)
+    cleared = [piece._replace(valid=0) for piece in padding]
+    if is_lane and cleared and all(size % edge for edge in edges - {1}):
+        last, first = data.pop(), cleared.pop(0)  # one vector holds the end and its padding
+        valid = last.extents[1]
+        data.append(_Piece(last.start, {1: valid + first.extents[1]}, valid))
+    return data + cleared
+
+
+def _merged(loops: list[Loop], kept: Digit | None, lane_is_whole: bool) -> list[Loop]:
+    """Join each loop to the one inside it where all operands run on. `loops` starts at the lane."""
+    result = loops[:1]
+    for loop in loops[1:]:
+        inner = result[-1]
+        runs_on = loop.strides == tuple(stride * inner.extent for stride in inner.strides)
+        if loop.digits == (kept,):
+            result.append(loop)
+        elif loop.extent == 1:
+            continue
+        elif runs_on and (lane_is_whole or len(result) > 1):
+            result[-1] = Loop(loop.digits + inner.digits, loop.extent * inner.extent, inner.strides)
+        else:
+            result.append(loop)
+    return result
+
+
+def _access(strides: dict[Digit, int], lane: Digit, row: Digit | None, bits: int) -> Access:
+    if strides[lane] in (0, 1):
+        return Access.contiguous if strides[lane] else Access.broadcast
+    can_turn = row is not None and strides[row] == 1 and 8 <= bits <= 32
+    return Access.transposed if can_turn else Access.strided
+
+
+def plan_loops(operands: Sequence[Argument], *, padding_only: bool = False) -> LoopPlan:
+    """Loops over every element of the first operand, which is written, and over its padding."""
+    dst = operands[0].md
+    edges = [
+        {e for operand in operands for e in edges_along(operand, d) if e < max(2, padded)}
+        for d, padded in enumerate(dst.padded_dims)
+    ]
+    digits = [
+        Digit(d, step)
+        for d, padded in enumerate(dst.padded_dims)
+        for step in _steps(edges[d])[0]
+        if step < padded
+    ]
+    strides = [{digit: offset_along(operand, *digit) for digit in digits} for operand in operands]
+    if not digits:  # a single element
+        digits = [Digit(0, 1)]
+        strides = [{digits[0]: 1} for _ in operands]
+    digits.sort(key=strides[0].__getitem__)
+    lane = digits[0]
+    turned = (own for own in strides if own[lane] > 1)
+    row = next((digit for own in turned for digit in digits[1:] if own[digit] == 1), None)
+    accesses = tuple(
+        _access(own, lane, row, operand.md.dtype.bits)
+        for own, operand in zip(strides, operands, strict=True)
+    )
+    pieces = [
+        _dim_pieces(size, padded, edges[d], d == lane.dim and not padding_only)
+        for d, (size, padded) in enumerate(zip(dst.dims, dst.padded_dims, strict=True))
+        if dst.count
+    ]
+    if math.prod(map(len, pieces)) > MAX_BOXES:
+        raise Unimplemented(
+            f"the blocks of the layouts fit each other so badly that they need more than "
+            f"{MAX_BOXES} loop nests"
+        )
+
+    def box(chosen: tuple[_Piece, ...]) -> Box:
+        is_padding = any(piece.valid == 0 for piece in chosen)
+        used = [
+            place == 0 or not is_padding for place in range(len(operands))
+        ]  # padding reads none
+        loops = [
+            Loop(
+                (digit,),
+                chosen[digit.dim].extents.get(digit.step, 1),
+                tuple(own[digit] * use for own, use in zip(strides, used, strict=True)),
+            )
+            for digit in digits
+        ]
+        valid = 0 if is_padding else chosen[lane.dim].valid
+        across, *rest = _merged(loops, row, lane_is_whole=not valid)
+        once = Loop((), 1, (0,) * len(operands))
+        down = next((loop for loop in rest if row is None or row in loop.digits), once)
+        offsets = tuple(
+            use * (op.md.offset0 + sum(offset_along(op, d, p.start) for d, p in enumerate(chosen)))
+            for op, use in zip(operands, used, strict=True)
+        )
+        outer = tuple(loop for loop in reversed(rest) if loop is not down)
+        return Box(offsets, outer, down, across, across.extent if valid is None else valid)
+
+    boxes = map(box, itertools.product(*pieces)) if dst.count else ()
+    return LoopPlan(accesses, tuple(box for box in boxes if not (padding_only and box.valid)))

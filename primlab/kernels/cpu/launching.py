@@ -1,0 +1,123 @@
+"""Running a kernel on numba's thread pool, in slices short enough to cancel.
+
+A kernel is a routine `(table, thread, part, parts)`. Its work is cut into `parts`, and one call
+does one of them with the scratch memory of `thread`. All else is in the table of integers.
+"""
+
+import ctypes
+import functools
+import math
+import os
+import struct
+import threading
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import llvmlite.binding as llvm
+import numpy as np
+
+from primlab.cancel import checkpoint
+from primlab.codegen.ir import Value
+from primlab.kernels.cpu.compiler import Loaded, Routine, load
+from primlab.kernels.cpu.emitter import CpuEmitter
+from primlab.kernels.cpu.target import current_target
+from primlab.kernels.plan import Launch
+
+_SECONDS_WORTH_A_THREAD = 3e-6  # waking one costs about this much
+_SECONDS_A_SLICE = 0.02  # at full speed; a slow path may take ten times as long
+_KERNEL = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 4)
+_PARALLEL_FOR = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 7, ctypes.c_int)
+
+
+class _Pool:
+    lock = threading.Lock()  # numba's workqueue layer aborts the process on concurrent launches
+    is_usable = True
+
+
+def _leave_pool_behind() -> None:
+    """A forked child has none of its parent's threads, and GNU OpenMP would abort it."""
+    _Pool.lock, _Pool.is_usable = threading.Lock(), not _parallel_for.cache_info().currsize
+
+
+class _Slice(NamedTuple):
+    """What the pool's threads need to know. numba reads the first three as a ufunc's arguments."""
+
+    first_thread: Any
+    threads: Any
+    step: Any
+    kernel: Any
+    table: Any
+    first_part: Any
+    parts: Any
+
+
+def emit_fan_out(
+    e: CpuEmitter, _: None, firsts: Value, counts: Value, steps: Value, data: Value
+) -> None:
+    """The loop that numba calls on each thread, with that thread's share of the range."""
+    work, first = e.pointer(data).record(_Slice), e.pointer(firsts)[0]
+    with e.loop(first, first + e.pointer(counts)[0]) as thread:
+        e.run(work.kernel, work.table, thread, work.first_part + thread, work.parts)
+
+
+@functools.cache
+def _parallel_for() -> Callable[..., None]:
+    """The function that `numba.prange` compiles down to, on whichever threading layer is set.
+
+    Calling it directly spares each new installation the seconds that compiling a `prange` takes.
+    """
+    import numba
+
+    numba.get_num_threads()  # starts the pool, and registers the symbol
+    return _PARALLEL_FOR(llvm.address_of_symbol("numba_parallel_for"))
+
+
+def prepare_pool() -> Loaded:
+    _parallel_for()
+    return load(Routine(emit_fan_out, None, current_target()))
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_leave_pool_behind)
+
+
+def threads_for(seconds: float, available: int) -> int:
+    """How many threads pay off for work that takes one thread about so long."""
+    return max(1, min(available, int(seconds / _SECONDS_WORTH_A_THREAD)))
+
+
+def float_bits(value: float) -> int:
+    """An f64 as an entry of a table."""
+    return struct.unpack("q", struct.pack("d", value))[0]
+
+
+def table_of(entries: Iterable[int]) -> np.ndarray:
+    return np.fromiter(entries, np.int64)
+
+
+def launcher(
+    kernel: Loaded, table: np.ndarray, threads: int, seconds: float, *kept: object
+) -> Launch:
+    """One execution of a kernel. `kept` is whatever else the table points to."""
+    slices = max(1, math.ceil(seconds / threads / _SECONDS_A_SLICE))
+    parts, table_address = slices * threads, table.ctypes.data
+    call, own_lock = _KERNEL(kernel.address), threading.Lock()  # a job has one scratchpad
+    fan_out, parallel_for = prepare_pool(), _parallel_for()
+    work = table_of(_Slice(0, threads, 1, kernel.address, table_address, 0, parts))
+    at, first_part = work.ctypes.data, _Slice._fields.index("first_part")
+
+    def launch() -> None:
+        with own_lock:
+            for first in range(0, parts, threads):
+                if first:
+                    checkpoint()
+                if threads > 1 and _Pool.is_usable:
+                    work[first_part] = first
+                    with _Pool.lock:
+                        parallel_for(fan_out.address, at, at + 8, at + 16, at, 0, 1, threads)
+                else:
+                    for part in range(first, first + threads):
+                        call(table_address, 0, part, parts)
+
+    launch.kept = kernel, table, kept  # type: ignore[attr-defined]
+    return launch

@@ -1,0 +1,127 @@
+"""Block sizes from the caches, and the scratch memory that they need."""
+
+import itertools
+import math
+import os
+from typing import NamedTuple
+
+from primlab import host
+from primlab.kernels.cpu.matmul.arithmetic import TILE_ROWS, Arithmetic
+from primlab.kernels.cpu.matmul.axes import MAX_LANES
+from primlab.kernels.cpu.matmul.finish import ROW_SUM_BYTES
+from primlab.kernels.cpu.matmul.table import Areas, Blocks
+from primlab.memory.buffer import ALIGNMENT
+from primlab.memory.dims import ceil_div, round_up
+
+_MAX_ROWS = int(os.environ.get("MC", 1056))  # of an item: enough that packing right again is cheap
+_MAX_PRODUCTS = 4e9  # of an item, so that a slice of the work stays short
+_PACK_COST = 8  # packing a word takes about as long as this many multiply-adds
+_THIN_BYTES = 16 << 10  # for each of the two things that `thin` keeps in L1
+
+
+class Shape(NamedTuple):
+    batch: int
+    m: int
+    n: int
+    k: int
+
+
+class Blocking(NamedTuple):
+    blocks: Blocks
+    areas: Areas
+
+
+def _even(size: int, parts: int, multiple: int) -> int:
+    return round_up(ceil_div(max(1, size), parts), multiple)
+
+
+def _at_most(size: int, limit: int, multiple: int) -> int:
+    """The size of equal parts of at most about `limit`."""
+    return _even(size, ceil_div(max(1, size), max(multiple, limit - limit % multiple)), multiple)
+
+
+def _item_count(shape: Shape, rows: int, columns: int) -> int:
+    return shape.batch * ceil_div(shape.m, rows) * ceil_div(shape.n, columns)
+
+
+def _shared_out(
+    shape: Shape, threads: int, limits: tuple[int, int], multiples: tuple[int, int]
+) -> tuple[int, ...]:
+    """Rows and columns of an item, within limits, so that the slowest thread ends soonest."""
+    choices = []
+    for size, limit, multiple in zip((shape.m, shape.n), limits, multiples, strict=True):
+        fewest = ceil_div(max(1, size), _at_most(size, limit, multiple))
+        choices.append(
+            {_even(size, parts, multiple) for parts in range(fewest, fewest + 2 * threads)}
+        )
+
+    def time(item: tuple[int, ...]) -> int:
+        rows, columns = item
+        turns = ceil_div(_item_count(shape, rows, columns), threads)
+        return turns * (rows * columns + _PACK_COST * (rows + columns))
+
+    return min(sorted(itertools.product(*choices)), key=time)
+
+
+def _areas(slots: int, **sizes: int) -> Areas:
+    sizes["origins"] = slots * 8
+    padded = (round_up(sizes.get(name, 0), ALIGNMENT) for name in Areas._fields[:-1])
+    return Areas(0, *itertools.accumulate(padded))
+
+
+def line_bytes(words: int, arithmetic: Arithmetic, width: int = 1) -> int:
+    """The distance between packed rows or panels: room for a tail, and never a power of two."""
+    return (words + MAX_LANES) * width * arithmetic.word_bytes
+
+
+def packed_blocking(
+    shape: Shape, arithmetic: Arithmetic, strip: int, threads: int, slots: int
+) -> Blocking:
+    """A strip of left takes a quarter of L1, and a block of right half of L2."""
+    caches, word, group = host.caches(), arithmetic.word_bytes, arithmetic.group
+    most_words = int(os.environ.get("KC", 0)) or min(512, caches.l1 // 3 // (TILE_ROWS * word))
+    depth = _at_most(shape.k, most_words * group, MAX_LANES * group)
+    words, multiple = depth // group, max(MAX_LANES, arithmetic.panel_width)
+    most_columns = int(os.environ.get("NC", 0)) or min(1024, caches.l2 // 2 // (words * word))
+    most_rows = min(_MAX_ROWS, int(_MAX_PRODUCTS / most_columns / max(1, shape.k)))
+    rows, columns = _shared_out(shape, threads, (most_rows, most_columns), (strip, multiple))
+
+    tile_rows, tile_stride = rows if shape.k > depth else TILE_ROWS, (columns + MAX_LANES) * word
+    items = _item_count(shape, rows, columns)
+    blocks = Blocks(*shape[1:], rows, columns, depth, items, strip, tile_stride, tile_rows)
+    areas = _areas(
+        slots,
+        left=line_bytes(words, arithmetic, strip),
+        right=line_bytes(words, arithmetic, columns),
+        lines=line_bytes(words, arithmetic, arithmetic.lanes),
+        totals=tile_rows * tile_stride,
+        row_sums=tile_rows * ROW_SUM_BYTES * arithmetic.needs_compensation,
+        column_sums=2 * tile_stride * arithmetic.needs_compensation,
+    )
+    return Blocking(blocks, areas)
+
+
+def thin_blocking(shape: Shape, word: int, big_is_left: bool, threads: int, slots: int) -> Blocking:
+    few, many = (shape.n, shape.m) if big_is_left else (shape.m, shape.n)
+    few = max(1, few)
+    fits = _THIN_BYTES // word // few
+    limit = min(fits // (4 if big_is_left else 1), int(_MAX_PRODUCTS / 16 / max(1, shape.k)))
+    parts = ceil_div(max(1, many), max(MAX_LANES, limit))
+    step = _even(many, round_up(parts, threads // math.gcd(threads, shape.batch)), MAX_LANES)
+    rows, columns = (step, few) if big_is_left else (few, step)
+    depth, tile_stride = _at_most(shape.k, fits, MAX_LANES), round_up(columns, MAX_LANES) * word
+    items = _item_count(shape, rows, columns)
+    blocks = Blocks(*shape[1:], rows, columns, depth, items, rows, tile_stride, rows)
+    areas = _areas(
+        slots, left=few * depth * word, lines=few * step * word, totals=rows * tile_stride
+    )
+    return Blocking(blocks, areas)
+
+
+def sparse_blocking(shape: Shape, word: int, threads: int, slots: int) -> Blocking:
+    """Many small items, since some rows hold more nonzeros than others."""
+    rows = _at_most(shape.m, min(32, ceil_div(shape.m, 4 * threads)), 1)
+    columns = _at_most(shape.n, 256, 4 * MAX_LANES)
+    items = _item_count(shape, rows, columns)
+    blocks = Blocks(*shape[1:], rows, columns, 1, items, rows, columns * word, rows)
+    return Blocking(blocks, _areas(slots, totals=rows * columns * word))

@@ -1,0 +1,86 @@
+"""The hot loop: a few rows of left times panels of right, with every total in a register.
+
+For each word along K it loads one row of a panel, spreads one word of each left row over a vector,
+and multiplies all with all. Six rows by two vectors do 12 multiply-adds for 8 loads.
+"""
+
+from typing import NamedTuple
+
+from primlab.codegen.conversions import decode, real_type
+from primlab.codegen.ir import I16, Value, Variable
+from primlab.kernels.cpu.buffers import Buffer
+from primlab.kernels.cpu.emitter import CpuEmitter
+from primlab.kernels.cpu.matmul.arithmetic import TILE_ROWS, Arithmetic
+from primlab.memory.dtypes import DataType
+
+
+class MultiplyStructure(NamedTuple):
+    arithmetic: Arithmetic
+    narrow: DataType | None  # the type of right's panels, if they are widened as they are loaded
+
+
+def emit_multiply(
+    e: CpuEmitter,
+    structure: MultiplyStructure,
+    left: Value,
+    row_stride: Value,
+    left_stride: Value,
+    rows: Value,
+    right: Value,
+    panel_stride: Value,
+    right_stride: Value,
+    columns: Value,
+    words: Value,
+    totals: Value,
+    totals_stride: Value,
+    accumulate: Value,
+) -> None:
+    """Write, or add to, `rows` by `columns` totals. Strides are in bytes."""
+    arithmetic, narrow = structure
+    lanes, real = arithmetic.lanes, real_type(arithmetic.total)
+    values = lanes * arithmetic.group  # in a vector
+    vector_bytes = values * narrow.bits // 8 if narrow else lanes * arithmetic.word_bytes
+    left_rows = [left + (rows - 1).at_most(i) * row_stride for i in range(TILE_ROWS)]
+
+    def right_words(address: Value) -> Value:
+        if narrow is None:
+            return e.pointer(address, arithmetic.word).load(lanes)
+        codes = Buffer(e, address, narrow).load(e.integer(0), values)
+        return (codes.to(I16) if narrow.is_integer else decode(codes, narrow, real)).view(
+            arithmetic.word
+        )
+
+    def tile(height: int, vectors: int, panel: Value, first_vector: Value) -> None:
+        places = [
+            e.pointer(totals + i * totals_stride, real) + (first_vector + v) * lanes
+            for i in range(height)
+            for v in range(vectors)
+        ]
+        for place in places[:: max(1, 16 // lanes)]:
+            e.prefetch(place)
+        sums = [Variable(e.constant(0, real, lanes)) for _ in places]
+        with e.loop(0, words) as w:
+            across = [
+                right_words(panel + w * right_stride + v * vector_bytes) for v in range(vectors)
+            ]
+            for i in range(height):
+                word = (
+                    e.pointer(left_rows[i] + w * left_stride, arithmetic.word).load().spread(lanes)
+                )
+                for total, other in zip(sums[i * vectors :], across, strict=False):
+                    total.value = arithmetic.multiply_add(e, total.value, word, other)
+        with e.when(accumulate > 0):
+            for total, place in zip(sums, places, strict=True):
+                total.value += place.load(lanes)
+        for total, place in zip(sums, places, strict=True):
+            place.store(total.value)
+
+    vectors = (columns + (lanes - 1)) // lanes
+    panels = vectors // arithmetic.vectors
+    for height in range(2, TILE_ROWS + 1, 2):
+        with e.when(((rows + 1) & -2).equals(height)):
+            with e.loop(0, panels) as p:
+                tile(height, arithmetic.vectors, right + p * panel_stride, p * arithmetic.vectors)
+            with e.loop(0, vectors % arithmetic.vectors) as v:
+                panel = right + panels * panel_stride + v * vector_bytes
+                tile(height, 1, panel, panels * arithmetic.vectors + v)

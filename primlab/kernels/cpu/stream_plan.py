@@ -1,0 +1,149 @@
+"""Fitting a loop plan to this CPU: tile sizes, threads, and the streaming kernel's table."""
+
+import itertools
+import math
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from primlab import host
+from primlab.codegen.formula import Program, copy_program
+from primlab.codegen.loops import Access, Box, Loop, plan_loops
+from primlab.kernels.cpu import launching
+from primlab.kernels.cpu.compiler import Routine, load
+from primlab.kernels.cpu.stream import (
+    STAGE_ALIGNMENT,
+    STAGE_WORDS,
+    BoxHeader,
+    Header,
+    StreamStructure,
+    emit_stream,
+)
+from primlab.kernels.cpu.target import Target
+from primlab.kernels.plan import Launch
+from primlab.memory.buffer import ALIGNMENT, Memory
+from primlab.memory.dims import ceil_div, round_up
+from primlab.ops.arguments import Argument
+
+_TILE_SIZE = 4096  # elements: small enough to share out evenly, large enough to hide the set-up
+_SECONDS_AN_ELEMENT = 4e-11  # for each operand and parameter; a rough guide for threads and slices
+_TURNED_COLUMNS = int(os.environ.get("TC", 32))
+_TURNED_WORDS = int(os.environ.get("TW", 4096))
+_ORDER = int(os.environ.get("TO", 0))
+
+
+class Tile(NamedTuple):
+    rows: int
+    columns: int
+
+
+class Stream:
+    """One launch of a streaming kernel over some arguments."""
+
+    def __init__(
+        self,
+        program: Program,
+        arguments: Mapping[str, Argument],
+        target: Target,
+        threads: int,
+        *,
+        padding_only: bool = False,
+    ) -> None:
+        self.program = program
+        self.operands = [arguments[name] for name in program.operands]
+        self.loops = plan_loops(self.operands, padding_only=padding_only)
+        dtypes = tuple(operand.md.dtype for operand in self.operands)
+        structure = StreamStructure(program.formula, dtypes, self.loops.accesses)
+        self.routines = (Routine(emit_stream, structure, target),)
+
+        elements = sum(box.count_with_padding for box in self.loops.boxes)
+        self._seconds = elements * _SECONDS_AN_ELEMENT * (len(dtypes) + len(program.parameters))
+        self.threads = launching.threads_for(self._seconds, threads)
+        stages = self.loops.accesses.count(Access.transposed)
+        self.scratch_bytes = self.threads * stages * STAGE_WORDS * 4
+        self.tiles = [_tile(box, is_turned=stages > 0) for box in self.loops.boxes]
+
+    @classmethod
+    def zero_pad(cls, output: Argument, target: Target, threads: int) -> "Stream":
+        program = copy_program(output.md.dtype, output.name, output.name)
+        return cls(program, {output.name: output}, target, threads, padding_only=True)
+
+    def bind(self, memories: Mapping[str, Memory], scratch: int) -> Launch:
+        addresses = [memories[name].address for name in self.program.operands]
+        loops = list(map(_tile_loops, self.loops.boxes, self.tiles))
+        depth = max(map(len, loops), default=1)
+        entries = [
+            *Header(len(loops), depth, scratch),
+            *addresses,
+            *map(launching.float_bits, self.program.parameters),
+        ]
+        for box, tile, nest in zip(self.loops.boxes, self.tiles, loops, strict=True):
+            entries += self._box_header(box, tile, nest, addresses)
+            once = Loop((), 1, (0,) * (len(addresses) + 2))
+            for line in Loop((), 1, box.offsets), box.lane, box.row:
+                entries += line.extent, *line.strides, 0, 0
+            for line in itertools.islice(itertools.chain(nest, itertools.repeat(once)), depth):
+                entries += line.extent, *line.strides
+        table = launching.table_of(entries)
+        return launching.launcher(
+            load(*self.routines), table, self.threads, self._seconds, memories
+        )
+
+    def _box_header(
+        self, box: Box, tile: Tile, nest: list[Loop], addresses: list[int]
+    ) -> BoxHeader:
+        dst = self.operands[0].md
+        is_read = addresses[0] in addresses[1:] or self.program.reads_dst
+        line = ALIGNMENT * 8 // dst.dtype.bits
+        starts = box.offsets[0], *(loop.strides[0] for loop in (*nest, box.row) if loop.extent > 1)
+        fills_lines = addresses[0] % ALIGNMENT == 0 and all(start % line == 0 for start in starts)
+        traffic = sum(operand.md.size for operand in self.operands)
+        outgrows_cache = traffic > host.caches().l3 and dst.size > host.caches().l3 // 4
+        rows_touch = box.row.strides[0] == box.lane.extent == tile.columns
+        streaming = outgrows_cache and fills_lines and not is_read and box.lane.extent >= line
+        return BoxHeader(
+            tiles=math.prod(loop.extent for loop in nest),
+            valid=box.valid,
+            tile_rows=tile.rows,
+            tile_columns=tile.columns,
+            streaming=streaming,
+            may_overrun=rows_touch and box.lane.strides[0] == 1 and not is_read,
+        )
+
+
+def _even_step(extent: int, limit: int, multiple: int) -> int:
+    """The size of equal parts of at most `limit`, or all of `extent` if that fits."""
+    if extent <= limit:
+        return extent
+    return round_up(ceil_div(extent, ceil_div(extent, limit - limit % multiple)), multiple)
+
+
+def _tile(box: Box, is_turned: bool) -> Tile:
+    rows, columns = box.row.extent, box.lane.extent
+    if not is_turned:
+        columns = _even_step(columns, _TILE_SIZE, 128)
+        return Tile(_even_step(rows, _TILE_SIZE // columns, 1), columns)
+    # Each column is a stream of reads, and prefetchers follow only so many. Short ones adjoin.
+    widest = max(_TURNED_COLUMNS, _TURNED_WORDS // round_up(rows, 4), 64 * (columns <= 64))
+    columns = _even_step(columns, widest, STAGE_ALIGNMENT)
+    return Tile(_even_step(rows, _TURNED_WORDS // round_up(columns, STAGE_ALIGNMENT), 4), columns)
+
+
+def _tile_loops(box: Box, tile: Tile) -> list[Loop]:
+    """The loops over tiles, innermost first, with the strides of a tile's first row and column."""
+
+    def over_tiles(loop: Loop, step: int, tracked: Sequence[int]) -> Loop:
+        strides = (stride * step for stride in (*loop.strides, *tracked))
+        return Loop(loop.digits, ceil_div(loop.extent, step), tuple(strides))
+
+    def loops() -> Iterator[Loop]:
+        if _ORDER:
+            yield over_tiles(box.row, tile.rows, (1, 0))
+        yield over_tiles(box.lane, tile.columns, (0, 1))
+        if not _ORDER:
+            yield over_tiles(box.row, tile.rows, (1, 0))
+        for loop in reversed(box.outer):
+            yield over_tiles(loop, 1, (0, 0))
+
+    nest = list(loops())
+    return [loop for loop in nest if loop.extent > 1] or nest[:1]

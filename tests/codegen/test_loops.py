@@ -1,0 +1,59 @@
+import itertools
+import random
+
+import numpy as np
+import pytest
+
+import primlab as pl
+from primlab.codegen.loops import Access, plan_loops
+from tests.kernels.cpu.random_problems import tag
+
+
+def plan(line):
+    *sources, dst = pl.parse(line).describe().tensors
+    return plan_loops([dst, *sources])
+
+
+def visits(box):
+    """(dst offset, src offset or None for padding) of each step."""
+    loops = (*box.outer, box.row, box.lane)
+    for counters in itertools.product(*(range(loop.extent) for loop in loops)):
+        dst, src = np.array(box.offsets) + np.dot(counters, [loop.strides for loop in loops])
+        yield dst, src if counters[-1] < box.valid else None
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_each_element_and_its_padding_is_visited_once(seed):
+    rng = random.Random(seed)
+    dims = [rng.choice([1, 2, 7, 16, 25, 53]) for _ in range(rng.randint(1, 2))]
+    src, dst = (pl.MemoryDesc(dims, "f32", tag(rng, len(dims), 0.8)) for _ in range(2))
+    boxes = plan(pl.Reorder(dims, stag=src.tag, dtag=dst.tag).repro()).boxes
+    want = dict.fromkeys(range(dst.size // 4))
+    want |= {dst.offset(index): src.offset(index) for index in np.ndindex(*dims)}
+    assert sorted((step for box in boxes for step in visits(box)), key=lambda s: s[0]) == [
+        *want.items()
+    ]
+
+
+def test_contiguous_dims_become_one_loop():
+    (box,) = plan("--binary --stag=aBx16b:aBx16b 8x32x5x5:8x32x5x5").boxes
+    assert (box.lane.extent, box.row.extent, box.outer) == (6400, 1, ())
+
+
+@pytest.mark.parametrize(
+    ("line", "access"),
+    [
+        ("--binary 2x8x5x5:1x8x1x1", Access.broadcast),
+        ("--binary --stag=axb:any 2x8x5x5:1x8x1x1", Access.contiguous),
+        ("--reorder --dtag=axb 2x8x5x5", Access.transposed),
+        ("--reorder --strides=20x2: 3x8", Access.strided),
+    ],
+)
+def test_access_of_the_last_source(line, access):
+    assert plan(line).accesses[-1] is access
+
+
+def test_blocks_that_do_not_fit_each_other_are_left_to_another_implementation():
+    pd = pl.create("--reorder --stag=AB97a89b --dtag=AB101a103b 9000x9000")
+    assert pd.impl == "simple"
+    assert "loop nests" in next(iter(pd.rejected.values()))

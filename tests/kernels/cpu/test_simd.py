@@ -1,0 +1,196 @@
+import os
+import subprocess
+import sys
+import threading
+
+import numpy as np
+import pytest
+import scipy.sparse
+
+import primlab as pl
+from primlab import host
+from primlab.cancel import Cancelled, cancellable
+from primlab.kernels.cpu import compiler, launching
+from primlab.kernels.cpu.simd import SimdPlan
+from primlab.kernels.cpu.target import Target
+from tests.kernels.cpu.guarded import assert_right
+from tests.kernels.cpu.random_problems import matmul_problems, stream_problems
+
+ISAS = ["avx512", "avx2", "portable"]
+SCALE = int(os.environ.get("PRIMLAB_TEST_SCALE", 1))  # so many times as many random problems
+
+
+@pytest.mark.parametrize("seed", range(60 * SCALE))
+def test_streaming_kernels_agree_with_the_reference(seed, use_isa):
+    use_isa(ISAS[seed % 3])
+    for problem in stream_problems(seed):
+        assert_right(problem)
+
+
+@pytest.mark.parametrize("seed", range(30 * SCALE))
+def test_matmul_agrees_with_the_reference(seed, use_isa):
+    use_isa(ISAS[seed % 3])
+    for problem in matmul_problems(seed):
+        assert_right(problem)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "--matmul --bia_dt=f32 --attr-post-ops=relu 5x0:0x7",
+        "--matmul --wtag=ab 1x1:1x1",
+        "--matmul --wtag=abc 9x1x40:1x40x33",
+        "--matmul --dt=f64 --wtag=ba 30x300:300x21",
+        "--matmul --strides=50x1:2x90:90x3 7x40:40x20",
+        "--matmul --dt=u8:s8:s8 --attr-post-ops=sum:0.5:3:u8 7x40:40x20",
+        "--matmul --dt=s32:s32:s32 7x40:40x20",
+        "--matmul --encoding=csr+0.9:: --attr-post-ops=relu 70x90:90x50",
+        "--matmul --encoding=:csr+0.9: --dt=u8:s8:s32 --attr-zero-points=src:common:3 40x90:90x50",
+        "--reorder --strides=0x1:40x2 5x17",
+        "--reorder --sdt=s4 --ddt=u4 --strides=19x1:21x1 70x19",
+        "--reorder --sdt=s8 --attr-scales=src:per_tensor:f32:8x3 --stag=ba 32x27",
+        "--binary --inplace=true --stag=axb:abx 2x3x9x9:1x3x1x1",
+        "--binary --attr-post-ops=" + "+".join(["add:f32:2", "relu"] * 16) + " 3x20:3x20",
+        "--zeropad --dt=u4 --tag=ABx4b16a4b 17x5x3",
+    ],
+)
+def test_rare_cases(line):
+    assert_right(pl.parse(line))
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "--binary 4x32x16x16:1x32x1x1",
+        "--binary --ddt=bf16 4099:4099",
+        "--reorder --dtag=aBx16b 2x19x30x30",
+        "--reorder --stag=axb 2x40x16x16",
+    ],
+)
+def test_stores_that_bypass_the_cache(line, monkeypatch):
+    monkeypatch.setattr(host, "caches", lambda: host.Caches(l3=1024))
+    assert_right(pl.parse(line))
+
+
+@pytest.mark.parametrize("isa", ISAS)
+@pytest.mark.parametrize(("types", "wtag"), [("u8:s8", "any"), ("s8:u8", "ba"), ("s8:s8", "ab")])
+def test_int8_matmul_is_exact_over_the_whole_range(isa, types, wtag, use_isa):
+    use_isa(isa)
+    rng = np.random.default_rng(0)
+    extremes = {"u8": [0, 254, 255], "s8": [-128, -127, 127]}
+    shapes = (13, 2051), (2051, 37)
+    src, wei = (rng.choice(extremes[t], s) for t, s in zip(types.split(":"), shapes, strict=True))
+    problem = pl.Matmul(
+        *shapes, dt=f"{types}:s32", wtag=wtag, zero_points="src:common:-300+wei:per_oc"
+    )
+    shifts = rng.integers(-500, 500, 37)
+    got = pl.run(problem, {"src": src, "wei": wei, "zero_points.wei": shifts}, impl="simd")["dst"]
+    np.testing.assert_array_equal(got, (src + 300) @ (wei - shifts))
+
+
+def test_a_sparse_matmul_that_could_not_be_dense():
+    size, rng = 300_000, np.random.default_rng(0)
+    entries = rng.integers(1, 9, 1000).astype(np.float32), rng.integers(size, size=(2, 1000))
+    matrix = scipy.sparse.csr_array(entries, (size, size))
+    dense = rng.integers(-9, 9, (size, 3)).astype(np.float32)
+    np.testing.assert_array_equal(pl.matmul(matrix, dense, impl="simd"), matrix @ dense)
+    np.testing.assert_array_equal(pl.matmul(dense.T, matrix, impl="simd"), dense.T @ matrix)
+
+
+def test_offsets_past_two_to_the_31():
+    far = 2**31 + 64
+    if host.free_memory() < 2 * far:
+        pytest.skip("needs 4 GB of address space that counts as free")
+    src = pl.Memory(pl.MemoryDesc((2, 40), "u8", strides=(far, 1)), np.zeros(far + 40, np.uint8))
+    values = np.arange(80, dtype=np.uint8).reshape(2, 40)
+    src.to_numpy()[...] = values
+    np.testing.assert_array_equal(pl.reorder(src, "ba", impl="simd").to_numpy(), values)
+    wei = np.ones((40, 5), np.int8)
+    np.testing.assert_array_equal(pl.matmul(src, wei, impl="simd"), values.astype(int) @ wei)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "--matmul --wtag=ab --attr-post-ops=relu:{0} {0}x{1}:{1}x{2}",
+        "--matmul --dt=u8:s8:f32 --bia_dt=f32 {0}x{1}:{1}x2{2}",
+        "--binary --stag=aBx8b:any --attr-post-ops=relu {0}x2{1}x2{2}x3:1x2{1}x1x1",
+        "--reorder --dtag=axb {0}x2{1}x2{2}x3",
+    ],
+)
+def test_a_new_size_needs_no_new_code(line):
+    sizes = [(1, 1, 1), (1, 500, 700), (700, 500, 1), (3, 7, 5), (640, 64, 64)]
+    assert len({pl.create(line.format(*size)).plan.routines for size in sizes}) == 1
+
+
+def test_create_compiles_nothing():
+    before = compiler.compiled_count()
+    pd = pl.create("--eltwise --alg=mish --dt=f4_e3m0 --attr-post-ops=ne:e8m0 3x5")
+    assert compiler.compiled_count() == before
+    pl.Primitive(pd)
+    assert compiler.compiled_count() > before
+
+
+def test_long_work_is_sliced_and_can_be_cancelled(monkeypatch):
+    monkeypatch.setattr(launching, "_SECONDS_A_SLICE", 1e-6)
+    for line in "--matmul 1500x40:40x1100", "--reorder --dtag=ba 300x301":
+        assert_right(pl.parse(line))
+        job, request = pl.prepare(line), threading.Event()
+        request.set()
+        with cancellable(request), pytest.raises(Cancelled):
+            job()
+
+
+FOREIGN_TARGETS = {
+    "linux arm64": Target("portable", "aarch64-unknown-linux-gnu", "neoverse-n1", frozenset()),
+    "macos arm64": Target("portable", "arm64-apple-darwin", "apple-m1", frozenset()),
+    "windows": Target("portable", "x86_64-pc-windows-msvc", "x86-64", frozenset()),
+    "avx512": Target(
+        "avx512", "x86_64-unknown-linux-gnu", "znver4", frozenset({"+avx512vnni", "+avx512bf16"})
+    ),
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "line", "instruction"),
+    [
+        ("linux arm64", "--matmul --wtag=ba --attr-post-ops=gelu_erf 9x9:9x9", "fmla"),
+        ("linux arm64", "--matmul --dt=u8:s8:u8 9x9:9x9", "smull"),
+        ("linux arm64", "--reorder --ddt=f16 --dtag=axb 2x9x9", "zip1"),
+        ("macos arm64", "--binary --alg=mul --attr-post-ops=tanh 2x9:1x9", "fmul"),
+        ("macos arm64", "--matmul --encoding=csr:: 9x9:9x9", "fmla"),
+        ("windows", "--eltwise --alg=exp --dt=f16 99", "mulps"),
+        ("avx512", "--matmul --dt=u8:s8:f32 9x9:9x9", "vpdpbusd"),
+        ("avx512", "--matmul --dt=bf16 9x9:9x9", "vdpbf16ps"),
+    ],
+)
+def test_kernels_are_generated_for_other_machines(name, line, instruction):
+    plan = SimdPlan(pl.parse(line).describe(), 2, FOREIGN_TARGETS[name])
+    text = "".join(map(compiler.assembly, plan.routines))
+    assert instruction in text
+    assert "hfsf2" not in text  # a helper that the JIT could not link
+
+
+LAUNCH_FROM_THREADS = """
+import concurrent.futures, numba, numpy as np, primlab as pl
+
+def work(seed):
+    x = np.full((300, 700), seed, np.float32)
+    job = pl.prepare("--binary 300x700:300x700", {"src0": x, "src1": x})
+    for _ in range(200):
+        job()
+    return bool((job.outputs()["dst"] == 2 * seed).all())
+
+with concurrent.futures.ThreadPoolExecutor(4) as pool:
+    print(all(pool.map(work, range(1, 5))), numba.threading_layer())
+"""
+
+
+@pytest.mark.parametrize("layer", ["workqueue", "omp", "tbb"])
+def test_launching_from_several_threads(layer):
+    settings = os.environ | {"NUMBA_THREADING_LAYER": layer, "NUMBA_NUM_THREADS": "2"}
+    command = [sys.executable, "-c", LAUNCH_FROM_THREADS]
+    child = subprocess.run(command, env=settings, capture_output=True, text=True, timeout=120)
+    if layer != "workqueue" and "No threading layer could be loaded" in child.stderr:
+        pytest.skip(f"numba cannot load {layer} here")
+    assert child.stdout.split() == ["True", layer], child.stderr
