@@ -28,7 +28,7 @@ _CHATTER = re.compile(
     r"\s*(```\w*\s*$|=[= ]|(onednn|dnnl|mkldnn)_verbose,|tests:[0-9]|total[ :]"
     r"|(Output template|Template entries):)"
 )
-_VARIABLE = re.compile(r"\s*(\$ +)?(export +|set +|\$env:)?\w+ ?= ?\S*\s*")
+_VARIABLE = re.compile(r"\s*(\$ +)?(export +|set +|\$env:)?[A-Z_][A-Z0-9_]* ?= ?\S*\s*")
 _OUTPUT = re.compile(r"__REPRO:|\bperf,(cpu|gpu|onednn),")
 _BATCH_LINE = re.compile(r"\s*(--[a-z]|[0-9]+x[0-9])")
 _PROGRESS = re.compile(r"\b(create|run): --")

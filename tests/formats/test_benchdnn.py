@@ -123,6 +123,7 @@ def test_warns_of_options_that_no_problem_follows(text):
         ("--matmul --dt bf16 1x1:1x1", "joined with ="),
         ("--matmul --match=( 1x1:1x1", "no pattern"),
         ("--matmul --match=a{99999999999} 1x1:1x1", "no pattern"),
+        ("--matmul\ndt=bf16\n1x1:1x1", "line 2: 'dt=bf16' is neither"),
         ("--matmul 2x3", "dims of src and wei"),
         ("2x3:3x4", "needs a driver"),
         ("--matmul", "no problem"),
