@@ -13,7 +13,8 @@ from primlab.errors import InvalidArguments, quoted, unknown
 from primlab.memory import transforms
 from primlab.memory.dims import RUNTIME_DIM, Dims, ceil_div, format_dims, integers, round_up
 from primlab.memory.dtypes import DataType
-from primlab.memory.tags import LETTERS, MAX_DIMS, Block, Layout, parse_tag
+from primlab.memory.rules import check_sparse, checked_dims, checked_strides
+from primlab.memory.tags import LETTERS, Block, Layout, parse_tag
 
 ENCODINGS = ("csr", "coo", "packed")
 _MAX_ELEMENTS = 2**60  # so that byte offsets fit in 64 bits
@@ -64,7 +65,7 @@ class MemoryDesc(Displayable):
         encoding: str | None = None,
         nnz: int = 0,
     ) -> None:
-        dims = _checked_dims(dims)
+        dims = checked_dims(dims)
         if sum(choice is not None for choice in (tag, strides, encoding)) > 1:
             raise InvalidArguments("give one of a tag, strides and an encoding, not several")
         vars(self).update(
@@ -81,10 +82,12 @@ class MemoryDesc(Displayable):
         if not dims or tag == "any":
             vars(self).update(format_kind="any" if dims else "undef")
         elif encoding is not None:
-            _check_sparse(dims, encoding, nnz)
+            if encoding not in ENCODINGS:
+                raise unknown("sparse encoding", encoding, ENCODINGS)
+            check_sparse(dims, encoding, nnz)
             vars(self).update(format_kind="sparse", encoding=encoding, nnz=int(nnz))
         elif strides is not None:
-            strides = _checked_strides(dims, strides)
+            strides = checked_strides(dims, strides)
             order = sorted(range(len(dims)), key=lambda d: (-strides[d], dims[d] == 1))
             vars(self).update(strides=strides, layout=Layout(tuple(order)))
         else:
@@ -262,14 +265,14 @@ class MemoryDesc(Displayable):
     def submemory(self, dims: Iterable[int], offsets: Iterable[int]) -> Self:
         """The box of `dims` that starts at the index `offsets`, in the same buffer."""
         self.require_layout("submemory")
-        dims, offsets = _checked_dims(dims), integers(offsets, "offsets")
+        dims, offsets = checked_dims(dims), integers(offsets, "offsets")
         padded_dims = transforms.submemory_padding(self, dims, offsets)
         start = sum(self.offsets_along(d, i) for d, i in enumerate(offsets))
         return self._with(dims=dims, padded_dims=padded_dims, offset0=self.offset0 + start)
 
     def reshape(self, dims: Iterable[int]) -> Self:
         """The same bytes with other dims. As in oneDNN, it is refused if data had to move."""
-        dims = _checked_dims(dims)
+        dims = checked_dims(dims)
         if not dims or math.prod(dims) != self.count:
             raise InvalidArguments(
                 f"cannot reshape {format_dims(self.dims)} ({self.count} elements) "
@@ -397,42 +400,3 @@ def _dense(dims: Dims, layout: Layout) -> dict[str, Any]:
         strides[d] = stride
         stride *= max(1, padded_dims[d] // blocks[d])
     return {"padded_dims": padded_dims, "strides": tuple(strides), "layout": layout}
-
-
-def _checked_dims(values: Iterable[int]) -> Dims:
-    dims = integers(values, "dims")
-    if len(dims) > MAX_DIMS:
-        raise InvalidArguments(f"{len(dims)} dims are too many: a tensor has at most {MAX_DIMS}")
-    if any(size < 0 for size in dims):
-        raise InvalidArguments(f"dims cannot be negative, but these are {dims}")
-    return dims
-
-
-def _checked_strides(dims: Dims, values: Iterable[int]) -> Dims:
-    strides = integers(values, "strides")
-    if len(strides) != len(dims) or min(strides) < 0:
-        raise InvalidArguments(
-            f"the strides {strides} do not fit {format_dims(dims)}: give one a dim, none negative"
-        )
-    covered = 1
-    for stride, size in sorted(zip(strides, dims, strict=True)):
-        if stride and size > 1 and 0 not in dims:
-            if stride < covered:
-                raise InvalidArguments(
-                    f"the strides {format_dims(strides)} overlap on {format_dims(dims)}: "
-                    f"the stride {stride} must be at least {covered}, to clear the dims inside it"
-                )
-            covered = stride * size
-    return strides
-
-
-def _check_sparse(dims: Dims, encoding: str, nnz: int) -> None:
-    if encoding not in ENCODINGS:
-        raise unknown("sparse encoding", encoding, ENCODINGS)
-    if encoding == "csr" and len(dims) != 2:
-        raise InvalidArguments(f"csr is for 2 dims, not {format_dims(dims)}: use coo")
-    limit = min(math.prod(dims), int(DataType.s32.highest))
-    if not 0 <= integers([nnz], "nnz")[0] <= limit or max(dims) > DataType.s32.highest:
-        raise InvalidArguments(
-            f"{format_dims(dims)} with nnz {nnz}: indices are s32, and nnz is from 0 to {limit}"
-        )
