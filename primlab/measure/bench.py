@@ -13,7 +13,7 @@ from primlab.measure.chains import Unfused
 from primlab.measure.contender import EngineContender
 from primlab.measure.own_kernel import Kernel, OwnKernel, kernel_name
 from primlab.measure.results import Results
-from primlab.measure.rows import Ceilings, Row
+from primlab.measure.rows import Ceilings, Row, most_threads
 from primlab.measure.session import Entry, enter, measure
 from primlab.measure.timing import Schedule
 from primlab.ops.problem import Problem
@@ -58,7 +58,7 @@ def bench(
 
 
 def ceilings_for(rows: Sequence[Row]) -> tuple[Ceilings, ...]:
-    return (measure_ceilings(max(row.threads for row in rows)),)
+    return (measure_ceilings(most_threads(rows)),)
 
 
 def entries(problem: Problem, engines: Sequence[Engine], unfused: bool = False) -> list[Entry]:

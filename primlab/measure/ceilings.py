@@ -7,14 +7,16 @@ from primlab.measure.timing import Schedule, eviction_bytes, host_timer, race
 
 
 def measure_ceilings(threads: int) -> Ceilings:
-    """Rates from the quickest quarter of the samples, since a ceiling is what can be reached."""
+    """Rates from the quickest sample, since a ceiling is what can be reached."""
     from primlab.kernels.cpu.ceilings import copy_launch, fma_launch
 
     beyond_caches = 2 * eviction_bytes()
     with exclusive():
         host.require_memory(2 * beyond_caches, "measuring the copy rate")
-        sizes = host.caches().l2 * threads // 4, beyond_caches
+        caches = host.caches()
+        sizes = beyond_caches, caches.l2 * threads // 4, caches.l2 * threads, caches.l3 // 8
         kernels = [fma_launch(threads), *(copy_launch(threads, size) for size in sizes)]
-        timings = race([host_timer(launch) for launch, _ in kernels], Schedule(max_ms=100))
+        timings = race([host_timer(launch) for launch, _ in kernels], Schedule(max_ms=60))
     pairs = zip(kernels, timings, strict=True)
-    return Ceilings(threads, *(amount / timing.low / 1e9 for (_, amount), timing in pairs))
+    gflops, memory, *cached = (amount / timing.fastest / 1e9 for (_, amount), timing in pairs)
+    return Ceilings(threads, gflops, max(cached), memory)

@@ -69,9 +69,9 @@ class Unfused(_Chain):
             raise Unimplemented("a dst with gaps or stochastic rounding cannot be taken apart")
         is_quantized = "scales.dst" in fused.args or "zero_points.dst" in fused.args
         is_wide = not dst.dtype.is_integer and dst.dtype.bits >= 16
-        self.precision = dst.dtype if is_wide else fused.compute_type
-        self._between = dst.with_dtype(self.precision)
         self._needs_reorder = is_quantized or not is_wide
+        self.precision = fused.compute_type if self._needs_reorder else dst.dtype
+        self._between = dst.with_dtype(self.precision)
 
         current = self._target(0)
         first = self._add(_bare(problem, self._between), {"dst": current}).descriptor
@@ -100,7 +100,11 @@ class Unfused(_Chain):
         if isinstance(op, BinaryOp):
             operand, alg, scales = f"post_ops.{place}", op.alg, ""
         elif isinstance(op, SumOp) and not (op.zero_point or op.dtype):
-            operand, alg, scales = "dst", "add", f"src1:common:{op.scale!r}"
+            operand, alg, scales = (
+                "dst",
+                "add",
+                f"src1:common:{op.scale!r}:{self.descriptor.compute_type}",
+            )
         else:
             raise Unimplemented(f"no primitive here does the post-op {op} on its own")
         other = self.descriptor.args[operand].md

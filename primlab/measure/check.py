@@ -156,7 +156,7 @@ def _value_faults(
             wrong &= ~envelope(descriptor, job.memories, window, precision).admits(got)
         if wrong.any():
             at, index = _first(wrong, window)
-            text = f"{name}{index} is {got[at]:.9g}, but the reference gives {expected[at]:.9g}"
+            text = f"{name}{index} is {results[name][at]!s}, but the reference gives {values[at]!s}"
             yield int(wrong.sum()), text
 
 

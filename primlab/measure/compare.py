@@ -196,3 +196,12 @@ def _tally(ratios: Sequence[float | None]) -> str:
             span = f"{group[0]:#.3g} to " * (len(group) > 1) + times(group[-1])
             parts.append(f"{word} in {len(group)} ({span})")
     return ", ".join([*parts, *[f"{NO_DIFFERENCE} in {ratios.count(None)}"] * (None in ratios)])
+
+
+def doubts(rows: Sequence[Row]) -> Iterator[str]:
+    if wrong := dict.fromkeys(row.engine for row in rows if row.status == "wrong"):
+        yield f"Wrong results, which were not timed, came from {', '.join(wrong)}."
+    if any(row.busy for row in rows):
+        yield "The machine was busy, which can slow threaded kernels manyfold: run it again."
+    if len({row.machine for row in rows}) > 1:
+        yield "These rows come from different machines or versions."

@@ -56,7 +56,7 @@ class Contender(ABC):
     problem: Problem
     descriptor: Descriptor
     impl: str
-    threads: int
+    threads: int  # that it may use, or 0 if that is not known
     scratch_bytes = 0  # what it allocates beyond the descriptor's arguments
     shares_buffers = True
     precision: DataType | None = None  # of results between steps, if not the compute type

@@ -33,7 +33,7 @@ class OwnKernel(Contender):
         self._is_jitted = is_jitted(kernel)
         self.impl = "numba" if self._is_jitted else "python"
         is_parallel = getattr(kernel, "targetoptions", {}).get("parallel")
-        self.threads = threads_for(problem) if is_parallel else 1
+        self.threads = threads_for(problem) if is_parallel else int(self._is_jitted)
         self._names = sorted(self.descriptor.args, key=lambda name: name == "dst")
         if any(argument.md.encoding for argument in self.descriptor.args.values()):
             raise Unimplemented("a kernel of your own is given dense arrays only")

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Self
 from primlab.display import Displayable, view
 from primlab.errors import InvalidArguments, about, quoted
 from primlab.measure import stored
-from primlab.measure.compare import findings
+from primlab.measure.compare import doubts, findings
 from primlab.measure.rows import Ceilings, Row
 
 if TYPE_CHECKING:
@@ -50,14 +50,7 @@ class Results(Displayable):
 
     def summary(self) -> list[str]:
         """In sentences: what the timings show, then any reason to doubt them."""
-        lines = [*self.verdict] or list(findings(self.rows))
-        if wrong := dict.fromkeys(row.engine for row in self if row.status == "wrong"):
-            lines.append(f"Wrong results, which were not timed, came from {', '.join(wrong)}.")
-        if any(row.busy for row in self):
-            lines.append("The machine was busy: other programs used its cores during the timing.")
-        if len({row.machine for row in self}) > 1:
-            lines.append("These rows come from different machines or versions.")
-        return lines
+        return [*(self.verdict or findings(self.rows)), *doubts(self.rows)]
 
     def plot(self, y: str = "auto") -> Figure:
         """Lines for a sweep over a size, else bars. `y`: time, GB/s, GFLOP/s or roofline."""

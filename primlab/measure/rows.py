@@ -2,6 +2,7 @@
 
 import functools
 import platform
+from collections.abc import Iterable
 from dataclasses import dataclass
 from importlib.metadata import version
 from typing import NamedTuple, Self
@@ -68,3 +69,9 @@ class Row:
     @property
     def gflops(self) -> float | None:
         return self.flops / self.timing.median / 1e9 if self.timing else None
+
+
+def most_threads(rows: Iterable[Row]) -> int:
+    """The most that any timed row may have used."""
+    counts = [row.threads for row in rows if row.status == "checked"]
+    return max(counts) if counts and all(counts) else host.default_threads()

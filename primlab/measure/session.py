@@ -13,7 +13,7 @@ from primlab.measure import progress
 from primlab.measure.check import WORKING_BYTES, check
 from primlab.measure.contender import Buffers, Contender, Runner
 from primlab.measure.exclusive import exclusive
-from primlab.measure.rows import Machine, Row
+from primlab.measure.rows import Machine, Row, most_threads
 from primlab.measure.timing import Evictor, Schedule, eviction_bytes, race
 from primlab.ops.problem import Problem
 
@@ -122,7 +122,7 @@ def _run_heat(
         report_burst(0)
         evict = Evictor() if cache == "cold" else None
         timers = [runner.timer(evict) for runner in runners.values()]
-        was_busy = _watch_machine(max(rows[place].threads for place in runners))
+        was_busy = _watch_machine(most_threads([rows[place] for place in runners]))
         timings = race(timers, replace(schedule, cold=cache == "cold"), report_burst)
         busy = was_busy()
         for place, timing in zip(runners, timings, strict=True):

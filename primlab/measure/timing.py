@@ -21,6 +21,7 @@ _ROUNDS = 5
 _FEWEST_ROUNDS = 3
 _LONGEST_BURST = 0.1
 _SHORTEST_SAMPLE = 50e-6  # quicker calls are timed several at once, so that the clock costs little
+_DISTURBED = 4  # times as slow as the best burst of the same contender
 _IDLE_WINDOW = 0.02  # longer than any system's tick, by which it counts CPU time
 _LONGEST_PAUSE = 0.3
 _CACHE_LINE = 64
@@ -44,7 +45,11 @@ class Schedule:
 
 
 class Timing(NamedTuple):
-    """Seconds for one execution. The spread, `low` to `high`, holds half of the samples."""
+    """Seconds for one execution.
+
+    The spread, `low` to `high`, holds the middle half of the samples. Since a whole burst can be
+    unlucky, it is widened to hold the middle four fifths of the bursts' medians too.
+    """
 
     median: float
     low: float
@@ -55,8 +60,11 @@ class Timing(NamedTuple):
     samples: int
 
     @classmethod
-    def of(cls, seconds: Sequence[float]) -> Self:
+    def of(cls, *bursts: Sequence[float]) -> Self:
+        seconds = np.concatenate(bursts)
         fastest, low, median, high, slowest = np.percentile(seconds, (0, 25, 50, 75, 100)).tolist()
+        lucky, unlucky = np.percentile([np.median(burst) for burst in bursts], (10, 90)).tolist()
+        low, high = min(low, lucky), max(high, unlucky)
         return cls(median, low, high, fastest, float(np.mean(seconds)), slowest, len(seconds))
 
 
@@ -115,7 +123,7 @@ def race(
     budget = schedule.max_ms / 1e3
     rounds = max(_ROUNDS, math.ceil(budget / _LONGEST_BURST))
     rounds = min(schedule.times, _ROUNDS) or rounds
-    samples: list[list[float]] = [[] for _ in timers]
+    bursts: list[list[list[float]]] = [[] for _ in timers]
     spent, previous = [0.0] * len(timers), None
     for turn in range(rounds):
         for place, timer in enumerate(timers):
@@ -125,10 +133,25 @@ def race(
                 settle()
             previous, start = place, time.perf_counter()
             count = len(range(turn, schedule.times, rounds))
-            samples[place] += _burst(timer, budget / rounds, count, schedule.cold)
+            bursts[place].append(_burst(timer, budget / rounds, count, schedule.cold))
             spent[place] += time.perf_counter() - start
             on_burst((turn * len(timers) + place + 1) / (rounds * len(timers)))
-    return [Timing.of(seconds) for seconds in samples]
+    if not schedule.times:
+        for timer, own in zip(timers, bursts, strict=True):
+            for place in _disturbed(own):
+                settle()
+                own[place] = _burst(timer, budget / rounds, 0, schedule.cold)
+    return [Timing.of(*own) for own in bursts]
+
+
+def _disturbed(bursts: Sequence[Sequence[float]]) -> list[int]:
+    """The bursts that get one more try, whose outcome stands.
+
+    When another program, even the browser, takes a core for a moment, two threads that spin for
+    each other can share one, and every execution then lasts a time slice of the system.
+    """
+    medians = [np.median(burst) for burst in bursts]
+    return [place for place, median in enumerate(medians) if median > _DISTURBED * min(medians)]
 
 
 def _burst(timer: Timer, seconds: float, count: int, cold: bool) -> list[float]:

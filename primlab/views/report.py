@@ -15,8 +15,9 @@ pre { background: #8882; padding: 10px; white-space: pre-wrap; font-size: 12px; 
 """
 _METHOD = (
     "Each result was checked against a NumPy reference before it was timed. The contenders then "
-    "took turns, in bursts with pauses between. The spread holds the middle half of the samples; "
-    "a difference counts only if it is at least 5% and the spreads do not overlap. "
+    "took turns, in bursts with pauses between. The spread holds the middle half of the samples "
+    "and the middle four fifths of the bursts' medians. "
+    "A difference counts only if it is at least 5% and the spreads do not overlap. "
     "Compile time is not part of any timing."
 )
 

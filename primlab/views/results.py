@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from html import escape
 
-from primlab.measure.compare import NO_DIFFERENCE, Point, arrange, speedup
+from primlab.measure.compare import NO_DIFFERENCE, Point, arrange, doubts, speedup
 from primlab.measure.results import Results
 from primlab.measure.timing import Timing
 
@@ -12,7 +12,10 @@ STYLE = """
   font: 12px/1.45 var(--jp-ui-font-family, system-ui, sans-serif); }
 .primlab-results .verdict { font-size: 13px; margin: 2px 0; }
 .primlab-results .verdict:first-child { font-weight: 600; }
-.primlab-results .aside { color: var(--jp-ui-font-color2, #777); margin: 4px 0; }
+.primlab-results .doubt { margin: 4px 0; padding: 3px 10px; background: #ff980026;
+  border-left: 3px solid var(--jp-warn-color1, #f57c00); }
+.primlab-results .aside { margin: 4px 0;
+  color: var(--jp-ui-font-color2, color-mix(in srgb, CanvasText 65%, Canvas)); }
 .primlab-results summary { cursor: pointer; }
 .primlab-results.primlab-results code { color: inherit; background: none; padding: 0;
   font: 11px var(--jp-code-font-family, ui-monospace, monospace); overflow-wrap: anywhere; }
@@ -31,7 +34,7 @@ PLOTS = ("auto", "time", "GB/s", "GFLOP/s", "roofline")
 _COLUMNS = ("median", "spread", "GB/s", "GFLOP/s", "speed", "threads", "compile", "check")
 _OPEN_ROWS = 6  # a longer table starts folded
 _MOST_ROWS = 400
-_LONGEST_NAME = 48  # a longer one may wrap
+_LONGEST_NAME = 24  # a longer one may wrap
 
 
 def number(value: float) -> str:
@@ -50,14 +53,15 @@ def _cells(point: Point, first: Timing | None) -> list[str]:
     row = point.row
     if not row.timing:
         return [f"{row.status}: {row.note}"]
+    spread = (row.timing.high - row.timing.low) / row.timing.median / 2
     ratio = speedup(row.timing, first) if first else 1
     return [
         seconds(row.timing.median),
-        f"±{(row.timing.high - row.timing.low) / row.timing.median / 2:.0%}",
+        f"±{spread:.0%}" if spread < 1 else "wide",
         number(row.gbps or 0),
         number(row.gflops) if row.gflops else "",
         f"{number(ratio)}\N{MULTIPLICATION SIGN}" if ratio else NO_DIFFERENCE,
-        str(row.threads),
+        str(row.threads or ""),
         seconds(row.compile_s) if row.compile_s >= 1e-3 else "",
         "checked" + " (sample)" * (row.compared < row.elements),
     ]
@@ -108,7 +112,9 @@ def table(results: Results) -> str:
 
 
 def sentences(results: Results) -> str:
-    return "".join(f'<div class="verdict">{escape(line)}</div>' for line in results.summary())
+    styles = dict.fromkeys(doubts(results.rows), "doubt")
+    lines = ((styles.get(line, "verdict"), escape(line)) for line in results.summary())
+    return "".join(f'<div class="{style}">{line}</div>' for style, line in lines)
 
 
 def plot_markup(results: Results, y: str = "auto") -> str:

@@ -155,7 +155,7 @@ def _height_for(series: Sequence[str], least: float) -> float:
 
 def _lines(timed: Arrangement, y: str) -> Axes:
     grouped, handles = _by_series(timed.points), []
-    x_label = f"{timed.swept} (a band holds half of the samples)"
+    x_label = f"{timed.swept} (a band is the spread)"
     axes = _new_axes(_height_for(list(grouped), 2.7), x_label, _describe(y, ""))
     for place, points in enumerate(grouped.values()):
         points.sort(key=lambda point: point.x)
@@ -197,7 +197,7 @@ def _bars(points: Sequence[Point], y: str) -> Axes:
         for members, label in zip(groups.values(), labels, strict=True)
     ]
     middles = np.cumsum(rooms) - np.array(rooms) / 2
-    spread = " (a whisker spans half of the samples)"
+    spread = " (a whisker is the spread)"
     axes = _new_axes(0.55 + 0.2 * sum(rooms), _describe(y, spread))
     reach, longest = 0.0, 0
     for middle, members in zip(middles, groups.values(), strict=True):

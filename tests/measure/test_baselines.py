@@ -35,6 +35,8 @@ CHAINS = [
     "--matmul --dt=f32:s8:f32 --attr-scales=wei:per_ocic --attr-zero-points=wei:per_oc"
     " --attr-post-ops=add:f32:3 7x30:30x5",
     "--reorder --dtag=aBx8b --ddt=s8 --attr-scales=src:per_dim_1 --attr-post-ops=sum 2x11x3",
+    "--binary --ddt=f64 --attr-post-ops=sum:0.3 4x9:4x9",
+    "--binary --ddt=f16 --attr-scales=dst:common:9e3 --attr-post-ops=square+exp 9x33:9x33",
 ]
 PLAIN = [
     *(f"--binary --alg={alg} 5x40:5x1" for alg in BINARY),

@@ -159,6 +159,14 @@ def test_a_busy_machine_is_flagged(monkeypatch, seconds, is_busy):
     assert any("busy" in line for line in results.summary()) is is_busy
 
 
+def test_the_roofline_has_measured_ceilings():
+    results = pl.bench("--matmul --ctx-exe=1 8x8:8x8", "numpy", roofline=True, times=1)
+    (roof,) = results.ceilings
+    assert roof.threads == 1
+    assert min(roof) > 0
+    assert "f32 peak" in results.plot("roofline").to_svg()
+
+
 def test_the_answers_say_whose_kernels_were_timed_and_can_be_run_again():
     line = "--binary --attr-post-ops=relu 2x8x3x3:1x8x1x1"
     for ask, count in (does_channels_last_help, 3), (does_fusing_help, 2):

@@ -75,8 +75,20 @@ def test_an_engine_may_bring_its_own_clock(clock):
     assert race([lambda calls: 0.25 * calls], Schedule(times=5))[0].median == 0.25
 
 
+@pytest.mark.parametrize(("slow", "slowest"), [({0}, 0.2), ({0, 3}, 2)])
+def test_a_disturbed_burst_gets_one_more_try(clock, slow, slowest):
+    turns = itertools.count()
+
+    def run():
+        clock.now += 2 if next(turns) in slow else 0.2
+
+    assert race([host_timer(run)], Schedule())[0].slowest == pytest.approx(slowest)
+    assert next(turns) == 4
+
+
 def test_the_statistics():
     assert Timing.of([5, 1, 2, 4, 13]) == (4, 2, 5, 1, 5, 13, 5)
+    assert Timing.of(*[[1] * 9] * 4, [3] * 3)[:3] == pytest.approx((1, 1, 2.2))
 
 
 def test_cancel_stops_a_race(clock):

@@ -59,7 +59,7 @@ def test_run_plots_beside_numpy_and_a_change_makes_it_stale(panel):
         ("c", "repro", 7),
         ("layouts", "repro", 4),
         ("types", "repro", 4),
-        ("implementations", "engine", 2),
+        ("implementations", "impl", 4),
         ("fusion", "variant", 3),
         ("cache", "cache", 2),
     ],

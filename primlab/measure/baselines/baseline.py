@@ -20,7 +20,7 @@ from primlab.ops.problem import Problem
 # Far beyond any cache, so that slicing changes no timing, yet a fraction of a second.
 _SLICE_ELEMENTS = 1 << 24
 _SLICE_FLOPS = 1 << 34  # for each thread
-_SLICE_SECONDS = 0.5
+_SLICE_SECONDS = 0.25
 _TRIAL_FLOPS = 1 << 27
 _PRODUCTS = ("matmul", "addmm")
 _Views = dict[str, np.ndarray]
