@@ -1,7 +1,7 @@
 """What an implementation gives the runtime."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 from primlab.memory.buffer import Memory
 from primlab.ops.descriptor import Descriptor
@@ -9,11 +9,25 @@ from primlab.ops.descriptor import Descriptor
 Launch = Callable[[], None]  # one execution
 
 
+class RemoteLaunch(ABC):
+    """A launch that runs elsewhere, on copies of the buffers, and so keeps its own clock."""
+
+    @abstractmethod
+    def __call__(self) -> None:
+        """Copy the inputs there, execute, and copy the outputs back."""
+
+    @abstractmethod
+    def seconds(self, calls: int, is_warm: bool, then: Sequence["RemoteLaunch"] = ()) -> float:
+        """The time of `calls` executions without any copying, each followed by those of `then`."""
+
+
 class Plan(ABC):
     """How one implementation will run one descriptor.
 
     Making a plan compiles nothing. It raises `Unimplemented`, with the reason, to decline.
     """
+
+    copied_bytes = 0  # of the arguments, if a `RemoteLaunch` copies them into this machine's memory
 
     def __init__(self, descriptor: Descriptor, threads: int) -> None:
         self.descriptor = descriptor  # with each `any` resolved as the implementation likes it

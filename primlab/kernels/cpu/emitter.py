@@ -13,6 +13,7 @@ class CpuEmitter(Emitter):
     def __init__(self, builder: ir.IRBuilder, target: Target) -> None:
         super().__init__(builder)
         self.target, self.lanes = target, target.lanes
+        self.wide_lanes = min(16, 2 * self.lanes)  # two vectors at once hide each other's latency
         self.has_f16 = target.has("f16c") or target.triple.startswith(("aarch64", "arm64"))
 
     def can_mask(self, element: ir.Type) -> bool:

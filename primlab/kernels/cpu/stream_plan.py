@@ -2,8 +2,7 @@
 
 import itertools
 import math
-import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from primlab import host
@@ -11,15 +10,9 @@ from primlab.codegen.formula import Program, copy_program
 from primlab.codegen.loops import Access, Box, Loop, plan_loops
 from primlab.kernels.cpu import launching
 from primlab.kernels.cpu.compiler import Routine, load
-from primlab.kernels.cpu.stream import (
-    STAGE_ALIGNMENT,
-    STAGE_WORDS,
-    BoxHeader,
-    Header,
-    StreamStructure,
-    emit_stream,
-)
+from primlab.kernels.cpu.stream import BoxHeader, Header, emit_stream
 from primlab.kernels.cpu.target import Target
+from primlab.kernels.cpu.tiles import STRIP, StreamStructure
 from primlab.kernels.plan import Launch
 from primlab.memory.buffer import ALIGNMENT, Memory
 from primlab.memory.dims import ceil_div, round_up
@@ -27,12 +20,10 @@ from primlab.ops.arguments import Argument
 
 _TILE_SIZE = 4096  # elements: small enough to share out evenly, large enough to hide the set-up
 _SECONDS_AN_ELEMENT = 4e-11  # for each operand and parameter; a rough guide for threads and slices
-_TURNED_COLUMNS = int(os.environ.get("TC", 32))
-_TURNED_WORDS = int(os.environ.get("TW", 4096))
-_ORDER = int(os.environ.get("TO", 0))
+_CONFLICT_BYTES = 2048  # columns a multiple of this apart compete for the same few cache sets
 
 
-class Tile(NamedTuple):
+class TileShape(NamedTuple):
     rows: int
     columns: int
 
@@ -59,9 +50,15 @@ class Stream:
         elements = sum(box.count_with_padding for box in self.loops.boxes)
         self._seconds = elements * _SECONDS_AN_ELEMENT * (len(dtypes) + len(program.parameters))
         self.threads = launching.threads_for(self._seconds, threads)
-        stages = self.loops.accesses.count(Access.transposed)
-        self.scratch_bytes = self.threads * stages * STAGE_WORDS * 4
-        self.tiles = [_tile(box, is_turned=stages > 0) for box in self.loops.boxes]
+        self.scratch_bytes = 0
+        self._turned = structure.operands(Access.transposed)
+        self.tiles = list(map(self._tile, self.loops.boxes))
+
+    def _tile(self, box: Box) -> TileShape:
+        if not self._turned:
+            return _plain_tile(box)
+        first = self._turned[0]
+        return _turned_tile(box, self.operands[first].md.dtype.bytes_for(box.lane.strides[first]))
 
     @classmethod
     def zero_pad(cls, output: Argument, target: Target, threads: int) -> "Stream":
@@ -70,10 +67,11 @@ class Stream:
 
     def bind(self, memories: Mapping[str, Memory], scratch: int) -> Launch:
         addresses = [memories[name].address for name in self.program.operands]
-        loops = list(map(_tile_loops, self.loops.boxes, self.tiles))
+        tiled = zip(self.loops.boxes, self.tiles, strict=True)
+        loops = [_tile_loops(box, tile, bool(self._turned)) for box, tile in tiled]
         depth = max(map(len, loops), default=1)
         entries = [
-            *Header(len(loops), depth, scratch),
+            *Header(len(loops), depth),
             *addresses,
             *map(launching.float_bits, self.program.parameters),
         ]
@@ -90,7 +88,7 @@ class Stream:
         )
 
     def _box_header(
-        self, box: Box, tile: Tile, nest: list[Loop], addresses: list[int]
+        self, box: Box, tile: TileShape, nest: list[Loop], addresses: list[int]
     ) -> BoxHeader:
         dst = self.operands[0].md
         is_read = addresses[0] in addresses[1:] or self.program.reads_dst
@@ -118,32 +116,28 @@ def _even_step(extent: int, limit: int, multiple: int) -> int:
     return round_up(ceil_div(extent, ceil_div(extent, limit - limit % multiple)), multiple)
 
 
-def _tile(box: Box, is_turned: bool) -> Tile:
+def _plain_tile(box: Box) -> TileShape:
+    columns = _even_step(box.lane.extent, _TILE_SIZE, 128)
+    return TileShape(_even_step(box.row.extent, _TILE_SIZE // columns, 1), columns)
+
+
+def _turned_tile(box: Box, column_bytes: int) -> TileShape:
+    """Wide, so that dst is written in long runs, unless the source's columns suffer for it."""
     rows, columns = box.row.extent, box.lane.extent
-    if not is_turned:
-        columns = _even_step(columns, _TILE_SIZE, 128)
-        return Tile(_even_step(rows, _TILE_SIZE // columns, 1), columns)
-    # Each column is a stream of reads, and prefetchers follow only so many. Short ones adjoin.
-    widest = max(_TURNED_COLUMNS, _TURNED_WORDS // round_up(rows, 4), 64 * (columns <= 64))
-    columns = _even_step(columns, widest, STAGE_ALIGNMENT)
-    return Tile(_even_step(rows, _TURNED_WORDS // round_up(columns, STAGE_ALIGNMENT), 4), columns)
+    one_strip = column_bytes % _CONFLICT_BYTES == 0 or rows < 4 * STRIP  # short columns adjoin
+    columns = _even_step(columns, 2 * STRIP - 1 if one_strip else _TILE_SIZE // STRIP, STRIP)
+    return TileShape(_even_step(rows, _TILE_SIZE // round_up(columns, STRIP), STRIP), columns)
 
 
-def _tile_loops(box: Box, tile: Tile) -> list[Loop]:
+def _tile_loops(box: Box, tile: TileShape, is_turned: bool) -> list[Loop]:
     """The loops over tiles, innermost first, with the strides of a tile's first row and column."""
 
     def over_tiles(loop: Loop, step: int, tracked: Sequence[int]) -> Loop:
         strides = (stride * step for stride in (*loop.strides, *tracked))
         return Loop(loop.digits, ceil_div(loop.extent, step), tuple(strides))
 
-    def loops() -> Iterator[Loop]:
-        if _ORDER:
-            yield over_tiles(box.row, tile.rows, (1, 0))
-        yield over_tiles(box.lane, tile.columns, (0, 1))
-        if not _ORDER:
-            yield over_tiles(box.row, tile.rows, (1, 0))
-        for loop in reversed(box.outer):
-            yield over_tiles(loop, 1, (0, 0))
-
-    nest = list(loops())
+    nest = [over_tiles(box.lane, tile.columns, (0, 1)), over_tiles(box.row, tile.rows, (1, 0))]
+    if is_turned:  # go on down the same columns, which the source holds in a run
+        nest.reverse()
+    nest += (over_tiles(loop, 1, (0, 0)) for loop in reversed(box.outer))
     return [loop for loop in nest if loop.extent > 1] or nest[:1]

@@ -52,7 +52,7 @@ def emit_finish(
     parameters = [
         e.pointer(shared.calls.parameters, F64)[i] for i in range(formula.parameter_count)
     ]
-    numbering, wide = View(shared, INDEX, structure.numbering), min(16, 2 * e.lanes)
+    numbering, wide = View(shared, INDEX, structure.numbering), e.wide_lanes
     whole = columns & -wide
 
     with e.loop(0, rows) as i:

@@ -54,9 +54,9 @@ class Matmul:
         self._choice = Choice(self.operands, self.arithmetic, self.program.formula, target)
         self._left = descriptor.args[self.operands.slots[LEFT].name]
         if self._left.md.encoding:
-            self._named = self._choice.sparse_routines()
+            self.named = self._choice.sparse_routines()
         else:
-            self._named = self._choice.dense_routines(lies_in_panels(descriptor, self.arithmetic))
+            self.named = self._choice.dense_routines(lies_in_panels(descriptor, self.arithmetic))
         self.unpacked = self._unpacked_routine()
         self._seconds = self._estimate(target)
         threads = launching.threads_for(self._seconds, threads)
@@ -66,13 +66,13 @@ class Matmul:
 
     @property
     def routines(self) -> tuple[Routine, ...]:
-        return tuple(self._named.values())
+        return tuple(self.named.values())
 
     def _unpacked_routine(self) -> str:
         """The routine that computes a whole item with no packing, if one should."""
         _, m, n, _ = self.operands.shape
         suits = {"sparse": True, "few_columns": n <= MAX_FEW and n < m, "few_rows": m <= MAX_FEW}
-        return next((name for name in suits if suits[name] and name in self._named), "")
+        return next((name for name in suits if suits[name] and name in self.named), "")
 
     def _estimate(self, target: Target) -> float:
         batch, m, n, k = self.operands.shape
@@ -95,7 +95,7 @@ class Matmul:
         return blocking.packed_blocking(shape, self.arithmetic, strip, threads, slots)
 
     def bind(self, memories: Mapping[str, Memory], scratch: int) -> Launch:
-        loaded = {name: load(routine) for name, routine in self._named.items()}
+        loaded = {name: load(routine) for name, routine in self.named.items()}
         addresses, arrays = {name: own.address for name, own in loaded.items()}, _Arrays()
         slots = list(map(self.operands.slots.get, range(max(self.operands.slots) + 1)))
         views: list[int] = []

@@ -88,7 +88,7 @@ class _Block(NamedTuple):
 
     def add_scaled_lines(self, k_first: Value, depth: Value) -> None:
         """The big factor lies across K: add a multiple of each of its lines to the sums."""
-        e, wide = self.e, min(16, 2 * self.e.lanes)
+        e, wide = self.e, self.e.wide_lanes
 
         def add(
             lines: list[FactorLine], k: Value, j: Value, lanes: int, live: Value | None
