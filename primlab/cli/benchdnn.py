@@ -133,8 +133,13 @@ def _time(job: Job, settings: harness.Harness) -> timing.Timing:
     warm = [memory.buffer for memory in others if settings.cold_cache == "wei"]
     before = functools.partial(timing.Evictor(), warm) if is_cold else None
     schedule = timing.Schedule(settings.max_ms_per_prb, settings.fix_times_per_prb, is_cold)
+    if job.remote and warm:
+        raise Unimplemented(f"the {job.pd.engine} engine has no --cold-cache=wei: use all")
+    timer = (
+        timing.remote_timer([job.remote], before) if job.remote else timing.host_timer(job, before)
+    )
     with exclusive():
-        return timing.race([timing.host_timer(job, before)], schedule)[0]
+        return timing.race([timer], schedule)[0]
 
 
 def _help(words: list[str]) -> Iterator[str]:

@@ -113,9 +113,7 @@ def checked_engines(given: object) -> list[Engine]:
         raise InvalidArguments('there is no engine to time: give one, as in ["cpu", "numpy"]')
     for engine in engines:
         name = str(engine).partition(":")[0]
-        if not (
-            callable(engine) or name in (*ENGINES, "cuda", "onednn") or str(engine) in LIBRARIES
-        ):
+        if not (callable(engine) or name in (*ENGINES, "cuda") or str(engine) in LIBRARIES):
             raise unknown("engine", engine, [*ENGINES, *LIBRARIES])
     return engines
 

@@ -53,7 +53,8 @@ class _Chain(Contender):
                 step()
 
         seconds = sum(runner.compile_seconds for runner in runners)
-        return Runner(self.descriptor, memories, launch, seconds)
+        remotes = [remote for runner in runners for remote in runner.remotes]
+        return Runner(self.descriptor, memories, launch, seconds, remotes=remotes)
 
 
 class Unfused(_Chain):

@@ -3,13 +3,14 @@
 import contextlib
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 from primlab import host
 from primlab.kernels.cpu.ref import ReferencePlan
-from primlab.measure.timing import Timer, host_timer
+from primlab.kernels.plan import RemoteLaunch
+from primlab.measure.timing import Timer, host_timer, remote_timer
 from primlab.memory.buffer import Memory, bytes_needed
 from primlab.memory.desc import MemoryDesc
 from primlab.memory.dtypes import DataType
@@ -30,13 +31,16 @@ class Runner:
     compile_seconds: float = 0.0
     # Entered around executions but outside the timing, as to set a library's thread count.
     setting: Callable[[], AbstractContextManager[object]] = contextlib.nullcontext
+    remotes: Sequence[RemoteLaunch] = ()  # the steps of `launch`, if they time themselves
 
     def __call__(self) -> None:
         with self.setting():
             self.launch()
 
     def timer(self, evict: Callable[[], None] | None) -> Timer:
-        """An engine with a clock or caches of its own overrides this. `evict` asks for cold."""
+        """`evict` asks for cold caches."""
+        if self.remotes:
+            return remote_timer(self.remotes, evict)
         clock = host_timer(self.launch, evict)
 
         def timer(calls: int) -> float:
@@ -72,7 +76,8 @@ class EngineContender(Contender):
     def __init__(self, problem: Problem, engine: str, impl: str | None = None) -> None:
         self.problem, self.pd = problem, create(problem, engine, impl)
         self.descriptor, self.impl = self.pd.descriptor, self.pd.impl
-        self.threads, self.scratch_bytes = self.pd.threads, self.pd.plan.scratch_bytes
+        self.threads = self.pd.threads
+        self.scratch_bytes = self.pd.plan.scratch_bytes + self.pd.plan.copied_bytes
 
     def bind(self, memories: Mapping[str, Memory]) -> Runner:
         start = time.perf_counter()
@@ -80,7 +85,8 @@ class EngineContender(Contender):
         seconds = time.perf_counter() - start
         inputs = {name: memory for name, memory in memories.items() if name != "dst"}
         job = primitive.bind(inputs, out=memories["dst"])
-        return Runner(job.descriptor, job.memories, job, seconds)
+        remotes = [job.remote] if job.remote else []
+        return Runner(job.descriptor, job.memories, job, seconds, remotes=remotes)
 
 
 def threads_for(problem: Problem) -> int:

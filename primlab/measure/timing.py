@@ -12,6 +12,7 @@ import numpy as np
 from primlab import host
 from primlab.cancel import checkpoint
 from primlab.errors import InvalidArguments, quoted
+from primlab.kernels.plan import RemoteLaunch
 
 # Gives the seconds that so many executions take, back to back. An engine with a clock of its own,
 # in a worker process or on a device, supplies one; `host_timer` makes one from a callable.
@@ -99,6 +100,17 @@ def host_timer(run: Callable[[], object], before: Callable[[], object] | None = 
         for _ in repeats:
             run()
         return time.perf_counter() - start
+
+    return timer
+
+
+def remote_timer(steps: Sequence[RemoteLaunch], before: Callable[[], object] | None) -> Timer:
+    """Time launches in a row by the clock of the place where they run."""
+
+    def timer(calls: int) -> float:
+        if before:
+            before()
+        return steps[0].seconds(calls, is_warm=not before, then=steps[1:])
 
     return timer
 

@@ -19,11 +19,11 @@ def create(problem: Problem | str, engine: str = "cpu", impl: str | None = None)
     `impl` keeps only the implementations whose name starts with it.
     """
     problem = as_problem(problem)
-    candidates = implementations(engine)
-    if impl and not any(candidate.name.startswith(str(impl)) for candidate in candidates):
-        raise unknown(f"{engine} implementation", impl, (c.name for c in candidates))
     descriptor = problem.describe()
     threads = min(problem.threads or host.default_threads(), host.max_threads())
+    candidates = implementations(engine, descriptor, threads)
+    if impl and not any(candidate.name.startswith(str(impl)) for candidate in candidates):
+        raise unknown(f"{engine} implementation", impl, (c.name for c in candidates))
     rejected: dict[str, str] = {}
     verdict = Unimplemented
     for candidate in candidates:

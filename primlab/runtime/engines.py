@@ -14,7 +14,7 @@ class Implementation(NamedTuple):
     plan: Callable[[Descriptor, int], Plan]  # takes the thread count; may raise Unimplemented
 
 
-def _cpu() -> list[Implementation]:
+def _cpu(descriptor: Descriptor | None, threads: int) -> list[Implementation]:
     from primlab.kernels.cpu.ref import ReferencePlan
     from primlab.kernels.cpu.simd import SimdPlan
     from primlab.kernels.cpu.simple import SimplePlan
@@ -28,13 +28,25 @@ def _cpu() -> list[Implementation]:
     ]
 
 
-# An engine's modules load when it is first asked for.
-ENGINES: dict[str, Callable[[], list[Implementation]]] = {"cpu": _cpu}
+def _onednn(descriptor: Descriptor | None, threads: int) -> list[Implementation]:
+    from primlab.onednn import plan
+
+    listed = plan.implementations(descriptor, threads) if descriptor else ()
+    return [Implementation(*entry) for entry in listed]
 
 
-def implementations(engine: str) -> list[Implementation]:
+# An engine's modules load when it is first asked for. oneDNN's list depends on the problem.
+ENGINES: dict[str, Callable[[Descriptor | None, int], list[Implementation]]] = {
+    "cpu": _cpu,
+    "onednn": _onednn,
+}
+
+
+def implementations(
+    engine: str, descriptor: Descriptor | None = None, threads: int = 1
+) -> list[Implementation]:
     if engine in ENGINES:
-        return ENGINES[engine]()
-    if engine in ("cuda", "gpu", "onednn"):
+        return ENGINES[engine](descriptor, threads)
+    if engine in ("cuda", "gpu"):
         raise Unimplemented(f"this primlab has no {engine} engine: use {', '.join(ENGINES)}")
     raise unknown("engine", engine, ENGINES)

@@ -9,7 +9,7 @@ import numpy as np
 from primlab import host
 from primlab.display import Displayable
 from primlab.errors import InvalidArguments, quoted
-from primlab.kernels.plan import Launch, Plan
+from primlab.kernels.plan import Launch, Plan, RemoteLaunch
 from primlab.memory.buffer import Memory, has_numpy_view
 from primlab.ops.descriptor import Descriptor
 from primlab.ops.problem import Problem
@@ -26,6 +26,7 @@ class Job(Displayable):
         self.descriptor: Descriptor = plan.descriptor  # with the run-time dims filled in
         self.memories: Mapping[str, Memory] = memories  # each argument, in its real layout
         launch: Launch = plan.bind(memories) if plan.descriptor.dst.count else lambda: None
+        self.remote = launch if isinstance(launch, RemoteLaunch) else None
         self._launch = verbose.traced(pd.engine, pd.impl, plan.descriptor, launch)
 
     def __call__(self) -> None:

@@ -11,6 +11,7 @@ from primlab.formats.benchdnn import as_problem
 from primlab.measure import sweeps
 from primlab.measure.baselines.libraries import LIBRARIES
 from primlab.measure.bench import Engine, bench, ceilings_for, checked_engines
+from primlab.measure.contender import threads_for
 from primlab.measure.own_kernel import Kernel, kernel_name
 from primlab.measure.results import Results
 from primlab.measure.timing import Schedule
@@ -147,7 +148,12 @@ class ThroughputPanel(RunPanel):
             engines = list(self._boxes)
         elif over == "implementations":
             own = (engine for engine in ENGINES if engine in engines)
-            each = [f"{engine}:{impl.name}" for engine in own for impl in implementations(engine)]
+            asked = problem.describe(), threads_for(problem)
+            each = list(
+                dict.fromkeys(
+                    f"{e}:{impl.name}" for e in own for impl in implementations(e, *asked)
+                )
+            )
             engines = [*each, *(engine for engine in engines if engine not in ENGINES)]
         elif over in problem.sizes():
             problems = sweeps.over_sizes(problem, over, sizes, engines)

@@ -13,7 +13,7 @@ def three_implementations(monkeypatch):
 
     plans = {"picky": decline, "fast:wide": ReferencePlan, "ref": ReferencePlan}
     listed = [engines.Implementation(*pair) for pair in plans.items()]
-    monkeypatch.setitem(engines.ENGINES, "cpu", lambda: listed)
+    monkeypatch.setitem(engines.ENGINES, "cpu", lambda *_: listed)
 
 
 def test_the_first_that_takes_it_wins_and_reasons_are_kept():

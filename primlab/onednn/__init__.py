@@ -1,0 +1,5 @@
+"""The `onednn` engine: a real libdnnl, hosted in a worker process.
+
+`plan`, `reasons`, `client` and `library` run in the user's process. `worker`, `primitives`,
+`layouts` and `api` run beside the library.
+"""
