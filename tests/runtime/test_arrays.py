@@ -57,8 +57,8 @@ def test_scipy_matrices_on_either_side():
 def test_a_huge_sparse_matrix_is_sized_by_its_entries():
     size = 300_000  # a tenth of its elements would be more than an s32 can count
     matrix = scipy.sparse.coo_array(([2.0], ([5], [7])), shape=(size, size))
-    with pytest.raises(pl.Unimplemented, match="skips it"):  # so it was found valid
-        pl.matmul(matrix, np.ones((size, 1)), skip_impl="simd,simple,ref")
+    got = pl.matmul(matrix, np.full((size, 1), 3.0), impl="simd")
+    assert (got[5, 0], np.count_nonzero(got)) == (6, 1)
 
 
 def test_reorder_gives_a_memory_that_zero_pad_cleans():

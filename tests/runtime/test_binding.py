@@ -107,6 +107,19 @@ def test_in_place_takes_no_other_dst():
             primitive("--eltwise --inplace=true 3").bind(*arguments)
 
 
+def test_a_user_scratchpad_is_used_wherever_it_starts():
+    line = "--matmul --stag=ba --wtag=ab {} 40x40:40x40"
+    library, pd = (pl.create(line.format(mode)) for mode in ("", "--attr-scratchpad=user"))
+    size = pd.arg_md("scratchpad").size
+    assert (pd.memory_consumption, library.memory_consumption) == (0, size)
+    x, scratch = numbers(40, 40) % 5, np.zeros(size + 1, np.uint8)
+    got = pl.run(pd.problem, {"src": x, "wei": x, "scratchpad": scratch[1:]})
+    np.testing.assert_array_equal(got["dst"], x @ x)
+    assert scratch.any()
+    with pytest.raises(pl.InvalidArguments, match=f"scratchpad: .*needs {size} bytes"):
+        pl.run(pd.problem, {"scratchpad": scratch[2:]})
+
+
 def test_refuses_sparse_indices_that_lead_outside():
     memory = Memory.from_numpy(np.eye(2), MemoryDesc((2, 2), encoding="csr"))
     memory.parts[1].to_numpy()[0] = 2
