@@ -57,6 +57,11 @@ class Reader:
         values, scale = self.shifted(name, window), f"scales.{name}"
         return values * self(scale, window) if self.has(scale) else values
 
+    def old_dst(self, op: SumOp, window: Window) -> np.ndarray:
+        """What dst held before, read as the sum's type."""
+        dst = self.memories["dst"]
+        return Memory(dst.md.with_dtype(op.dtype or dst.md.dtype), dst.buffer).read(window)
+
     def eltwise(self, alg: str, x: np.ndarray, alpha: float, beta: float) -> np.ndarray:
         return functions.eltwise(alg, x, self.real(alpha), self.real(beta), self.nudge)
 
@@ -112,8 +117,7 @@ def _round_at_random(read: Reader, window: Window, x: np.ndarray) -> np.ndarray:
 
 def _post_op(read: Reader, window: Window, name: str, op: PostOp, x: np.ndarray) -> np.ndarray:
     if isinstance(op, SumOp):
-        dst = read.memories["dst"]
-        old = Memory(dst.md.with_dtype(op.dtype or dst.md.dtype), dst.buffer).read(window)
+        old = read.old_dst(op, window)
         return x + read.real(op.scale) * (old.astype(read.real) - read.real(op.zero_point))
     if isinstance(op, EltwiseOp):
         return read.eltwise(op.alg, x, op.alpha, op.beta)

@@ -1,0 +1,173 @@
+"""What a plan will do, in terms that can be drawn. No other view knows the kernels' insides."""
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple
+
+from primlab.codegen.loops import Box, Digit
+from primlab.kernels.cpu import compiler
+from primlab.kernels.cpu.matmul.arithmetic import TILE_ROWS
+from primlab.kernels.cpu.matmul.plan import Matmul
+from primlab.kernels.cpu.matmul.table import LEFT, RIGHT
+from primlab.kernels.cpu.simd import SimdPlan
+from primlab.kernels.cpu.simple import SimplePlan
+from primlab.kernels.cpu.stream_plan import Stream
+from primlab.memory.dims import Dims, ceil_div
+from primlab.runtime.primitive_desc import PrimitiveDesc
+
+
+class Step(NamedTuple):
+    """One loop of a nest."""
+
+    over: str
+    turns: int
+    note: str = ""
+    strides: Dims = ()  # in elements, for each of the nest's operands
+
+
+class Nest(NamedTuple):
+    title: str
+    caption: str
+    steps: Sequence[Step]  # outermost first
+    operands: Sequence[str] = ()
+
+
+class Use(NamedTuple):
+    """How the kernel gets at one argument."""
+
+    access: str
+    lane_stride: int | None = None  # elements from one lane of a vector to the next
+    readings: int = 1  # how many times it goes through all of it
+
+
+class Listing(NamedTuple):
+    key: Hashable  # equal keys mean the same code
+    text: Callable[[], str]  # this compiles
+
+
+@dataclass
+class Outline:
+    summary: str
+    lanes: int = 0
+    nests: list[Nest] = field(default_factory=list)
+    uses: dict[str, Use] = field(default_factory=dict)
+    routines: dict[str, Listing] = field(default_factory=dict)
+
+
+def outline_of(pd: PrimitiveDesc) -> Outline:
+    plan, axes = pd.plan, pd.problem.axes()
+    if isinstance(plan, SimplePlan):
+        sizes = pd.problem.sizes()
+        order = [*axes, *(axis for axis in sizes if axis not in axes)]
+        steps = [Step(axis, sizes[axis]) for axis in order]
+        nest = Nest("The loops", "In logical order, whatever the layouts", steps)
+        return Outline("One element at a time, with each offset looked up in a table.", 0, [nest])
+    if not isinstance(plan, SimdPlan):
+        return Outline("This implementation does not describe its loops.")
+    outline = Outline("")
+    for one in plan.passes:
+        if isinstance(one, Matmul):
+            _add_matmul(outline, one)
+        elif isinstance(one, Stream):
+            _add_stream(outline, one, axes)
+    return outline
+
+
+def _threads(count: int) -> str:
+    return "one thread" if count == 1 else f"{count} threads"
+
+
+def _add_stream(outline: Outline, stream: Stream, axes: Sequence[str]) -> None:
+    boxes, (routine,) = stream.loops.boxes, stream.routines
+    names = [operand.name for operand in stream.operands]
+    blocked = {
+        digit.dim
+        for box in boxes
+        for loop in (*box.outer, box.row, box.lane)
+        for digit in loop.digits
+        if digit.step > 1
+    }
+    for box, tile in zip(boxes, stream.tiles, strict=True):
+        count = box.count_with_padding
+        caption = f"{count:,} elements, in tiles of {tile.rows} by {tile.columns}"
+        title = "Loop nest" if box.valid else "Clearing the padding: loop nest"
+        steps = list(_stream_steps(box, axes, blocked))
+        title += f" {len(outline.nests)}" * (len(boxes) > 1)
+        outline.nests.append(Nest(title, caption, steps, names))
+    if outline.summary:  # it only clears the padding after another pass
+        outline.routines["zero_pad"] = _listing(routine)
+        return
+    outline.routines[routine.name], outline.lanes = _listing(routine), routine.target.lanes
+    outline.summary = (
+        f"One pass on {_threads(stream.threads)}, with {outline.lanes} lanes in a vector. "
+        "The loops follow the layout of dst, and merge where every operand runs on."
+    )
+    if len(boxes) > 1:
+        outline.summary += " A dim that does not fill its last block needs nests of its own."
+    for place, (name, access) in enumerate(zip(names, stream.loops.accesses, strict=True)):
+        outline.uses[name] = Use(str(access), boxes[0].lane.strides[place] if boxes else None)
+
+
+def _stream_steps(box: Box, axes: Sequence[str], blocked: set[int]) -> Iterator[Step]:
+    def part(digit: Digit) -> str:
+        axis = axes[digit.dim]
+        if digit.step > 1:
+            return f"{axis}/{digit.step}"
+        return f"{axis} in block" if digit.dim in blocked else axis
+
+    for loop in (*box.outer, box.row, box.lane):
+        note = ""
+        if loop is box.lane:
+            note = "vector" + f", {loop.extent - box.valid} padding" * (0 < box.valid < loop.extent)
+        if note or loop.extent > 1:
+            yield Step(", ".join(map(part, loop.digits)), loop.extent, note, loop.strides)
+
+
+def _add_matmul(outline: Outline, matmul: Matmul) -> None:
+    blocks, shape, arithmetic = matmul.blocking.blocks, matmul.operands.shape, matmul.arithmetic
+    left, right = (matmul.operands.slots[slot].name for slot in (LEFT, RIGHT))
+    down, across = ("m", "n") if left == "src" else ("n", "m")
+    rows, columns = min(blocks.rows, shape.m), min(blocks.columns, shape.n)
+    depth, width = min(blocks.depth, shape.k), arithmetic.panel_width
+    shared = f"{rows} {down} by {columns} {across} each, on {_threads(matmul.threads)}"
+    steps = [Step("blocks of dst", blocks.items, shared)]
+    ways = {left: "in place", right: "in place"}
+    if matmul.unpacked == "sparse":
+        outline.summary = f"For each nonzero of {left}, a line of {right} is scaled and added."
+        steps.append(Step(down, rows, f"then over that line's nonzeros in {left}"))
+        steps.append(Step(across, columns, "vector"))
+    elif matmul.unpacked:
+        big, small = (left, right) if matmul.unpacked == "few_columns" else (right, left)
+        outline.summary = (
+            f"{small} is thin, so {big} streams past it once. Packing it would not pay, and "
+            "memory sets the pace."
+        )
+        steps.append(Step("blocks of k", ceil_div(shape.k, blocks.depth), f"{depth} k each"))
+    else:
+        outline.summary = (
+            f"A tile of {TILE_ROWS} by {width} sums stays in registers while k runs, with "
+            f"{arithmetic.product.value}. Blocks keep what it reads in the caches."
+        )
+        ways |= {
+            name: "packed"
+            for name, side in ((left, "left"), (right, "right"))
+            if f"pack_{side}" in matmul.named
+        }
+        steps += (
+            Step("blocks of k", ceil_div(shape.k, blocks.depth), f"{depth} k each"),
+            Step(f"tiles of {down}", ceil_div(rows, TILE_ROWS), f"{TILE_ROWS} {down} each"),
+            Step(f"tiles of {across}", ceil_div(columns, width), f"{width} {across} each"),
+            Step("k", ceil_div(depth, arithmetic.group), f"the hot loop, in {arithmetic.total}"),
+        )
+    outline.nests.append(Nest("The loops", "The post-ops run as each part of dst is done", steps))
+    outline.uses[left] = Use(ways[left], readings=ceil_div(shape.n, blocks.columns))
+    if matmul.unpacked != "sparse":
+        outline.uses[right] = Use(ways[right], readings=ceil_div(shape.m, blocks.rows))
+    hot = matmul.unpacked or "multiply"
+    for name in sorted(matmul.named, key=hot.__ne__):
+        outline.routines[name] = _listing(matmul.named[name])
+
+
+def _listing(routine: compiler.Routine) -> Listing:
+    return Listing(routine, partial(compiler.assembly, routine))

@@ -1,0 +1,71 @@
+"""A picture panel that does no work while its tab is closed."""
+
+from collections.abc import Sequence
+
+import ipywidgets
+
+from primlab.errors import InvalidArguments
+from primlab.formats.benchdnn import as_problem
+from primlab.ops.problem import Problem
+from primlab.widgets.controls import styled
+from primlab.widgets.picture_panel import PicturePanel
+
+
+class DeferredPanel(PicturePanel):
+    """A subclass defines `paint`. What Python reads from it is always of the latest problem."""
+
+    def __init__(self, tools: Sequence[ipywidgets.Widget], problem: Problem | str | None) -> None:
+        self._problem: Problem | None = None
+        self._is_open, self._is_behind = True, False
+        super().__init__([styled(ipywidgets.Box(tools), "tools")])
+        if problem is not None:
+            self.draw(as_problem(problem))
+
+    def paint(self, problem: Problem) -> None:
+        """Update the widgets, or raise before changing any."""
+        raise NotImplementedError
+
+    @property
+    def problem(self) -> Problem:
+        if self._problem is None:
+            raise InvalidArguments("the panel has no problem yet: call show(problem)")
+        return self._problem
+
+    def draw(self, problem: Problem) -> None:
+        if self._is_open:
+            self.paint(problem)
+        self._problem, self._is_behind = problem, not self._is_open
+
+    def redraw(self) -> None:
+        self.paint(self.problem)
+        self._is_behind = False
+
+    def catch_up(self) -> None:
+        if self._is_behind:
+            self.redraw()
+
+    def set_open(self, is_open: bool) -> None:
+        self._is_open = is_open
+        if is_open and self._is_behind:
+            with self.errors.reporting():
+                self.redraw()
+
+    def to_svg(self) -> str:
+        self.catch_up()
+        return super().to_svg()
+
+    def to_html(self) -> str:
+        """Nothing while the tab is closed, so that the explorer opens no slower for it."""
+        return super().to_html() if self._is_open else ""
+
+
+def follow_tabs(tabs: ipywidgets.Tab) -> None:
+    """Tell the deferred panels among the tabs, now and later, whether they are open."""
+
+    def tell(_: object = None) -> None:
+        for place, panel in enumerate(tabs.children):
+            if isinstance(panel, DeferredPanel):
+                panel.set_open(place == (tabs.selected_index or 0))
+
+    tabs.observe(tell, "selected_index")
+    tell()

@@ -1,0 +1,127 @@
+"""The Kernel panel."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import replace
+from typing import TYPE_CHECKING, NamedTuple
+
+import ipywidgets
+
+from primlab.errors import Unimplemented, unknown
+from primlab.ops.problem import Problem
+from primlab.runtime.dispatch import create
+from primlab.views import assembly
+from primlab.views.picture import Picture, Text
+from primlab.views.traffic import Traffic, traffic_of
+from primlab.widgets.controls import set_options, set_visible, styled
+from primlab.widgets.dispatch import EnginePanel
+
+if TYPE_CHECKING:
+    from primlab.views.plans import Listing, Nest
+
+
+class Kernel(NamedTuple):
+    """What the panel shows."""
+
+    impl: str
+    nests: list[Nest]
+    traffic: dict[str, Traffic]
+    routines: tuple[str, ...]
+
+
+class KernelPanel(EnginePanel):
+    """The loops of the chosen implementation, the memory that they touch, and the assembly."""
+
+    title = "Kernel"
+
+    def __init__(self, problem: Problem | str | None = None) -> None:
+        self._kernel: Kernel | None = None
+        self._routines: dict[str, Listing] = {}
+        self._listed: tuple[Hashable, list[str]] | None = None  # the routine's key, and its lines
+        self._routine = ipywidgets.Dropdown(description="routine")
+        self._ask = ipywidgets.Button(description="Show assembly", tooltip="This compiles it")
+        self._fold = ipywidgets.Checkbox(True, description="fold scalar code", indent=False)
+        self._ask.layout.width = self._fold.layout.width = "auto"
+        self._listing = styled(ipywidgets.HTML(), "assembly")
+        super().__init__([self._routine, self._ask, self._fold], problem)
+        self.children += (self._listing,)
+        self._ask.on_click(lambda _: self._toggle())
+        self.edits.watch(self._routine, lambda _: self._list() if self._listed else None)
+        self.edits.watch(self._fold, lambda _: self._show_listing())
+
+    @property
+    def value(self) -> Kernel | None:
+        """`impl`, `nests`, `traffic` and `routines`; None if no implementation takes it."""
+        self.catch_up()
+        return self._kernel
+
+    def assembly(self, routine: str | None = None) -> str:
+        """Compile a routine, by default the chosen one. Show its assembly, and give it as text."""
+        self.catch_up()
+        if not self._routines:
+            raise Unimplemented("this implementation has no generated assembly: use simd")
+        name = routine or self._routine.value
+        if name not in self._routines:
+            raise unknown("routine", name, self._routines)
+        text = self._routines[name].text()
+        self._listed = self._routines[name].key, assembly.instructions(text)
+        with self.edits.ignored():
+            self._routine.value = name
+        self._show_listing()
+        return text
+
+    def paint(self, problem: Problem) -> None:
+        # These load LLVM, which the explorer can open without.
+        from primlab.views.kernel import kernel_picture
+        from primlab.views.plans import outline_of
+
+        problem.describe()
+        try:
+            pd = create(problem, self.engine)
+        except Unimplemented as refusal:
+            self.present(Picture([Text("There is no kernel", "heading"), Text(str(refusal))]))
+            self._kernel, self._routines = None, {}
+        else:
+            outline = outline_of(pd)
+            self.present(kernel_picture(pd, outline, self.starts.get("nest", 0)))
+            traffic = traffic_of(pd.descriptor)
+            self._kernel = Kernel(pd.impl, outline.nests, traffic, tuple(outline.routines))
+            self._routines = outline.routines
+        self.show_filter(problem)
+        names, name = list(self._routines), self._routine.value
+        if self._listed and not (name in names and self._routines[name].key == self._listed[0]):
+            self._listed = None  # it is of another kernel; a change of size keeps it
+        with self.edits.ignored():
+            set_options(self._routine, names, name if self._listed else next(iter(names), None))
+        set_visible(self._routine, len(names) > 1)
+        set_visible(self._ask, bool(names))
+        if not self._listed:
+            self._show_listing()
+
+    def _toggle(self) -> None:
+        if self._listed:
+            self._listed = None
+            self._show_listing()
+        else:
+            self._list()
+
+    def _list(self) -> None:
+        with self.errors.reporting():
+            self.assembly()
+
+    def _show_listing(self) -> None:
+        name, listed = self._routine.value, self._listed
+        self._listing.value = (
+            assembly.listing_html(name, listed[1], self._fold.value) if listed else ""
+        )
+        self._ask.description = "Hide assembly" if listed else "Show assembly"
+        set_visible(self._listing, bool(listed))
+        set_visible(self._fold, bool(listed))
+
+    def to_svg(self) -> str:
+        self.catch_up()
+        if not self._listed:
+            return super().to_svg()
+        listing = assembly.listing_blocks(self._routine.value, self._listed[1], self._fold.value)
+        return replace(self._picture, blocks=[*self._picture.blocks, *listing]).to_svg()

@@ -1,0 +1,131 @@
+"""The Post-ops and types panel."""
+
+import contextlib
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import ipywidgets
+
+from primlab.attributes.post_ops import format_post_ops
+from primlab.errors import InvalidArguments, PrimlabError, quoted
+from primlab.memory.dims import Dims
+from primlab.ops.problem import Problem
+from primlab.views.grid import checked_index, key_of
+from primlab.views.post_ops import post_ops_picture
+from primlab.views.sample import checked_inputs
+from primlab.views.trace import Trace
+from primlab.widgets.chain import ChainEditor
+from primlab.widgets.controls import field, styled, text_field
+from primlab.widgets.deferred import DeferredPanel
+from primlab.widgets.picture_panel import index_in
+
+
+class PostOpsPanel(DeferredPanel):
+    """One element through the scales, the chain and the conversion, and what each type loses."""
+
+    title = "Post-ops and types"
+
+    def __init__(self, problem: Problem | str | None = None) -> None:
+        self._trace: Trace | None = None
+        self._inputs: dict[str, Any] = {}
+        self._curve = -1
+        self._followed: Dims = ()
+        self.chain = ChainEditor()
+        self._index = text_field()
+        fields = [
+            styled(field("element of dst", self._index), "element"),
+            styled(field("post-ops", self.chain), "wide", "option-post_ops"),
+        ]
+        super().__init__([styled(ipywidgets.Box(fields), "fields", "chain")], problem)
+        self.edits.watch(self.chain, lambda chain: self._edit(lambda p: p.replace(post_ops=chain)))
+        self.edits.watch(self._index, self._type_index)
+        self.view.on_msg(self._click)
+        self.view.observe(self._follow_pin, "pinned")
+
+    @classmethod
+    def name(cls) -> str:
+        return "post-ops"
+
+    @property
+    def value(self) -> Trace | None:
+        """The `index` that is followed, its `stages` and what is `stored`; None if dst is empty."""
+        self.catch_up()
+        return self._trace
+
+    @property
+    def inputs(self) -> dict[str, Any]:
+        """Arrays or memories by name, as for `pl.run`. Each is used while it fits the problem."""
+        return dict(self._inputs)
+
+    @inputs.setter
+    def inputs(self, inputs: Mapping[str, Any]) -> None:
+        if not isinstance(inputs, Mapping):
+            raise InvalidArguments(f"inputs are a dict such as {{'src': x}}, not {quoted(inputs)}")
+        self._inputs = checked_inputs(self.problem.describe(), inputs)
+        self.redraw()
+
+    @property
+    def pinned(self) -> Dims | None:
+        return index_in(self.view.pinned) or None
+
+    def pin(self, index: Iterable[int] | None) -> None:
+        """Follow this element of dst. None leaves the choice to the panel."""
+        dims = self.problem.describe().dst.dims
+        self._followed = () if index is None else checked_index(index, dims)
+        self.view.pinned = key_of(self._followed)
+        self.redraw()
+
+    def paint(self, problem: Problem) -> None:
+        descriptor = problem.describe()
+        inputs: dict[str, Any] = {}
+        for name, values in self._inputs.items():
+            with contextlib.suppress(InvalidArguments):  # the picture names those that it uses
+                inputs |= checked_inputs(descriptor, {name: values})
+        picture, self._trace = post_ops_picture(problem, inputs, self._followed, self._curve)
+        self.present(picture)
+        with self.edits.ignored():
+            self.chain.show(format_post_ops(problem.post_ops))
+            self._index.value = ", ".join(map(str, self._trace.index if self._trace else ()))
+
+    def _follow_pin(self, _: object) -> None:
+        """Pinning a step, to keep its note in view, leaves the element as it is."""
+        if self.pinned and self.pinned != self._followed:
+            self._followed = self.pinned
+            with self.errors.reporting():
+                self.redraw()
+
+    def _type_index(self, words: str) -> None:
+        with self.errors.reporting():
+            fields = re.split(r"[\s,x]+", words.strip("()[], "))
+            if any(fields) and not all(f.isascii() and f.isdigit() and len(f) < 20 for f in fields):
+                raise InvalidArguments(f"an index is a number for each dim, not {quoted(words)}")
+            self.pin(map(int, fields) if any(fields) else None)
+
+    def _click(self, view: object, message: dict[str, str], buffers: object) -> None:
+        kind, _, choice = message["action"].partition(":")
+        if kind == "type":
+            self._edit(lambda problem: _with_dst_type(problem, choice))
+        else:
+            self._curve = int(choice)
+            with self.errors.reporting():
+                self.redraw()
+
+    def _edit(self, change: Callable[[Problem], Problem]) -> None:
+        with self.errors.reporting():
+            try:
+                changed = change(self.problem)
+                changed.describe()
+            except PrimlabError:
+                self.redraw()  # so that the controls say again what the picture says
+                raise
+            self.propose(changed)
+
+
+def _with_dst_type(problem: Problem, dtype: str) -> Problem:
+    options = problem.options()
+    if "ddt" in options:
+        return problem.replace(ddt=dtype)
+    option = options["dt"]  # with no slots, src and dst share the type
+    sources = getattr(problem, option.name)[:-1] if option.syntax.slots else ()
+    return problem.replace(dt=":".join([*sources, dtype]))
