@@ -8,7 +8,7 @@ dependencies:
   - onednn>=3
   - anywidget>=0.9
   - filelock>=3.12
-  - ipywidgets>=7.7
+  - ipywidgets>=7.7.1
   - jupyterlab>=4
   - matplotlib-base>=3.8.4
   - ml_dtypes>=0.5.1
