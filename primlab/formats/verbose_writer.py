@@ -13,7 +13,8 @@ from primlab.memory.masks import mask_of
 from primlab.ops.arguments import Argument
 from primlab.ops.descriptor import Descriptor
 
-PREFIX = "onednn_verbose,v1"
+MARKER = "onednn_verbose"
+PREFIX = f"{MARKER},v1"
 TEMPLATE = (
     "operation,engine,primitive,implementation,prop_kind,memory_descriptors,attributes,auxiliary,"
     "problem_desc,exec_time"

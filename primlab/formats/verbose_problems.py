@@ -1,0 +1,247 @@
+"""From the fields of a verbose line to a problem, in the spellings of oneDNN 2.0 to 3.13."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from primlab.attributes.algorithms import BINARY, short_name
+from primlab.attributes.text import parse_integer, parse_number, split_entries
+from primlab.errors import Unimplemented, quoted
+from primlab.formats.verbose_tensors import LoggedTensor
+from primlab.memory.dims import format_dims
+from primlab.memory.masks import POLICIES, mask_of, mask_value
+from primlab.ops import Binary, Eltwise, Matmul, Reorder, ZeroPad
+from primlab.ops.problem import Problem
+
+_PLACEHOLDERS = {"scales": "0.5", "zero_points": "1", "dropout": "0.5"}
+_DIRECTIONS = {"forward_training": "FWD_D", "forward_inference": "FWD_I", "backward_data": "BWD_D"}
+_OUTPUT_FLAGS = {"s8m": "s8s8_comp", "zpm": "zp_comp"}
+_MODES = {
+    "scratchpad": "scratchpad",
+    "scratchpad_mode": "scratchpad",
+    "fpmath": "fpmath",
+    "fpmath_mode": "fpmath",
+    "acc": "acc_mode",
+    "acc_mode": "acc_mode",
+    "rounding_mode": "rounding_mode",
+    "deterministic": "deterministic",
+}
+# Until 2.2 attributes ended in semicolons, and lists were quoted: `post_ops:'sum;eltwise_relu;';`
+_ATTRIBUTE = re.compile(r"(?:attr-)?([\w-]+)(?::(?:'([^']*)'|([^\s;]*)))?")
+_OLD_SEPARATOR = re.compile(r";|_(?=src|wei|dst:)")
+
+
+def translate(
+    kind: str,
+    engine: str,
+    prop_kind: str,
+    tensors: Sequence[LoggedTensor],
+    attributes: str,
+    settings: Mapping[str, str],
+) -> tuple[Problem, list[str]]:
+    """The problem, and notes on where it differs from what ran."""
+    if kind not in ("matmul", "binary", "reorder", "eltwise", "zero_pad"):
+        raise Unimplemented(f"primlab has no {kind}")
+    if not tensors or not all(tensor.dims for tensor in tensors):
+        raise Unimplemented("the line does not give the dims, as happens with run-time dims")
+    translator = _Translator(kind, tensors, settings)
+    try:
+        if kind == "reorder":
+            problem = translator.reorder(engine)
+        elif kind == "eltwise":
+            problem = translator.eltwise(prop_kind)
+        else:
+            problem = getattr(translator, kind)()
+    except KeyError as missing:
+        raise Unimplemented(f"the line lacks {missing}") from None
+    problem = problem.replace(**translator.attributes(attributes))
+    return problem, list(dict.fromkeys(translator.notes))
+
+
+class _Translator:
+    def __init__(
+        self, kind: str, tensors: Sequence[LoggedTensor], settings: Mapping[str, str]
+    ) -> None:
+        self.kind, self.settings = kind, settings
+        self.tensors = {tensor.name: tensor for tensor in tensors}
+        self.first = tensors[0]
+        self.notes: list[str] = []
+
+    def matmul(self) -> Problem:
+        src, wei, dst = tensors = [self.tensors[name] for name in ("src", "wei", "dst")]
+        options: dict[str, Any] = {
+            name: "any" if tensor.memory.is_strided else self._tag(tensor, may_be_any=True)
+            for name, tensor in zip(("stag", "wtag", "dtag"), tensors, strict=True)
+        }
+        if bias := self.tensors.get("bia"):
+            mask = bias.memory.mask or mask_of(bias.dims)
+            options |= {"bia_dt": bias.memory.dtype, "bia_mask": mask}
+        encodings = [t.memory.tag * (t.memory.format_kind == "sparse") for t in tensors]
+        if any(encodings):
+            self.notes.append("The log does not say how sparse the tensor was: 90% zeros stand in.")
+        return Matmul(
+            src.dims,
+            wei.dims,
+            dt=[tensor.memory.dtype for tensor in tensors],
+            strides=[_strides(tensor) for tensor in (src, wei, dst)],
+            encoding=encodings,
+            runtime_dims_masks=self.settings.get("runtime_dims_masks"),
+            **options,
+        )
+
+    def binary(self) -> Problem:
+        sources = [self.tensors["src0"], self.tensors["src1"]]
+        tags = [self._dense_tag(sources[0]), self._dense_tag(sources[1], may_be_any=True)]
+        condition, dst = self.tensors.get("src2"), self.tensors["dst"]
+        if condition and (tag := self._dense_tag(condition, may_be_any=True)) != tags[0]:
+            tags.append(tag)
+        return Binary(
+            *(tensor.dims for tensor in sources),
+            sdt=[tensor.memory.dtype for tensor in sources],
+            ddt=dst.memory.dtype,
+            stag=tags,
+            dtag=self._dense_tag(dst, may_be_any=True),
+            alg=self.settings["alg"],
+        )
+
+    def reorder(self, engine: str) -> Problem:
+        src, dst = self.tensors["src"], self.tensors["dst"]
+        flags = re.findall(rf"({'|'.join(_OUTPUT_FLAGS)})(\d+)", dst.memory.flags or "")
+        return Reorder(
+            src.dims,
+            sdt=src.memory.dtype,
+            ddt=dst.memory.dtype,
+            stag="abx" if src.memory.is_strided else self._tag(src),
+            dtag="abx" if dst.memory.is_strided else self._tag(dst),
+            strides=[_strides(src), _strides(dst)],
+            oflag="+".join(f"{_OUTPUT_FLAGS[name]}:{mask}" for name, mask in flags),
+            cross_engine=engine if engine in ("cpu2gpu", "gpu2cpu") else None,
+            runtime_dim_mask=self.settings.get("runtime-dim-mask"),
+        )
+
+    def eltwise(self, prop_kind: str) -> Problem:
+        words = (self.settings[name] for name in ("alg", "alpha", "beta"))
+        alg, alpha, beta = self._todays_eltwise(*words)
+        return Eltwise(
+            self.first.dims,
+            dir=_DIRECTIONS.get(prop_kind, prop_kind),
+            dt=self.first.memory.dtype,
+            tag=self._dense_tag(self.first),
+            alg=alg,
+            alpha=alpha,
+            beta=beta,
+        )
+
+    def zero_pad(self) -> Problem:
+        return ZeroPad(self.first.dims, dt=self.first.memory.dtype, tag=self._dense_tag(self.first))
+
+    def _tag(self, tensor: LoggedTensor, may_be_any: bool = False) -> str:
+        memory = tensor.memory
+        if may_be_any and (memory.is_any or memory.format_kind == "sparse"):
+            return "any"
+        if memory.format_kind != "blocked":
+            raise Unimplemented(f"{tensor.name} has a {memory.format_kind} layout, with no tag")
+        return memory.tag
+
+    def _dense_tag(self, tensor: LoggedTensor, may_be_any: bool = False) -> str:
+        if tensor.memory.strides:
+            self.notes.append(
+                f"{tensor.name} had the strides {tensor.memory.strides}. "
+                f"A {self.kind} problem takes only a tag, so it is dense here."
+            )
+        return self._tag(tensor, may_be_any)
+
+    def _todays_eltwise(self, name: str, alpha: str = "0", beta: str = "0") -> tuple[str, str, str]:
+        """oneDNN 3 dropped some algorithms, and gave parameters to others."""
+        alg = short_name(name)
+        is_bare = self.first.memory.strides is None and parse_number(alpha) == 0
+        if alg == "bounded_relu":
+            return "clip", "0", alpha
+        if alg == "logsigmoid":
+            return "soft_relu", "-1", "0"
+        if alg == "soft_relu" and is_bare:
+            return alg, "1", "0"
+        if alg == "hardswish" and is_bare:
+            return alg, f"{1 / 6:g}", "0.5"
+        return {"gelu": "gelu_tanh", "soft_relu_v2": "soft_relu"}.get(alg, alg), alpha, beta
+
+    def attributes(self, text: str) -> dict[str, str]:
+        options: dict[str, list[str]] = {}
+        for word, listed, value in _ATTRIBUTE.findall(text):
+            name = word.replace("-", "_")
+            entries = list(filter(None, _OLD_SEPARATOR.split(listed))) or split_entries(value)
+            if name in _MODES:
+                options[_MODES[name]] = [value]
+            elif name == "post_ops":
+                options[name] = [step for entry in entries for step in self._post_op(entry)]
+            elif name == "oscale":
+                options.setdefault("scales", []).append(self._output_scale(value))
+            elif name in ("scales", "zero_points"):
+                if listed and self.kind == "binary":
+                    entries = self._numbered_sources(entries)
+                options.setdefault(name, []).extend(self._quantization(name, e) for e in entries)
+            elif name == "dropout":
+                tag = value.partition(":")[0] or "abx"
+                options[name] = [f"{self._placeholder(name)}:0:{tag}"]
+            else:
+                raise Unimplemented(f"primlab lacks the attribute {quoted(word)}")
+        return {name: "+".join(entries) for name, entries in options.items()}
+
+    def _numbered_sources(self, entries: list[str]) -> list[str]:
+        """oneDNN 2.0 called both sources `src`."""
+        if len(entries) == 1 and entries[0].startswith("src:"):
+            self.notes.append("The log does not say which source was scaled: src0 stands in.")
+        return [entry.replace("src:", f"src{place}:") for place, entry in enumerate(entries)]
+
+    def _placeholder(self, name: str) -> str:
+        value = _PLACEHOLDERS[name]
+        self.notes.append(f"The log has no values for {name.replace('_', ' ')}: {value} stands in.")
+        return value
+
+    def _policy(self, mask: str, channels_last: bool = False) -> str:
+        """benchdnn takes a name here, so give one where there is one."""
+        ndims = len(self.first.dims)
+        bits = mask_value(parse_integer(mask), ndims)
+        masks = ((p, mask_value(p, ndims, channels_last=channels_last)) for p in POLICIES)
+        return next((policy for policy, value in masks if value == bits), str(bits))
+
+    def _quantization(self, name: str, entry: str) -> str:
+        """`wei:2`, then the value in oneDNN 2, or the type and the groups since 3.4."""
+        tensor, _, rest = entry.partition(":")
+        mask, *fields = (word for word in rest.split(":") if not word.startswith("host"))
+        policy = self._policy(mask, self.kind == "matmul" and len(self.first.dims) > 1)
+        value = fields.pop(0) if fields and not fields[0][:1].isalpha() else "*"
+        if policy == "common":
+            fields.insert(0, self._placeholder(name) if value == "*" else value)
+        return ":".join([tensor, policy, *fields])
+
+    def _output_scale(self, value: str) -> str:
+        """oneDNN 2 scaled the result, which is to scale one source."""
+        if "bia" in self.tensors:
+            self.notes.append("oneDNN 2 scaled the bias too. Here only the product is scaled.")
+        if self.kind != "matmul":
+            return self._quantization("scales", f"src:{value}")
+        is_common = value.partition(":")[0] == "0"
+        return self._quantization("scales", f"wei:{value}") if is_common else "wei:per_oc"
+
+    def _post_op(self, entry: str) -> Iterator[str]:
+        name, *fields = entry.split(":")
+        if name.startswith("eltwise_"):
+            yield ":".join(self._todays_eltwise(name, *fields[:2]))
+            yield from (f"linear:{scale}" for scale in fields[2:3] if parse_number(scale) != 1)
+        elif name == "prelu":
+            yield f"prelu:{self._policy(fields[0] if fields else '0')}"
+        elif short_name(name) in BINARY:
+            if fields[3:]:
+                self.notes.append(f"The operand of {name} had strides. It is dense here.")
+            has_no_tag = len(fields) == 2 and "runtime_dims_masks" in self.settings
+            yield ":".join([name, *fields[:3], *["abx"] * has_no_tag])  # `any` needs known dims
+        else:
+            yield entry
+
+
+def _strides(tensor: LoggedTensor) -> str:
+    md = tensor.md if tensor.memory.is_strided else None
+    if tensor.memory.is_strided and md is None:
+        raise Unimplemented(f"the strides {tensor.memory.strides} of {tensor.name} overlap")
+    return format_dims(md.strides) if md else ""

@@ -1,0 +1,242 @@
+"""The memory descriptors of a verbose line, and their dims, which only its shape field implies."""
+
+import functools
+import re
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+from primlab.attributes.text import parse_sizes
+from primlab.errors import PrimlabError
+from primlab.memory.desc import MemoryDesc
+from primlab.memory.dims import Dims
+from primlab.memory.masks import broadcast_shape, masked_dims
+
+# `src_f32::blocked:ab:f0` in 2.0; then a field for strides; today `src:f32:ap:blocked:ab:8x1:f0`.
+_MEMORY = re.compile(
+    r"(?P<name>\w+?)[_:](?P<dtype>[a-z]+\d*(?:_e\dm\d)?|e8m0):(?P<properties>[apo0]*)"
+    r":(?P<format_kind>\w+):(?P<tag>[\w*]*)(?::(?P<strides>[\dx*]*)(?=:))?"
+    r"(?::(?P<flags>.*?))?(?:_mask(?P<mask>\d{1,4}))?",
+    re.ASCII,
+)
+_NAMED_SIZE = re.compile(r"([a-z]+)(-?\d{1,18})", re.ASCII)
+_GATES = {"vanilla_rnn": 1, "vanilla_lstm": 4}  # the GRUs have 3
+
+
+class Memory(NamedTuple):
+    """One descriptor of a line. It has no dims."""
+
+    name: str
+    dtype: str
+    properties: str
+    format_kind: str
+    tag: str  # or the encoding of a sparse tensor
+    strides: str | None  # empty if dense; None in the versions that had no such field
+    flags: str | None
+    mask: str | None  # of a matmul's bias
+
+    @property
+    def is_any(self) -> bool:
+        return "a" in self.properties or self.format_kind == "any"
+
+    @property
+    def rank(self) -> int:
+        return len(re.split(r"\d", self.tag)[0])
+
+    @property
+    def is_strided(self) -> bool:
+        """Strides beside blocks only inform: no call can give both."""
+        return bool(self.strides) and self.tag.islower() and self.tag.isalpha()
+
+
+class LoggedTensor(NamedTuple):
+    memory: Memory
+    dims: Dims  # empty if the line does not tell them
+    axes: str = ""
+
+    @property
+    def name(self) -> str:
+        return self.memory.name
+
+    @property
+    def md(self) -> MemoryDesc | None:
+        memory = self.memory
+        if not self.dims or memory.format_kind != "blocked":
+            return None
+        try:
+            if memory.is_strided:
+                return MemoryDesc(self.dims, memory.dtype, strides=parse_sizes(str(memory.strides)))
+            return MemoryDesc(self.dims, memory.dtype, memory.tag)
+        except PrimlabError:  # a type or a layout that primlab lacks
+            return None
+
+
+@functools.lru_cache(4096)
+def parse_memories(field: str) -> tuple[Memory, ...]:
+    """The descriptors that are present. Those that share a name are numbered."""
+    matches = filter(None, map(_MEMORY.fullmatch, field.split()))
+    present = [Memory(*match.groups()) for match in matches if match["dtype"] != "undef"]
+    totals, seen = Counter(memory.name for memory in present), Counter[str]()
+    for place, memory in enumerate(present):
+        if totals[memory.name] > 1:
+            present[place] = memory._replace(name=f"{memory.name}{seen[memory.name]}")
+            seen[memory.name] += 1
+    return tuple(present)
+
+
+class _Line(NamedTuple):
+    memories: Mapping[str, Memory]
+    shape: str
+    settings: Mapping[str, str]
+
+    @property
+    def shapes(self) -> list[Dims]:
+        return [parse_sizes(part) for part in self.shape.replace(":", " ").split()]
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        """`mb2_ic3oc64` by name."""
+        return {name: int(size) for name, size in _NAMED_SIZE.findall(self.shape)}
+
+    @property
+    def space(self) -> str:
+        """The spatial axes. oneDNN 2 printed a height for one-dimensional problems too."""
+        sizes, first = self.sizes, next(iter(self.memories.values()))
+        axes = "".join(axis for axis in "dhw" if f"i{axis}" in sizes)
+        return axes[-(first.rank - 2) :] if first.format_kind == "blocked" else axes
+
+    def image(self, prefix: str, axes: str, *leading: int) -> tuple[Dims, str]:
+        sizes = self.sizes
+        return (*leading, *(sizes[prefix + axis] for axis in self.space)), axes + self.space
+
+
+_Shapes = dict[str, tuple[Dims, str]]  # dims and axes by name; "*" stands for all other names
+
+
+def with_dims(
+    kind: str, memories: Sequence[Memory], shape: str, settings: Mapping[str, str]
+) -> list[LoggedTensor]:
+    line = _Line({memory.name: memory for memory in memories}, shape, settings)
+    try:
+        shapes = _RULES.get(kind.removesuffix("_v2"), _one_shape)(line) if memories else {}
+    except (LookupError, ValueError, ZeroDivisionError):  # a run-time dim, or an unknown form
+        shapes = {}
+    other = shapes.get("*", ((), ""))
+    return [LoggedTensor(m, *shapes.get(m.name.removeprefix("diff_"), other)) for m in memories]
+
+
+def _one_shape(line: _Line) -> _Shapes:
+    if "mb" in line.shape:
+        return {"*": line.image("i", "nc", line.sizes["mb"], line.sizes["ic"])}
+    (dims,) = line._replace(shape=line.shape.removeprefix("x")).shapes
+    return {"*": (dims, "")}
+
+
+def _convolution(line: _Line) -> _Shapes:
+    sizes = line.sizes
+    mb, ic, oc, g = sizes["mb"], sizes["ic"], sizes["oc"], sizes.get("g")
+    weights = line.image("k", "goi", g, oc // g, ic // g) if g else line.image("k", "oi", oc, ic)
+    return {
+        "src": line.image("i", "nc", mb, ic),
+        "wei": weights,
+        "bia": ((oc,), "o"),
+        # The shape describes only the first of two fused convolutions.
+        "src_fused" if "src_fused" in line.memories else "dst": line.image("o", "nc", mb, oc),
+    }
+
+
+def _inner_product(line: _Line) -> _Shapes:
+    mb, ic, oc = (line.sizes[name] for name in ("mb", "ic", "oc"))
+    return {
+        "src": line.image("i", "nc", mb, ic),
+        "wei": line.image("i", "oi", oc, ic),
+        "bia": ((oc,), "o"),
+        "dst": ((mb, oc), "nc"),
+    }
+
+
+def _pooling(line: _Line) -> _Shapes:
+    leading = line.sizes["mb"], line.sizes["ic"]
+    return {"src": line.image("i", "nc", *leading), "*": line.image("o", "nc", *leading)}
+
+
+def _matmul(line: _Line) -> _Shapes:
+    if line.shape[:1].isalpha():  # oneDNN 2.0
+        m, n, k = (line.sizes[name] for name in "mnk")
+        batch = [size for name, size in line.sizes.items() if name in ("b", "mb")]
+        src, wei = (*batch, m, k), (*batch, k, n)
+    else:
+        src, wei, *_ = line.shapes
+    dst = (*broadcast_shape(src[:-2], wei[:-2]), src[-2], wei[-1])
+    bias = line.memories.get("bia")
+    mask = int(bias.mask) if bias and bias.mask else 1 << len(dst) - 1
+    shapes = {"src": (src, "mk"), "wei": (wei, "kn"), "dst": (dst, "mn")}
+    shapes["bia"] = masked_dims(dst, mask), "mn"
+    shapes |= {"src_a": shapes["src"], "src_b": shapes["wei"]}
+    return {name: (dims, ("b" + axes)[-len(dims) :]) for name, (dims, axes) in shapes.items()}
+
+
+def _sources(line: _Line) -> _Shapes:
+    names = [name for name in line.memories if name != "dst"]
+    return {name: (dims, "") for name, dims in zip(names, line.shapes, strict=False)}
+
+
+def _binary(line: _Line) -> _Shapes:
+    first, second, *_ = line.shapes
+    return {"src2": (first, ""), **_sources(line), "dst": (broadcast_shape(first, second), "")}
+
+
+def _concat(line: _Line) -> _Shapes:
+    sources, axis, dims = _sources(line), int(line.settings["axis"]), list(line.shapes[0])
+    dims[axis] = sum(shape[axis] for shape, _ in sources.values())
+    return {**sources, "dst": (tuple(dims), "")}
+
+
+def _two_shapes(second: str) -> Callable[[_Line], _Shapes]:
+    return lambda line: {"*": (line.shapes[0], ""), second: (line.shapes[1], "")}
+
+
+def _layer_normalization(line: _Line) -> _Shapes:
+    (dims,) = line.shapes
+    channels = dims[-1:], ""
+    return {"*": (dims, ""), "stats": (dims[:-1], ""), "scale": channels, "shift": channels}
+
+
+def _attention(line: _Line) -> _Shapes:
+    query, key, value, *_ = line.shapes
+    shapes = {"query": query, "key": key, "val": value, "dst": (*query[:-1], value[-1])}
+    return {name: (dims, "") for name, dims in shapes.items()}
+
+
+def _rnn(line: _Line) -> _Shapes:
+    layers, t, mb, sic, slc, dhc, dic = (
+        line.sizes[name] for name in ("l", "t", "mb", "sic", "slc", "dhc", "dic")
+    )
+    alg, direction = line.settings["alg"], line.settings["direction"]
+    stack, gates = (layers, 1 + direction.startswith("bi")), _GATES.get(alg, 3)
+    return {
+        "src_layer": ((t, mb, slc), "tnc"),
+        "dst_layer": ((t, mb, dic * (1 + direction.endswith("concat"))), "tnc"),
+        "src_iter": ((*stack, mb, sic), "ldnc"),
+        "dst_iter": ((*stack, mb, dic), "ldnc"),
+        "wei_layer": ((*stack, slc, gates, dhc), "ldigo"),
+        "wei_iter": ((*stack, sic, gates, dhc), "ldigo"),
+        "wei_peephole": ((*stack, 3, dhc), "ldgo"),
+        "wei_proj": ((*stack, dhc, dic), "ldio"),
+        "bias": ((*stack, gates + alg.startswith("lbr"), dhc), "ldgo"),
+    }
+
+
+_RULES: dict[str, Callable[[_Line], _Shapes]] = {
+    **dict.fromkeys(("convolution", "deconvolution"), _convolution),
+    **dict.fromkeys(("matmul", "gemm", "gemm_api", "brgemm"), _matmul),
+    **dict.fromkeys(("pooling", "resampling"), _pooling),
+    "inner_product": _inner_product,
+    "binary": _binary,
+    "concat": _concat,
+    "prelu": _two_shapes("wei"),
+    "reduction": _two_shapes("dst"),
+    "layer_normalization": _layer_normalization,
+    "sdpa": _attention,
+    "rnn": _rnn,
+}

@@ -1,0 +1,1 @@
+"""A log of oneDNN: where its time went, and what can be done about that."""

@@ -1,0 +1,158 @@
+"""What in a log costs time that need not be spent."""
+
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from primlab.formats.verbose_reader import Transcript
+from primlab.formats.verbose_tensors import parse_memories
+from primlab.logs.table import Row, Table
+
+FLAGGED_SHARE = 0.05
+_CACHE_CAPACITY = 1024  # oneDNN's default
+
+
+@dataclass(frozen=True)
+class Finding:
+    """`share` compares `time_ms` with the time of all executions. `worst` is its largest part."""
+
+    topic: str
+    title: str
+    time_ms: float
+    share: float
+    count: int
+    advice: str
+    worst: Row
+
+    @property
+    def is_flagged(self) -> bool:
+        return self.share >= FLAGGED_SHARE or self.topic == "reference"
+
+
+def find(table: Table) -> list[Finding]:
+    """In a fixed order, in which the parts of `reorders` follow it."""
+    runs = table.executed
+    is_reorder = table.column(lambda call: call.kind == "reorder")[runs]
+    misses = table.where(lambda operation: operation in ("create", "create:cache_miss"))
+    weights = _weight_reorders(table, runs[is_reorder], runs[~is_reorder])
+    topics = (
+        (
+            "reference",
+            "Reference implementations",
+            runs[table.is_reference[runs]],
+            "These plain loops run when no optimised code takes the layouts, types or attributes. "
+            "Changing one of them often brings the fast code back.",
+        ),
+        (
+            "reorders",
+            "Reorders",
+            runs[is_reorder],
+            "They compute nothing: they copy tensors to another layout or type.",
+        ),
+        (
+            "round trips",
+            "Reorder round trips",
+            _round_trips(table, np.setdiff1d(runs[is_reorder], weights, assume_unique=True)),
+            "A tensor is converted, and then one of its shape is converted back. Keep one layout "
+            "throughout. In PyTorch: `.to(memory_format=torch.channels_last)` on model and input.",
+        ),
+        (
+            "weights",
+            "Weights packed before use",
+            weights,
+            "If every step does this, pack them once. For inference in PyTorch: `torch.compile` "
+            "with `TORCHINDUCTOR_FREEZING=1`.",
+        ),
+        ("cache misses", "Creation after cache misses", misses, _cache_advice(table, misses)),
+    )
+    found = []
+    for topic, title, places, advice in topics:
+        if len(places):
+            time = float(table.time[places].sum())
+            share = time / table.total_ms if table.total_ms else 0.0
+            worst = table.rows("problem", places)[0]
+            found.append(Finding(topic, title, time, share, len(places), advice, worst))
+    return found
+
+
+def _layouts_of(table: Table, places: np.ndarray, *names: str) -> list[np.ndarray]:
+    """For each name, a number for the type and tag of that tensor in each line; 0 if absent."""
+    _, firsts, heads = np.unique(table.head[places], return_index=True, return_inverse=True)
+    codes: dict[tuple[str, str], int] = {}
+
+    @functools.lru_cache(4096)
+    def numbered(descriptors: str) -> list[int]:
+        memories = {m.name: (m.dtype, m.tag) for m in parse_memories(descriptors)}
+        return [
+            codes.setdefault(memories[n], len(codes) + 1) if n in memories else 0 for n in names
+        ]
+
+    found = np.zeros((len(firsts), len(names)), np.intc)
+    for row, place in enumerate(places[firsts].tolist()):
+        found[row] = numbered(table.descriptors(place))
+    return list(found[heads].T)
+
+
+def _weight_reorders(table: Table, reorders: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """The reorders into a layout that, of the next primitive's tensors, only the weights have."""
+    reorders = reorders[reorders < others.max(initial=-1)]
+    count, users = len(reorders), others[np.searchsorted(others, reorders)]
+    src, wei, dst = _layouts_of(table, np.concatenate([reorders, users]), "src", "wei", "dst")
+    made = dst[:count]
+    return reorders[(made == wei[count:]) & (made != src[count:]) & (made != dst[count:])]
+
+
+def _round_trips(table: Table, reorders: np.ndarray) -> np.ndarray:
+    """Both halves of each pair in which a reorder undoes the last one of the same shape."""
+    reorders = reorders[np.argsort(table.shape[reorders], kind="stable")]
+    (src, dst), shape = _layouts_of(table, reorders, "src", "dst"), table.shape[reorders]
+    undoes = (shape[1:] == shape[:-1]) & (src[1:] == dst[:-1]) & (dst[1:] == src[:-1])
+    starts = np.flatnonzero(undoes & (src != dst)[1:])
+    return np.sort(reorders[np.union1d(starts, starts + 1)])
+
+
+def _cache_advice(table: Table, misses: np.ndarray) -> str:
+    distinct = len(np.unique(table.key[misses]))
+    if distinct < len(misses):
+        return (
+            f"{len(misses) - distinct:,} of them made a primitive that had been made before. In "
+            "one process, that means the cache is too small or off: raise "
+            f"`ONEDNN_PRIMITIVE_CACHE_CAPACITY` ({_CACHE_CAPACITY} by default)."
+        )
+    return (
+        "Each primitive was made once, which is the price of a first call. If new shapes keep "
+        "coming, pad them to a few sizes."
+    )
+
+
+def why_empty(transcript: Transcript, may_be_a_name: bool) -> Iterator[str]:
+    """The likely reasons why a log has no executions."""
+    if transcript.unread_count:
+        yield (
+            "Its oneDNN lines were not understood. They may be cut short, wrapped, saved by a "
+            "spreadsheet, or older than oneDNN 2.0."
+        )
+    if transcript.untimed_count or transcript.times:
+        yield (
+            "oneDNN printed, but no `exec` line. Either no primitive ran, or the level leaves "
+            "them out: use `ONEDNN_VERBOSE=1`, or add `profile` to the levels."
+        )
+    if transcript.unread_count or transcript.untimed_count or transcript.times:
+        return
+    if may_be_a_name:
+        yield "A string is read as the log itself. For a file, pass `pathlib.Path(name)`."
+    yield (
+        "`ONEDNN_VERBOSE=1` was not set, or was set too late: set it before the program starts. "
+        "Before oneDNN 2.5 its name is `DNNL_VERBOSE`."
+    )
+    yield (
+        "The lines went elsewhere. oneDNN prints to the stdout of the process, which for a "
+        "notebook may be the terminal that started Jupyter: run a script with `> run.log`."
+    )
+    yield (
+        "oneDNN was not called. PyTorch leaves much to other code, such as most f32 matmuls, "
+        "small convolutions and everything on CUDA."
+    )
+    yield "The library was built without verbose output (`ONEDNN_VERBOSE=OFF` in CMake)."

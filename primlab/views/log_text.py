@@ -1,0 +1,192 @@
+"""A log in words, for the terminal and the page alike. `code` may be marked."""
+
+import re
+import textwrap
+from collections.abc import Iterator
+
+from primlab.attributes.algorithms import short_name
+from primlab.formats.verbose_call import Call
+from primlab.logs.findings import Finding
+from primlab.logs.log import Log
+from primlab.logs.table import Row
+from primlab.memory.dims import format_dims
+from primlab.views.results import seconds
+
+TOP = 10
+PARTS_OF_REORDERS = ("round trips", "weights")
+FROM_THE_LOG = "All times are the log's own. Nothing was measured here."
+_MOST_LISTED = 10
+_WIDTH = 100
+
+
+def duration(ms: float) -> str:
+    return seconds(ms / 1e3) if ms else "0 ms"
+
+
+def percent(share: float) -> str:
+    return "<1%" if 0 < share < 0.005 else f"{share:.0%}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def headline(log: Log) -> str:
+    """The one thing to know."""
+    if not log.executions:
+        return "This log has no executions."
+    flagged = (f for f in log.findings.values() if f.is_flagged)
+    worst = max(flagged, key=lambda finding: finding.time_ms, default=None)
+    if worst is None:
+        top = log.by("primitive")[0]
+        return f"No waste stands out: {top.kind} itself takes {percent(top.share)} of the time."
+    if worst.topic == "cache misses":
+        return f"Creating primitives adds {percent(worst.share)} to the time of running them."
+    what = "slow reference code" if worst.topic == "reference" else "reorders, which only copy data"
+    return f"{percent(worst.share)} of the time goes to {what}."
+
+
+def totals(log: Log) -> str:
+    info = log.info
+    threads = info.get("threads") and counted(int(info["threads"][:9]), "thread")
+    runs = log.executions and f"{duration(log.time_ms)} in {counted(log.executions, 'execution')}"
+    parts = log.name, runs, info.get("version"), info.get("isa"), threads
+    return " · ".join(str(part) for part in parts if part)
+
+
+def amount(finding: Finding) -> str:
+    lead = "+" * (finding.topic == "cache misses")  # creation is not among the executions
+    return lead + percent(finding.share)
+
+
+def extent(finding: Finding) -> str:
+    noun = "creation" if finding.topic == "cache misses" else "call"
+    return f"{duration(finding.time_ms)} in {counted(finding.count, noun)}"
+
+
+def remarks(log: Log) -> Iterator[str]:
+    """What was looked for and not found, and what the log cannot tell."""
+    if not log.executions:
+        return
+    names = {"reference": "reference implementation", "reorders": "reorder"}
+    if absent := [name for topic, name in names.items() if topic not in log.findings]:
+        yield f"No {' and no '.join(absent)} ran."
+    if not any(operation.startswith("create") for operation in log.operations):
+        yield "Creation times are not in this log: `ONEDNN_VERBOSE=2` adds them."
+    if {"exec", "graph:exec"} <= set(log.operations):
+        yield "Graph partitions are counted through their primitives."
+    if (span := log.span_ms) and log.executions > 1:
+        share = percent(log.time_ms / span)
+        yield f"The executions fill {share} of the {duration(span)} that the log spans."
+    else:
+        yield "What the program does outside oneDNN is not in a log."
+
+
+def shape(call: Call) -> str:
+    """Dims where oneDNN has a code: `2x3x8x8:16x3x3x3` for `mb2_ic3oc16_ih8oh8kh3...`."""
+    dims = {tensor.name: tensor.dims for tensor in call.logged_tensors}
+    known = [dims[name] for name in ("src", "data", "wei") if dims.get(name)]
+    if not (known and call.shape[:1].isalpha()):
+        return call.shape
+    stride = re.search(r"sw(?!1\D)(\d+)", call.shape)
+    return ":".join(map(format_dims, known)) + (f" stride {stride[1]}" if stride else "")
+
+
+def work(call: Call) -> str:
+    """The primitive, with its algorithm, direction and post-ops."""
+    is_named = call.kind in ("binary", "eltwise")
+    words = [call.kind, short_name(call.settings.get("alg", "")) * is_named]
+    words.append(call.prop_kind * call.prop_kind.startswith("backward"))
+    chain = re.search(r"post[-_]ops:(\S+)", call.attributes)
+    steps = re.findall(r"(?:^|[+;'])([a-z]\w+)", chain[1]) if chain else []
+    return " ".join(filter(None, [*words, *(f"+{short_name(step)}" for step in steps)]))
+
+
+def layouts(call: Call) -> str:
+    """`f32 abcd → aBcd16b`: a type is repeated only where it changes."""
+    words: list[str] = []
+    last_type = ""
+    for memory in call.memories:
+        if memory.name != "bia":
+            arrow = "→" * (memory.name == "dst")
+            words += arrow, memory.dtype * (memory.dtype != last_type), memory.tag or "opaque"
+            last_type = memory.dtype
+    return " ".join(filter(None, words))
+
+
+def heads(by: str) -> list[str]:
+    names = {
+        "problem": ["primitive", "implementation", "shape", "types and layouts"],
+        "primitive": ["primitive", "problems"],
+        "implementation": ["primitive", "implementation", "problems"],
+        "shape": ["shape", "primitive", "problems"],
+    }
+    return ["share", "log time", "calls", "each", *names[by]]
+
+
+def cells(row: Row, by: str) -> list[str]:
+    """Those of `heads`."""
+    makers = {
+        "share": lambda: percent(row.share),
+        "log time": lambda: duration(row.time_ms),
+        "calls": lambda: f"{row.count:,}",
+        "each": lambda: duration(row.time_ms / row.count),
+        "primitive": lambda: work(row.call) if by == "problem" else _kinds(row, by),
+        "implementation": lambda: row.impl,
+        "shape": lambda: shape(row.call) if by == "problem" else row.shape,
+        "types and layouts": lambda: layouts(row.call),
+        "problems": lambda: f"{len(row.calls):,}",
+    }
+    return [makers[name]() for name in heads(by)]
+
+
+def _kinds(row: Row, by: str) -> str:
+    shown = row.calls[:_MOST_LISTED] if by == "shape" else [row]
+    return ", ".join(dict.fromkeys(each.kind for each in shown))
+
+
+def leftovers(log: Log) -> Iterator[tuple[str, list[str]]]:
+    """The oneDNN lines that are not in the sums, under a heading for each sort."""
+    if log.unread_count:
+        lines = [f"line {number}: {text}" for number, text in log.unread]
+        yield f"{counted(log.unread_count, 'oneDNN line')} not understood", lines
+    if log.messages:
+        lines = [f"{count:,} times: " * (count > 1) + text for text, count in log.messages.items()]
+        yield f"{counted(sum(log.messages.values()), 'message')} from oneDNN", lines
+
+
+def as_text(log: Log, by: str = "problem", top: int = TOP) -> str:
+    lines = [headline(log), totals(log).replace(" · ", ", "), ""]
+    for reason in log.why_empty:
+        lines.append(_wrapped(reason, "- ", "  "))
+    for finding in log.findings.values():
+        indent = "  " * (finding.topic in PARTS_OF_REORDERS)
+        mark = "!" if finding.is_flagged else " "
+        lines.append(f"{mark} {indent}{finding.title}: {amount(finding)}, {extent(finding)}")
+        if finding.is_flagged:
+            lines.append(_wrapped(finding.advice, *[indent + "    "] * 2))
+    if log.executions:
+        lines += [""] * bool(log.findings) + _table(log, by, top)
+        lines += "", _wrapped(" ".join([*remarks(log), FROM_THE_LOG]))
+    for title, entries in leftovers(log):
+        lines += "", f"{title}:", *(f"  {entry}" for entry in entries[:_MOST_LISTED])
+        lines += ["  ..."] * (len(entries) > _MOST_LISTED)
+    text = "\n".join(lines).replace("→", "->")  # a redirected Windows console has no arrow
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", "?", text)
+
+
+def _wrapped(words: str, first: str = "", rest: str = "") -> str:
+    plain = words.replace("`", "")
+    return textwrap.fill(plain, _WIDTH, initial_indent=first, subsequent_indent=rest)
+
+
+def _table(log: Log, by: str, top: int) -> list[str]:
+    rows = log.by(by)
+    table = [heads(by), *(cells(row, by) for row in rows[:top])]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    aligners = [str.rjust] * 4 + [str.ljust] * 4
+    lines = [
+        "  ".join(fit(c, w) for fit, c, w in zip(aligners, line, widths, strict=False)).rstrip()
+        for line in table
+    ]
+    return lines + [f"and {len(rows) - top:,} more"] * (len(rows) > top)
