@@ -5,11 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 from primlab.errors import InvalidArguments, PrimlabError, Unimplemented
 from primlab.formats.benchdnn import parse, parse_all
+from primlab.logs.log import read_verbose
 from primlab.memory.buffer import Memory
 from primlab.memory.desc import MemoryDesc
 from primlab.memory.dims import RUNTIME_DIM
 from primlab.ops import Binary, Eltwise, Matmul, Reorder, ZeroPad
 from primlab.runtime.arrays import binary, eltwise, matmul, reorder, zero_pad
+from primlab.runtime.cache import primitive_cache
 from primlab.runtime.dispatch import create
 from primlab.runtime.primitive import Primitive, prepare, run
 from primlab.version import __version__
@@ -50,6 +52,8 @@ __all__ = [
     "parse",
     "parse_all",
     "prepare",
+    "primitive_cache",
+    "read_verbose",
     "reorder",
     "run",
     "zero_pad",

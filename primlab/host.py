@@ -111,6 +111,14 @@ def require_memory(size: int, what: str) -> None:
         )
 
 
+def is_private(path: Path) -> bool:
+    """Whether only this user can change a file or folder. On Windows, a user's folders are so."""
+    if sys.platform == "win32":
+        return True
+    status = path.stat()
+    return status.st_uid == os.geteuid() and not status.st_mode & 0o022
+
+
 def cache_folder() -> Path:
     """Where primlab keeps what it can make again. It may not exist yet."""
     import platformdirs

@@ -11,6 +11,8 @@ from primlab.version import __version__
 COMMANDS = {
     "lab": "copy the notebooks to a working folder and open them in JupyterLab",
     "benchdnn": "check, time or list problems, with benchdnn's command line",
+    "cache": "show or clear the compiled kernels that are kept on disk",
+    "verbose": "show where the time went in a oneDNN log",
 }
 REFUSED = 2  # the exit status for bad input
 _INTERRUPTED, _BROKEN_PIPE = 130, 141  # as a shell reports SIGINT and SIGPIPE

@@ -28,6 +28,7 @@ class Plan(ABC):
     """
 
     copied_bytes = 0  # of the arguments, if a `RemoteLaunch` copies them into this machine's memory
+    device = ""  # what the object code is for; empty if there is none to keep
 
     def __init__(self, descriptor: Descriptor, threads: int) -> None:
         self.descriptor = descriptor  # with each `any` resolved as the implementation likes it
@@ -37,6 +38,15 @@ class Plan(ABC):
     @abstractmethod
     def compile(self) -> None:
         """Make the machine code, unless it is there already."""
+
+    @property
+    def code(self) -> list[bytes]:
+        """The object code, once it is compiled."""
+        return []
+
+    def adopt(self, code: Sequence[bytes]) -> None:
+        """Load the `code` of an equal plan, so that `compile` has nothing left to do."""
+        raise NotImplementedError("only a plan with a device has code")
 
     @abstractmethod
     def bind(self, memories: Mapping[str, Memory]) -> Launch:

@@ -10,10 +10,12 @@ from primlab import host
 from primlab.display import Displayable
 from primlab.errors import InvalidArguments, quoted
 from primlab.kernels.plan import Launch, Plan, RemoteLaunch
+from primlab.kernels.store.blobs import seal, unseal
 from primlab.memory.buffer import Memory, has_numpy_view
 from primlab.ops.descriptor import Descriptor
 from primlab.ops.problem import Problem
 from primlab.runtime import binding, verbose
+from primlab.runtime.cache import primitive_cache
 from primlab.runtime.dispatch import create
 from primlab.runtime.primitive_desc import PrimitiveDesc
 
@@ -42,15 +44,26 @@ class Job(Displayable):
 
 
 class Primitive(Displayable):
-    """A primitive descriptor with its kernel compiled."""
+    """A primitive descriptor with its kernel compiled, or else loaded from a `blob`."""
 
-    def __init__(self, pd: PrimitiveDesc) -> None:
+    def __init__(self, pd: PrimitiveDesc, blob: bytes | None = None) -> None:
         if not isinstance(pd, PrimitiveDesc):
             raise InvalidArguments(f"Primitive takes what create gives, not {quoted(pd)}")
         self.pd = pd
         start = time.perf_counter()
-        pd.plan.compile()
-        verbose.created(pd.engine, pd.impl, pd.descriptor, time.perf_counter() - start)
+        source = "cache_miss"
+        if blob is not None and (code := _code_in(blob, pd)):
+            pd.plan.adopt(code)
+            source = "from_cache_blob"
+        if primitive_cache.compile(pd.plan) and blob is None:
+            source = "cache_hit"
+        verbose.created(pd.engine, pd.impl, pd.descriptor, time.perf_counter() - start, source)
+
+    @property
+    def blob(self) -> bytes:
+        """The sealed object code. It is empty where `pd.cache_blob_id` is."""
+        blob_id = self.pd.cache_blob_id
+        return seal(blob_id, self.pd.plan.code) if blob_id else b""
 
     def __repr__(self) -> str:
         return f"<Primitive {self.pd.impl} on {self.pd.engine}: {self.pd.problem}>"
@@ -64,9 +77,15 @@ class Primitive(Displayable):
         given, out = binding.given_arguments(inputs, out)
         plan = _plan_for(self.pd, given if out is None else given | {"dst": out})
         if plan is not self.pd.plan:
-            plan.compile()
+            primitive_cache.compile(plan)
         memories = binding.bind_memories(plan, given, out, self.pd.problem.common_values())
         return Job(self.pd, plan, memories)
+
+
+def _code_in(blob: bytes, pd: PrimitiveDesc) -> list[bytes]:
+    if not isinstance(blob, bytes | bytearray | memoryview):
+        raise InvalidArguments(f"a blob is the bytes of primitive.blob, not {quoted(blob)}")
+    return unseal(pd.cache_blob_id, bytes(blob)) if blob or pd.cache_blob_id else []
 
 
 def _plan_for(pd: PrimitiveDesc, arguments: Mapping[str, Any]) -> Plan:

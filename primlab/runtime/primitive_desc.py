@@ -1,5 +1,6 @@
 """The primitive descriptor: a dispatched problem, and the questions that it answers."""
 
+import threading
 from collections.abc import Mapping
 from types import MappingProxyType
 
@@ -13,9 +14,11 @@ from primlab.memory.desc import MemoryDesc
 from primlab.memory.dims import Dims
 from primlab.ops.descriptor import Cost, Descriptor
 from primlab.ops.problem import Problem
+from primlab.runtime.blob_id import CacheBlobId, blob_id_of
 from primlab.runtime.engines import Implementation
 from primlab.runtime.verbose import engine_kind
 
+_BLOB_ID_LOCK = threading.Lock()
 _ABSENT = MemoryDesc(())
 _ROLES = {"src": ("src0", "src1", "src2"), "weights": ("wei", "bia"), "dst": ("dst",)}
 _NAMES = ("src", "src0", "src1", "src2", "wei", "bia", "dst", "scratchpad", "workspace")
@@ -39,6 +42,8 @@ QUERIES = {
     "num_of_outputs_s32": "n_outputs",
     "n_inputs": "n_inputs",
     "n_outputs": "n_outputs",
+    "cache_blob_id": "cache_blob_id",
+    "cache_blob_id_size_s64": "cache_blob_id_size",
     "attr": "attributes",
     "post_ops": "post_ops",
     "broadcast_dims": "broadcast_dims",
@@ -89,6 +94,18 @@ class PrimitiveDesc(Displayable):
     @property
     def impl(self) -> str:
         return self.implementation.name
+
+    @property
+    def cache_blob_id(self) -> CacheBlobId:
+        """Bytes that name the compiled primitive across processes; none if it has no blob."""
+        with _BLOB_ID_LOCK:
+            if "_blob_id" not in vars(self):
+                vars(self)["_blob_id"] = blob_id_of(self.plan, self.engine, len(self.rejected))
+            return vars(self)["_blob_id"]
+
+    @property
+    def cache_blob_id_size(self) -> int:
+        return len(self.cache_blob_id)
 
     @property
     def kind(self) -> str:

@@ -11,7 +11,10 @@ _HTML_VIEWS: dict[str, str] = {
     "PrimitiveDesc": "values:primitive_desc_html",
     "Primitive": "values:primitive_html",
     "Job": "values:job_html",
+    "CacheBlobId": "blob_ids:blob_id_html",
+    "BlobIdComparison": "blob_ids:comparison_html",
     "Results": "results:to_html",
+    "Log": "log:to_html",
 }
 
 

@@ -1,8 +1,8 @@
 """From a generator function to machine code in this process, through numba's LLVM."""
 
-import functools
 import inspect
 import threading
+import weakref
 from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ from llvmlite import ir
 from primlab.codegen.ir import I64, Value
 from primlab.kernels.cpu.emitter import CpuEmitter
 from primlab.kernels.cpu.target import Target
+from primlab.kernels.store import disk
 
 _SYMBOL = "routine"
 _LOCK = threading.RLock()
@@ -31,12 +32,27 @@ class Routine(NamedTuple):
     def name(self) -> str:
         return self.emit.__name__.removeprefix("emit_")
 
+    @property
+    def key(self) -> str:
+        """The same in every process."""
+        return f"{self.emit.__module__}.{self.name} {self.structure!r} {self.target.description}"
 
-class Loaded(NamedTuple):
-    """A routine that can be called at `address` for as long as this value lives."""
 
-    address: int
-    engine: llvm.ExecutionEngine
+class Loaded:
+    """Object code that can be called at `address` for as long as this value lives."""
+
+    def __init__(self, code: bytes, target: Target) -> None:
+        self.code, self.target = code, target
+        self._engine = llvm.create_mcjit_compiler(
+            llvm.parse_assembly("", llvm.create_context()), _machine(target)
+        )
+        self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        self._engine.finalize_object()
+        self.address: int = self._engine.get_function_address(_SYMBOL)
+
+
+_loaded: weakref.WeakValueDictionary[Routine, Loaded] = weakref.WeakValueDictionary()
+_compiled = 0
 
 
 def _machine(target: Target) -> llvm.TargetMachine:
@@ -68,30 +84,29 @@ def _module(routine: Routine, machine: llvm.TargetMachine) -> llvm.ModuleRef:
     return parsed
 
 
-def object_code(routine: Routine) -> bytes:
-    machine = _machine(routine.target)
-    return machine.emit_object(_module(routine, machine))
-
-
 def assembly(routine: Routine) -> str:
     machine = _machine(routine.target)
     return machine.emit_assembly(_module(routine, machine))
 
 
-@functools.lru_cache(1024)
-def _load(routine: Routine) -> Loaded:
-    empty = llvm.parse_assembly("", llvm.create_context())
-    engine = llvm.create_mcjit_compiler(empty, _machine(routine.target))
-    engine.add_object_file(llvm.ObjectFileRef.from_data(object_code(routine)))
-    engine.finalize_object()
-    return Loaded(engine.get_function_address(_SYMBOL), engine)
-
-
-def load(routine: Routine) -> Loaded:
+def load(routine: Routine, code: bytes | None = None) -> Loaded:
+    """The routine, ready to call: loaded already, or else from `code`, disk or its generator."""
     with _LOCK:
-        return _load(routine)
+        if (loaded := _loaded.get(routine)) is None:
+            code = code or disk.read(routine.key) or _compile(routine)
+            loaded = _loaded[routine] = Loaded(code, routine.target)
+        return loaded
+
+
+def _compile(routine: Routine) -> bytes:
+    global _compiled
+    machine = _machine(routine.target)
+    code = machine.emit_object(_module(routine, machine))
+    _compiled += 1
+    disk.write(routine.key, code)
+    return code
 
 
 def compiled_count() -> int:
     """How many routines this process has compiled."""
-    return _load.cache_info().misses
+    return _compiled

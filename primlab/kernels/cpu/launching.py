@@ -20,11 +20,14 @@ from primlab.cancel import checkpoint
 from primlab.codegen.ir import Value
 from primlab.kernels.cpu.compiler import Loaded, Routine, load
 from primlab.kernels.cpu.emitter import CpuEmitter
-from primlab.kernels.cpu.target import current_target
+from primlab.kernels.cpu.target import Target
 from primlab.kernels.plan import Launch
 
 _SECONDS_WORTH_A_THREAD = 3e-6  # waking one costs about this much
 _SECONDS_A_SLICE = 0.02  # at full speed; a slow path may take ten times as long
+# GNU OpenMP's own default spins for milliseconds. Once another program takes a core, a thread then
+# spins on the very core that the thread it waits for needs, and each launch takes that long.
+_SPINS = "10000"
 _KERNEL = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 4)
 _PARALLEL_FOR = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 7, ctypes.c_int)
 
@@ -68,13 +71,19 @@ def _parallel_for() -> Callable[..., None]:
     """
     import numba
 
-    numba.get_num_threads()  # starts the pool, and registers the symbol
+    is_tuned = "GOMP_SPINCOUNT" in os.environ or "OMP_WAIT_POLICY" in os.environ
+    if not is_tuned:
+        os.environ["GOMP_SPINCOUNT"] = _SPINS
+    try:
+        numba.get_num_threads()  # starts the pool, and registers the symbol
+    finally:
+        if not is_tuned:
+            del os.environ["GOMP_SPINCOUNT"]  # other programs keep their own default
     return _PARALLEL_FOR(llvm.address_of_symbol("numba_parallel_for"))
 
 
-def prepare_pool() -> Loaded:
-    _parallel_for()
-    return load(Routine(emit_fan_out, None, current_target()))
+def fan_out_routine(target: Target) -> Routine:
+    return Routine(emit_fan_out, None, target)
 
 
 if hasattr(os, "register_at_fork"):
@@ -102,7 +111,7 @@ def launcher(
     slices = max(1, math.ceil(seconds / threads / _SECONDS_A_SLICE))
     parts, table_address = slices * threads, table.ctypes.data
     call, own_lock = _KERNEL(kernel.address), threading.Lock()  # a job has one scratchpad
-    fan_out, parallel_for = prepare_pool(), _parallel_for()
+    fan_out, parallel_for = load(fan_out_routine(kernel.target)), _parallel_for()
     work = table_of(_Slice(0, threads, 1, kernel.address, table_address, 0, parts))
     at, first_part = work.ctypes.data, _Slice._fields.index("first_part")
 

@@ -1,11 +1,11 @@
 """`simd`: generated vector code on threads, with the post-ops fused."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 from primlab.codegen.formula import program_of
 from primlab.kernels.cpu import launching
-from primlab.kernels.cpu.compiler import Routine, load
+from primlab.kernels.cpu.compiler import Loaded, Routine, load
 from primlab.kernels.cpu.matmul.plan import matmul_passes
 from primlab.kernels.cpu.stream_plan import Stream
 from primlab.kernels.cpu.target import Target
@@ -39,6 +39,8 @@ class SimdPlan(Plan):
         else:
             self.passes = [Stream(program_of(descriptor), descriptor.args, target, threads)]
         super().__init__(descriptor, threads)
+        self.device, self._fan_out = target.description, launching.fan_out_routine(target)
+        self._loaded: list[Loaded] = []
         needed = max(one.scratch_bytes for one in self.passes)  # passes run one after the other
         self.scratch_bytes = needed and needed + ALIGNMENT  # a user's scratchpad may start anywhere
 
@@ -47,9 +49,15 @@ class SimdPlan(Plan):
         return tuple(dict.fromkeys(routine for one in self.passes for routine in one.routines))
 
     def compile(self) -> None:
-        launching.prepare_pool()
-        for routine in self.routines:
-            load(routine)
+        self._loaded = list(map(load, (*self.routines, self._fan_out)))
+
+    def adopt(self, code: Sequence[bytes]) -> None:
+        pairs = zip((*self.routines, self._fan_out), code, strict=True)
+        self._loaded = [load(routine, piece) for routine, piece in pairs]
+
+    @property
+    def code(self) -> list[bytes]:
+        return [loaded.code for loaded in self._loaded]
 
     def bind(self, memories: Mapping[str, Memory]) -> Launch:
         scratch = round_up(memories["scratchpad"].address, ALIGNMENT) if self.scratch_bytes else 0

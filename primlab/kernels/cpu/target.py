@@ -1,6 +1,7 @@
 """The instruction set that kernels are generated for."""
 
 import functools
+import hashlib
 import os
 from typing import NamedTuple
 
@@ -41,6 +42,11 @@ class Target(NamedTuple):
     @property
     def registers(self) -> int:
         return 16 if self.is_x86 and self.isa != "avx512" else 32
+
+    @property
+    def description(self) -> str:
+        features = hashlib.sha256(",".join(sorted(self.features)).encode()).hexdigest()[:16]
+        return f"{self.triple} {self.cpu} {self.isa} features:{features}"
 
     def has(self, feature: str) -> bool:
         return f"+{feature}" in self.features

@@ -129,7 +129,7 @@ class Tile(NamedTuple):
             self._write_whole(row, column, STRIP, {})
 
     def _prefetch(self, row: Value, column: Value) -> None:
-        """Each four rows ask for four lines of the next tile: no hardware follows so many streams."""
+        """Four rows ask for four lines of the next tile: no hardware follows so many streams."""
         for operand in self.structure.operands(Access.transposed):
             stride, first = self.lane_strides[operand], column + (row & STRIP - 1)
             line = self.corner[operand] + self.next_tile[operand] + (row & -STRIP) + first * stride
@@ -177,8 +177,8 @@ class Tile(NamedTuple):
             for i in self.structure.operands(Access.transposed)
         }
         if self.structure.is_light:
-            for r in range(4):
-                write(row + r, {operand: rows[r] for operand, rows in turned.items()})
+            for i in range(4):
+                write(row + i, {operand: rows[i] for operand, rows in turned.items()})
             return
         spilled = {operand: e.local(I32, 4 * lanes) for operand in turned}
         for operand, rows in turned.items():

@@ -123,7 +123,8 @@ def test_a_new_size_needs_no_new_code(line):
     assert len({pl.create(line.format(*size)).plan.routines for size in sizes}) == 1
 
 
-def test_create_compiles_nothing():
+def test_create_compiles_nothing(monkeypatch):
+    monkeypatch.setenv("PRIMLAB_CACHE_MB", "0")
     before = compiler.compiled_count()
     pd = pl.create("--eltwise --alg=mish --dt=f4_e3m0 --attr-post-ops=ne:e8m0 3x5")
     assert compiler.compiled_count() == before

@@ -1,0 +1,32 @@
+"""`primlab cache`: the compiled kernels that are kept on disk."""
+
+import argparse
+
+from primlab import host
+from primlab.errors import PrimlabError
+from primlab.kernels.store import disk
+
+
+def main(words: list[str]) -> int:
+    parser = argparse.ArgumentParser(
+        "primlab cache",
+        description="Show or clear the compiled kernels that are kept on disk.",
+        epilog="PRIMLAB_CACHE_DIR moves the cache. PRIMLAB_CACHE_MB bounds it, and 0 turns it off.",
+    )
+    parser.add_argument("action", nargs="?", choices=("show", "clear"), default="show")
+    parser.add_argument("--clear", action="store_true", help="the same as the action clear")
+    options, folder = parser.parse_args(words), disk.folder()
+    try:
+        entries = disk.entries()
+        held = f"{len(entries)} routines, {host.format_bytes(sum(e.size for e in entries))}"
+        if options.clear or options.action == "clear":
+            disk.clear()
+            print(f"Removed {held} from {folder}")
+            return 0
+        print(f"folder  {folder}\nholds   {held}")
+        print(f"limit   {host.format_bytes(disk.limit()) if disk.limit() else 'the cache is off'}")
+        if folder.exists() and not host.is_private(folder):
+            print("It is not used, since other users can write to it: make it yours alone.")
+    except OSError as error:
+        raise PrimlabError(f"cannot use {error.filename}: {error.strerror}") from None
+    return 0
