@@ -12,6 +12,7 @@ from primlab.memory.dims import RUNTIME_DIM
 from primlab.ops import Binary, Eltwise, Matmul, Reorder, ZeroPad
 from primlab.runtime.arrays import binary, eltwise, matmul, reorder, zero_pad
 from primlab.runtime.cache import primitive_cache
+from primlab.runtime.diff import diff
 from primlab.runtime.dispatch import create
 from primlab.runtime.primitive import Primitive, prepare, run
 from primlab.version import __version__
@@ -19,6 +20,8 @@ from primlab.version import __version__
 if TYPE_CHECKING:
     from primlab.measure.bench import bench
     from primlab.measure.results import Results
+    from primlab.measure.what_if import what_if
+    from primlab.onednn.client import record_onednn
     from primlab.widgets.explorer import explore
 
 # These load on first use, since their modules import slow libraries.
@@ -26,6 +29,8 @@ _LAZY = {
     "Results": "primlab.measure.results",
     "bench": "primlab.measure.bench",
     "explore": "primlab.widgets.explorer",
+    "record_onednn": "primlab.onednn.client",
+    "what_if": "primlab.measure.what_if",
 }
 
 __all__ = [
@@ -46,6 +51,7 @@ __all__ = [
     "bench",
     "binary",
     "create",
+    "diff",
     "eltwise",
     "explore",
     "matmul",
@@ -54,8 +60,10 @@ __all__ = [
     "prepare",
     "primitive_cache",
     "read_verbose",
+    "record_onednn",
     "reorder",
     "run",
+    "what_if",
     "zero_pad",
 ]
 

@@ -13,6 +13,7 @@ COMMANDS = {
     "benchdnn": "check, time or list problems, with benchdnn's command line",
     "cache": "show or clear the compiled kernels that are kept on disk",
     "verbose": "show where the time went in a oneDNN log",
+    "doctor": "show the machine, the versions and whether each engine works",
 }
 REFUSED = 2  # the exit status for bad input
 _INTERRUPTED, _BROKEN_PIPE = 130, 141  # as a shell reports SIGINT and SIGPIPE

@@ -15,6 +15,10 @@ _REFERENCE = re.compile(r"(?:^|[:+_])ref(?![a-z]|_fused)")
 _ATTRIBUTES_END = re.compile(r",(?!\d)")
 
 
+def is_reference(impl: str) -> bool:
+    return bool(_REFERENCE.search(impl))
+
+
 class Call(NamedTuple):
     """The fields from `engine` to `problem_desc`, as text. The properties read them."""
 
@@ -37,7 +41,7 @@ class Call(NamedTuple):
 
     @property
     def is_reference(self) -> bool:
-        return self.kind != "rnn" and bool(_REFERENCE.search(self.impl))
+        return self.kind != "rnn" and is_reference(self.impl)
 
     @property
     def memories(self) -> tuple[Memory, ...]:

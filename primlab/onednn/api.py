@@ -21,8 +21,7 @@ class Handle:
     """An object of the library. It is destroyed with the last reference to it."""
 
     def __init__(self, address: ctypes.c_void_p, needs: Sequence[object]) -> None:
-        self._as_parameter_ = address
-        self.address = address.value
+        self.pointer = self._as_parameter_ = address
         self._needs = needs  # such as a memory's buffers
 
 

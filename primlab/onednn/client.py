@@ -181,7 +181,7 @@ def executing_worker() -> Worker:
 
 
 @contextlib.contextmanager
-def recording(level: str = "profile") -> Iterator[io.StringIO]:
+def record_onednn(level: str = "profile") -> Iterator[io.StringIO]:
     """Collect what oneDNN prints under `ONEDNN_VERBOSE=level` for all that runs on it inside.
 
     The work goes to a fresh worker, so the log has its header and its own cache misses.

@@ -41,7 +41,8 @@ class Bound:
     """
 
     def __init__(self, api: Api, compiled: Compiled, tensors: Mapping[str, Tensor]) -> None:
-        self._api, self.threads, self.tensors = api, compiled.threads, tensors
+        self._api, self.threads = api, compiled.threads
+        self._in_use: list[object] = []  # the handles whose pointers the steps hold
         self.before: list[Callable[[], None]] = []
         self.after: list[Callable[[], None]] = []
         descriptor = compiled.descriptor
@@ -88,15 +89,19 @@ class Bound:
         return self._execution(self._api.create("primitive", "primitive_create", pd), memories)
 
     def _execution(self, primitive: Handle, memories: Mapping[int, Handle]) -> Callable[[], None]:
-        table = (_ExecArg * len(memories))(*(_ExecArg(n, m.address) for n, m in memories.items()))
-        vars(table)["memories"] = memories  # the table holds only their addresses
+        table = (_ExecArg * len(memories))(*(_ExecArg(n, m.pointer) for n, m in memories.items()))
+        self._in_use.append(memories)
         stream = self._api.stream
         return self._waited_for("primitive_execute", primitive, stream, len(table), table)
 
     def _waited_for(self, name: str, *arguments: Any) -> Callable[[], None]:
         api = self._api
-        start = functools.partial(api.function(name), *arguments)
-        wait = functools.partial(api.function("stream_wait"), api.stream)
+        # Plain pointers spare ctypes a look-up in each call, which is timed.
+        start = functools.partial(
+            api.function(name), *(getattr(a, "pointer", a) for a in arguments)
+        )
+        wait = functools.partial(api.function("stream_wait"), api.stream.pointer)
+        self._in_use.append(arguments)
 
         def execute() -> None:
             if status := start() or wait():

@@ -23,7 +23,7 @@ def to_library(api: Api, md: MemoryDesc) -> Handle:
         return create(f"{md.encoding}_encoding", ctypes.c_int64(md.nnz), *index_types)
     if md.format_kind == "any":
         return create("tag", "format_tag_any")
-    if not md.inner_blks:
+    if not md.is_dense:
         return create("strides", dims_array(md.strides))
     # In no header, but exported for benchdnn. It takes any tag, and needs no enum value.
     return create("string_tag", md.tag.encode())

@@ -14,7 +14,7 @@ class Implementation(NamedTuple):
     plan: Callable[[Descriptor, int], Plan]  # takes the thread count; may raise Unimplemented
 
 
-def _cpu(descriptor: Descriptor | None, threads: int) -> list[Implementation]:
+def _cpu(descriptor: Descriptor, threads: int) -> list[Implementation]:
     from primlab.kernels.cpu.ref import ReferencePlan
     from primlab.kernels.cpu.simd import SimdPlan
     from primlab.kernels.cpu.simple import SimplePlan
@@ -28,23 +28,20 @@ def _cpu(descriptor: Descriptor | None, threads: int) -> list[Implementation]:
     ]
 
 
-def _onednn(descriptor: Descriptor | None, threads: int) -> list[Implementation]:
+def _onednn(descriptor: Descriptor, threads: int) -> list[Implementation]:
     from primlab.onednn import plan
 
-    listed = plan.implementations(descriptor, threads) if descriptor else ()
-    return [Implementation(*entry) for entry in listed]
+    return [Implementation(*entry) for entry in plan.implementations(descriptor, threads)]
 
 
 # An engine's modules load when it is first asked for. oneDNN's list depends on the problem.
-ENGINES: dict[str, Callable[[Descriptor | None, int], list[Implementation]]] = {
+ENGINES: dict[str, Callable[[Descriptor, int], list[Implementation]]] = {
     "cpu": _cpu,
     "onednn": _onednn,
 }
 
 
-def implementations(
-    engine: str, descriptor: Descriptor | None = None, threads: int = 1
-) -> list[Implementation]:
+def implementations(engine: str, descriptor: Descriptor, threads: int) -> list[Implementation]:
     if engine in ENGINES:
         return ENGINES[engine](descriptor, threads)
     if engine in ("cuda", "gpu"):

@@ -14,6 +14,8 @@ _HTML_VIEWS: dict[str, str] = {
     "CacheBlobId": "blob_ids:blob_id_html",
     "BlobIdComparison": "blob_ids:comparison_html",
     "Results": "results:to_html",
+    "WhatIf": "what_if:to_html",
+    "Diff": "diff:to_html",
     "Log": "log:to_html",
 }
 

@@ -1,6 +1,6 @@
 """Results in words and as a table."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from html import escape
 
 from primlab.measure.compare import NO_DIFFERENCE, Point, arrange, doubts, speedup
@@ -77,13 +77,17 @@ def _lines(results: Results) -> Iterator[tuple[Point, list[str]]]:
             firsts.setdefault(point.case, point.row.timing)
 
 
+def aligned(lines: Sequence[Sequence[str]]) -> str:
+    """Cells in columns. A line shorter than the first ends in a note, which may run on."""
+    count = len(lines[0])
+    cells = [line if len(line) == count else line[:-1] for line in lines]
+    widths = [max(len(line[i]) for line in cells if i < len(line)) for i in range(count)]
+    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+
+
 def as_text(results: Results) -> str:
     lines = [["", "", *_COLUMNS], *([p.case, p.series, *cells] for p, cells in _lines(results))]
-    widths = [
-        max(len(line[i]) for line in lines if i < 2 or len(line) > 3) for i in range(len(lines[0]))
-    ]
-    table = ["  ".join(map(str.ljust, line, widths)).rstrip() for line in lines]
-    return "\n".join([*table, *results.summary()])
+    return "\n".join([aligned(lines), *results.summary()])
 
 
 def _name_cell(name: str) -> str:
@@ -135,7 +139,8 @@ def to_html(results: Results, plot: str | None = None) -> str:
     line = f"<code>{escape(results[0].repro)}</code>" if repros else ""
     line += f" and {len(repros) - 1} more" * (len(repros) > 1)
     plot = plot_markup(results) if plot is None else plot
-    return (
-        f'<style>{STYLE}</style><div class="primlab-results">{sentences(results)}{plot}{body}'
-        f'<div class="aside">{line}</div></div>'
-    )
+    return framed(f'{sentences(results)}{plot}{body}<div class="aside">{line}</div>')
+
+
+def framed(markup: str) -> str:
+    return f'<style>{STYLE}</style><div class="primlab-results">{markup}</div>'

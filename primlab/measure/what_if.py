@@ -1,0 +1,176 @@
+"""What if: the one-step changes of a problem, ranked by what real oneDNN makes of them."""
+
+import functools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from primlab import host
+from primlab.display import Displayable, view
+from primlab.errors import Unimplemented
+from primlab.formats.benchdnn import as_problem
+from primlab.formats.verbose_call import is_reference
+from primlab.measure.compare import doubts, speedup, times
+from primlab.measure.contender import EngineContender
+from primlab.measure.results import Results
+from primlab.measure.rows import Row
+from primlab.measure.session import Entry, enter, measure, peak_bytes
+from primlab.measure.timing import Schedule, Timing
+from primlab.onednn.client import main_worker
+from primlab.ops.changes import Change, changes
+from primlab.ops.problem import Problem
+
+MAX_MS = 100.0
+MOST_TIMED = 32
+_ENGINE = "onednn"
+
+
+class Outcome(NamedTuple):
+    """What oneDNN makes of one problem."""
+
+    change: str
+    problem: Problem
+    keeps_values: bool  # whether it computes the same, from data that is laid out anew
+    impl: str  # empty if oneDNN does not take it
+    timing: Timing | None
+    speedup: float | None  # over the problem as it is; None if there is no clear difference
+    note: str  # why it has no timing
+
+    @property
+    def is_reference(self) -> bool:
+        return is_reference(self.impl)
+
+
+@dataclass(frozen=True, repr=False)
+class WhatIf(Displayable):
+    """The problem as it is, and its changes: the fastest first, and reference code last."""
+
+    original: Outcome
+    reasons: dict[str, str]  # oneDNN's, for what it passed over on the problem as it is
+    outcomes: tuple[Outcome, ...]
+    library: str  # the version and instruction set that all this holds for
+    results: Results
+
+    def __len__(self) -> int:
+        return len(self.outcomes)
+
+    def __iter__(self) -> Iterator[Outcome]:
+        return iter(self.outcomes)
+
+    def __getitem__(self, place: int) -> Outcome:
+        return self.outcomes[place]
+
+    def __repr__(self) -> str:
+        return view("what_if:as_text")(self)
+
+    @property
+    def best(self) -> Outcome | None:
+        """The fastest change that helps, preferring one that keeps the values."""
+        helpful = self._helpful()
+        return next((o for o in helpful if o.keeps_values), helpful[0] if helpful else None)
+
+    def _helpful(self) -> list[Outcome]:
+        original = self.original
+        return [
+            outcome
+            for outcome in self.outcomes
+            if outcome.timing and (not original.timing or (outcome.speedup or 0) > 1)
+        ]
+
+    def summary(self) -> list[str]:
+        """The advice in sentences, then any reason to doubt it."""
+        original, best = self.original, self.best
+        if original.impl:
+            kind = ", a reference implementation" * original.is_reference
+            lines = [f"{self.library} runs this problem on {original.impl}{kind}."]
+        else:
+            lines = [f"{self.library} does not take this problem."]
+        if not best:
+            lines.append("No one-step change is clearly faster.")
+        elif best.keeps_values:
+            lines.append(f"The best change that keeps the values: {_advice(best)}.")
+        else:
+            lines.append(f"Only changes of what it computes help. The best: {_advice(best)}.")
+        return [*lines, *doubts([row for row in self.results if row.timing])]
+
+
+def _advice(outcome: Outcome) -> str:
+    gain = f" and is {times(outcome.speedup)} as fast" if outcome.speedup else ""
+    return f"{outcome.change}, which gets {outcome.impl}{gain}"
+
+
+def what_if(problem: Problem | str, *, max_ms: float = MAX_MS) -> WhatIf:
+    """Try the one-step changes of a problem on real oneDNN, and rank them.
+
+    >>> what_if("--binary --stag=abx:abx 1x64x56x1:8x1x56x56").best.change  # doctest: +SKIP
+    'src0 expanded from 1x64x56x1 to 8x64x56x56'
+
+    A change is one tag or all of them, a broadcast source expanded, a type, a mask, or a post-op,
+    scale, zero point or bias dropped. Each is checked, then timed for about `max_ms`; the time
+    to convert the data is not counted. Changes that get a reference implementation are timed only
+    if all do.
+    """
+    problem, schedule = as_problem(problem), Schedule(max_ms)
+    tried = [Change("as it is", problem, True), *changes(problem)]
+    library = main_worker().library
+    entries = [
+        enter(c.problem, _ENGINE, c.text, functools.partial(EngineContender, c.problem, _ENGINE))
+        for c in tried
+    ]
+    notes = _reasons_not_to_time(entries)
+    timed = [entry for entry in entries if entry.variant not in notes]
+    if not timed:
+        raise Unimplemented(f"neither it nor any one-step change can be timed: {notes['as it is']}")
+    fit_together = peak_bytes(timed) < host.free_memory() // 2
+    rows = measure([timed] if fit_together else [[entry] for entry in timed], schedule)
+    by_change = {row.variant: row for row in rows}
+    base = by_change["as it is"].timing if "as it is" in by_change else None
+    original, *outcomes = (
+        _outcome(change, entry, by_change.get(change.text), notes.get(change.text, ""), base)
+        for change, entry in zip(tried, entries, strict=True)
+    )
+    first = entries[0].contender
+    return WhatIf(
+        original,
+        dict(first.pd.rejected) if isinstance(first, EngineContender) else {},
+        tuple(sorted(outcomes, key=_rank)),
+        f"{library} ({library.isa})",
+        Results(
+            rows, code=f"import primlab as pl\n\nresults = pl.what_if({str(problem)!r}).results"
+        ),
+    )
+
+
+def _impl(entry: Entry) -> str:
+    return "" if isinstance(entry.contender, str) else entry.contender.impl
+
+
+def _reasons_not_to_time(entries: Sequence[Entry]) -> dict[str, str]:
+    has_optimised = any(_impl(entry) and not is_reference(_impl(entry)) for entry in entries)
+    notes, free = {}, host.free_memory()
+    for place, entry in enumerate(entries):
+        if isinstance(entry.contender, str):
+            notes[entry.variant] = entry.contender
+        elif place and has_optimised and is_reference(_impl(entry)):
+            notes[entry.variant] = "not timed: a reference implementation"
+        elif peak_bytes([entry]) > free:
+            notes[entry.variant] = "not timed: it does not fit into the free memory"
+        elif place - len(notes) > MOST_TIMED:
+            notes[entry.variant] = f"not timed: the limit is {MOST_TIMED} changes"
+    return notes
+
+
+def _outcome(
+    change: Change, entry: Entry, row: Row | None, note: str, base: Timing | None
+) -> Outcome:
+    timing = row.timing if row else None
+    if row and not timing:
+        note = f"a wrong result: {row.note}"
+    ratio = speedup(timing, base) if timing and base else None
+    return Outcome(*change, _impl(entry), timing, ratio, note)
+
+
+def _rank(outcome: Outcome) -> tuple[bool, bool, float]:
+    seconds = outcome.timing.median if outcome.timing else math.inf
+    return not outcome.impl, outcome.is_reference, seconds

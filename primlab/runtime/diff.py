@@ -1,0 +1,110 @@
+"""Two problems, field by field."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from primlab.attributes.post_ops import BinaryOp, PostOp, PreluOp
+from primlab.display import Displayable, view
+from primlab.errors import Unimplemented
+from primlab.formats.benchdnn import as_problem
+from primlab.memory.dims import format_dims
+from primlab.ops.arguments import Argument
+from primlab.ops.problem import Problem
+from primlab.runtime.dispatch import create
+
+# The options that no argument of the descriptor shows.
+_SETTINGS = (
+    *("dir", "alg", "alpha", "beta", "inplace", "scratchpad", "fpmath", "acc_mode"),
+    *("rounding_mode", "deterministic", "dropout", "ctx_init", "ctx_exe", "impl", "skip_impl"),
+)
+
+
+class Field(NamedTuple):
+    """A value is empty where a problem has no such field."""
+
+    name: str
+    first: str
+    second: str
+
+    @property
+    def differs(self) -> bool:
+        return self.first != self.second
+
+
+@dataclass(frozen=True, repr=False)
+class Diff(Displayable):
+    """`fields` has them all. Iterating gives those that differ, so equal problems are false."""
+
+    first: Problem
+    second: Problem
+    fields: tuple[Field, ...]
+
+    def __iter__(self) -> Iterator[Field]:
+        return (field for field in self.fields if field.differs)
+
+    def __len__(self) -> int:
+        return sum(field.differs for field in self.fields)
+
+    def __repr__(self) -> str:
+        return view("diff:as_text")(self)
+
+
+def diff(first: Problem | str, second: Problem | str, engine: str | None = None) -> Diff:
+    """Compare what two problems mean: `nchw` and `abx`, or `per_oc` and 2, make no difference.
+
+    >>> diff("--eltwise --tag=nchw 2x8x4x4", "--eltwise --tag=abx --alg=tanh 2x8x4x4")
+    field  first  second
+    alg    relu   tanh
+
+    With an `engine`, the implementation that each gets is a field too, and `any` is resolved.
+    """
+    problems = as_problem(first), as_problem(second)
+    left, right = (_fields(problem, engine) for problem in problems)
+    fields = (Field(name, left.get(name, ""), right.get(name, "")) for name in left | right)
+    return Diff(*problems, tuple(fields))
+
+
+def _fields(problem: Problem, engine: str | None) -> dict[str, str]:
+    descriptor, fields = problem.describe(), {"primitive": problem.driver}
+    is_resolved = descriptor.kind != "matmul"  # elsewhere a rule, not the engine, settles `any`
+    if engine is not None:
+        try:
+            pd = create(problem, engine)
+            descriptor, is_resolved, impl = pd.descriptor, True, pd.impl
+        except Unimplemented as refusal:
+            impl = f"none: {refusal}"
+        fields[f"implementation on {engine}"] = impl
+    values = problem.common_values()
+    for name, argument in descriptor.args.items():
+        described = _argument(argument, is_resolved) | {"value": f"{values.get(name, '')}"}
+        fields |= {f"{name} {key}": text for key, text in described.items() if text}
+    for place, op in enumerate(descriptor.attributes.post_ops):
+        fields[f"post_ops.{place}"] = _step(op)
+    return fields | _settings(problem)
+
+
+def _argument(argument: Argument, is_resolved: bool) -> dict[str, str]:
+    md = argument.md if is_resolved else argument.given
+    layout = f"{md.encoding} with {md.nnz} values" if md.encoding else md.tag
+    if md.strides and not md.is_dense:
+        layout = f"strides {format_dims(md.strides)}"
+    return {
+        "dims": format_dims(md.dims),
+        "type": str(md.dtype),
+        "layout": layout * (not argument.is_quantization),
+        "groups": format_dims(argument.groups) * any(size > 1 for size in argument.groups),
+        "run-time mask": str(argument.runtime_mask or ""),
+    }
+
+
+def _step(op: PostOp) -> str:
+    """An operand's type, mask and tag are fields of its argument."""
+    return op.alg if isinstance(op, BinaryOp) else op.kind if isinstance(op, PreluOp) else str(op)
+
+
+def _settings(problem: Problem) -> dict[str, str]:
+    options = problem.options()
+    return {
+        key: str(options[key].format(getattr(problem, key))) for key in _SETTINGS if key in options
+    }

@@ -1,0 +1,41 @@
+"""Two problems side by side."""
+
+from collections.abc import Iterable
+from html import escape
+
+from primlab.runtime.diff import Diff, Field
+from primlab.views.results import aligned, framed
+
+_HEAD = "field", "first", "second"
+_ABSENT = "-"
+_SAME = "The two problems are the same in every field."
+
+
+def _cells(field: Field) -> list[str]:
+    return [field.name, field.first or _ABSENT, field.second or _ABSENT]
+
+
+def as_text(diff: Diff) -> str:
+    return aligned([_HEAD, *map(_cells, diff)]) if diff else _SAME
+
+
+def _table(fields: Iterable[Field]) -> str:
+    def row(tag: str, cells: Iterable[str]) -> str:
+        return f"""<tr>{"".join(f'<{tag} class="words">{escape(c)}</{tag}>' for c in cells)}</tr>"""
+
+    rows = "".join(row("td", _cells(field)) for field in fields)
+    return f"<table>{row('th', _HEAD)}{rows}</table>"
+
+
+def to_html(diff: Diff) -> str:
+    same = [field for field in diff.fields if field.first and not field.differs]
+    verdict = "One field differs." if len(diff) == 1 else f"{len(diff)} fields differ."
+    lines = (
+        f'<div class="aside">{name}: <code>{escape(str(problem))}</code></div>'
+        for name, problem in (("first", diff.first), ("second", diff.second))
+    )
+    return framed(
+        f'<div class="verdict">{verdict if diff else _SAME}</div>{_table(diff) * bool(diff)}'
+        f"<details><summary>The same in both: {len(same)}</summary>{_table(same)}</details>"
+        + "".join(lines)
+    )

@@ -1,0 +1,100 @@
+"""The What if panel: one-step changes tried on real oneDNN, and two problems compared."""
+
+import ipywidgets
+
+from primlab.formats.benchdnn import as_problem, parse
+from primlab.measure import what_if
+from primlab.measure.results import Results
+from primlab.ops.problem import Problem
+from primlab.runtime.diff import Diff, diff
+from primlab.views import to_html
+from primlab.widgets.controls import Edits, set_options, set_visible, styled, text_field
+from primlab.widgets.running import RunPanel, button, dropdown, row
+
+
+class WhatIfPanel(RunPanel):
+    """`answer` is the last `WhatIf`, `value` its timings, and `diff` the comparison on show."""
+
+    title = "What if"
+
+    def __init__(self, problem: Problem | str | None = None) -> None:
+        self.max_ms = what_if.MAX_MS  # for each change
+        self.answer: what_if.WhatIf | None = None
+        self.diff: Diff | None = None
+        self._other: Problem | None = None
+        self._edits = Edits()
+        tip = "Time each change of a tag, type, mask, broadcast or post-op"
+        start = button("Try one-step changes", tip, self._clicked(self.ask))
+        self._line = styled(text_field("compare with", "another problem's line"), "other")
+        self._line.style.description_width, self._line.layout.flex = "initial", "1 1 300px"
+        self._changes = dropdown("or")
+        self._changes.layout.max_width = "45%"
+        self._swap = button(
+            "Switch to it", "Make it the problem, and keep this one here", self.swap
+        )
+        self._table = ipywidgets.HTML()
+        hint = "Each change is dispatched, checked and timed by real oneDNN."
+        super().__init__([start], [start], [], hint)
+        self.children += (row(self._line, self._changes, self._swap), self._table)
+        self._edits.watch(self._line, self._read_line)
+        self._edits.watch(self._changes, self._pick)
+        self._show_diff()
+        if problem is not None:
+            self.draw(as_problem(problem))
+
+    @classmethod
+    def name(cls) -> str:
+        return "what-if"
+
+    def draw(self, problem: Problem) -> None:
+        super().draw(problem)
+        self._show_diff()
+
+    def ask(self) -> None:
+        self._start(self._work)
+
+    def _work(self, problem: Problem) -> Results:
+        self._arriving = what_if.what_if(problem, max_ms=self.max_ms)
+        return self._arriving.results
+
+    def _present(self, results: Results) -> None:
+        self.answer, self._results = self._arriving, results
+        self._output.value = to_html(self.answer)
+        options = [(outcome.change, outcome.problem) for outcome in self.answer if outcome.impl]
+        with self._edits.ignored():
+            set_options(self._changes, options, None)
+        best = self.answer.best
+        self.compare(self._other or (best.problem if best else None))
+
+    def compare(self, other: Problem | str | None) -> None:
+        """Show how another problem differs from the panel's. None clears the comparison."""
+        if other is not None:
+            other = as_problem(other)
+            other.describe()
+        self._other = other
+        self._show_diff()
+
+    def swap(self) -> None:
+        if self._other and self.problem:
+            chosen, self._other = self._other, self.problem
+            self.propose(chosen)
+
+    def _read_line(self, line: str) -> None:
+        with self.errors.reporting():
+            self.compare(parse(line) if line.strip() else None)
+
+    def _pick(self, problem: Problem | None) -> None:
+        with self.errors.reporting():
+            self.compare(problem)
+
+    def _show_diff(self) -> None:
+        problem, other = self.problem, self._other
+        engine = "onednn" if self.answer is not None else None  # whose worker is then running
+        self.diff = diff(problem, other, engine) if problem and other else None
+        self._table.value = "" if self.diff is None else to_html(self.diff)
+        offered = [value for _, value in self._changes.options]
+        with self._edits.ignored():
+            self._line.value = str(other or "")
+            self._changes.value = other if other in offered else None
+        set_visible(self._changes, bool(offered))
+        self._swap.disabled = other is None
