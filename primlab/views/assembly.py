@@ -33,9 +33,22 @@ def summary(name: str, lines: list[str]) -> str:
     return f"{name} has {total:,} instructions, of which {vector.total():,} are on vectors{ending}."
 
 
-def vector_only(lines: list[str]) -> list[str]:
-    """With each long stretch of other instructions folded into one line."""
-    kept = []
+def tight_loop(lines: list[str]) -> list[str]:
+    """Of the loops with no label inside, the one with the most vector instructions."""
+    starts = [place for place, line in enumerate(lines) if not line.startswith(" ")]
+    loops = [
+        lines[start : place + 1]
+        for start, end in itertools.pairwise([*starts, len(lines)])
+        for place in range(start + 1, end)
+        if f"{lines[place].split()[-1]}:" == lines[start].strip()
+    ]
+    return max([[], *loops], key=lambda loop: sum(bool(_VECTOR.search(line)) for line in loop))
+
+
+def digest(lines: list[str]) -> list[str]:
+    """The largest tight loop, then all of it with long stretches of scalar code folded."""
+    loop = tight_loop(lines)
+    kept = ["# The largest tight loop", *loop, "", "# The whole routine"] if loop else []
     for is_vector, group in itertools.groupby(lines, lambda line: bool(_VECTOR.search(line))):
         run = list(group)
         is_short = is_vector or len(run) < 8
@@ -46,7 +59,7 @@ def vector_only(lines: list[str]) -> list[str]:
 def listing_html(name: str, lines: list[str], is_folded: bool) -> str:
     marked = (
         f"<b>{escape(line)}</b>" if _VECTOR.search(line) else f"<span>{escape(line)}</span>"
-        for line in (vector_only(lines) if is_folded else lines)
+        for line in (digest(lines) if is_folded else lines)
     )
     body = "\n".join(marked).replace("<span>", '<span style="opacity:.65">')
     return (
@@ -57,7 +70,7 @@ def listing_html(name: str, lines: list[str], is_folded: bool) -> str:
 
 def listing_blocks(name: str, lines: list[str], is_folded: bool) -> list[Block]:
     """The same for a static picture."""
-    shown = vector_only(lines) if is_folded else lines
+    shown = digest(lines) if is_folded else lines
     body = "".join(
         svg.text(
             12 * line.startswith(" "),

@@ -92,11 +92,12 @@ def dispatch_picture(problem: Problem, engine: str) -> tuple[Picture, PrimitiveD
         found = list(_verdicts(problem, engine, pd))
     except Unimplemented as refusal:
         return Picture([heading, Text(str(refusal))]), None
-    spots = {"hint": Spot("Point at a row to see what it means.")}
+    spots: dict[str, Spot] = {}
     blocks: list[Block] = [heading, [_implementations(found, engine, spots)]]
     if pd:
         blocks += [_arguments(pd, spots)], _queries(pd, spots)
-    return Picture([*blocks, READOUT], spots, "hint"), pd
+    spots["example"] = spots["query impl_info_str" if pd else "impl 0"]  # with no row lit
+    return Picture([*blocks, READOUT], spots, "example"), pd
 
 
 def _implementations(found: list[Verdict], engine: str, spots: dict[str, Spot]) -> Figure:
@@ -108,7 +109,7 @@ def _implementations(found: list[Verdict], engine: str, spots: dict[str, Spot]) 
         rows.append(Row(cells, f"impl {place}", is_marked=outcome == "chosen"))
     names = column_for("implementation", [row.cells[0] for row in rows], "start mono")
     columns = names, Column("outcome", 90), Column("why", _ROOM - names.width - 90)
-    return table(columns, rows, "Implementations", "They are asked in order, the fastest first")
+    return table(columns, rows, "Implementations", "They are asked in this order")
 
 
 def _layout(md: MemoryDesc) -> str:

@@ -27,7 +27,7 @@ _ACCESSES = {
 
 def kernel_picture(pd: PrimitiveDesc, outline: Outline, first: int = 0) -> Picture:
     """Of many loop nests, as many as fit in a row are drawn, from `first` on."""
-    spots = {"hint": Spot("Point at a loop or an argument to see what it means.")}
+    spots: dict[str, Spot] = {}
     traffic = traffic_of(pd.descriptor)
     moved = sum(each.moved for each in traffic.values())
     moved += traffic["dst"].moved * pd.has_post_op("sum")
@@ -59,7 +59,8 @@ def kernel_picture(pd: PrimitiveDesc, outline: Outline, first: int = 0) -> Pictu
         ),
         READOUT,
     )
-    return Picture(blocks, spots, "hint", spans)
+    spots["example"] = spots[f"arg {next(iter(traffic))}"]  # its note, with no row lit
+    return Picture(blocks, spots, "example", spans)
 
 
 def _nest(nest: Nest, key: str, spots: dict[str, Spot]) -> Figure:
@@ -111,7 +112,7 @@ def _traffic(
         for place, (head, style) in enumerate(zip(heads, styles, strict=True))
     ]
     left = sum(column.width for column in columns)
-    head = f"the lines under one vector of {outline.lanes} lanes" * bool(outline.lanes)
+    head = f"the cache lines that one vector of {outline.lanes} lies in" * bool(outline.lanes)
     columns.append(Column(head, max(260, _ROOM - left) if head else 10))
     caption = "Memory moves in whole cache lines, so padding and gaps cost as much as data"
     figure = table.table(columns, rows, "Predicted traffic", caption)

@@ -15,6 +15,7 @@ from primlab.kernels.cpu.simple import SimplePlan
 from primlab.kernels.cpu.stream_plan import Stream
 from primlab.memory.dims import Dims, ceil_div
 from primlab.runtime.primitive_desc import PrimitiveDesc
+from primlab.views.grid import named
 
 
 class Step(NamedTuple):
@@ -49,7 +50,7 @@ class Listing(NamedTuple):
 @dataclass
 class Outline:
     summary: str
-    lanes: int = 0
+    lanes: int = 0  # of a vector, that the first nest fills
     nests: list[Nest] = field(default_factory=list)
     uses: dict[str, Use] = field(default_factory=dict)
     routines: dict[str, Listing] = field(default_factory=dict)
@@ -81,32 +82,33 @@ def _threads(count: int) -> str:
 def _add_stream(outline: Outline, stream: Stream, axes: Sequence[str]) -> None:
     boxes, (routine,) = stream.loops.boxes, stream.routines
     names = [operand.name for operand in stream.operands]
+    dst = stream.operands[0].md
     blocked = {
-        digit.dim
-        for box in boxes
-        for loop in (*box.outer, box.row, box.lane)
-        for digit in loop.digits
-        if digit.step > 1
+        d
+        for operand in stream.operands
+        for d, size in enumerate(operand.md.dims)
+        if size > 1 and (d in operand.md.inner_idxs or operand.group(d) > 1)
     }
     for box, tile in zip(boxes, stream.tiles, strict=True):
-        count = box.count_with_padding
-        caption = f"{count:,} elements, in tiles of {tile.rows} by {tile.columns}"
-        title = "Loop nest" if box.valid else "Clearing the padding: loop nest"
-        steps = list(_stream_steps(box, axes, blocked))
-        title += f" {len(outline.nests)}" * (len(boxes) > 1)
-        outline.nests.append(Nest(title, caption, steps, names))
+        caption = f"{box.count_with_padding:,} elements, in tiles of {tile.rows} by {tile.columns}"
+        title = "The loops" if box.valid else "Clearing the padding"
+        if len(boxes) > 1:
+            title += f" from {named(axes, dst.index(box.offsets[0]))}"
+        outline.nests.append(Nest(title, caption, list(_stream_steps(box, axes, blocked)), names))
     if outline.summary:  # it only clears the padding after another pass
         outline.routines["zero_pad"] = _listing(routine)
         return
-    outline.routines[routine.name], outline.lanes = _listing(routine), routine.target.lanes
+    lanes, outline.routines[routine.name] = routine.target.lanes, _listing(routine)
+    outline.lanes = min(lanes, boxes[0].valid) if boxes else 0
     outline.summary = (
-        f"One pass on {_threads(stream.threads)}, with {outline.lanes} lanes in a vector. "
+        f"One pass on {_threads(stream.threads)}, with {lanes} lanes in a vector. "
         "The loops follow the layout of dst, and merge where every operand runs on."
     )
     if len(boxes) > 1:
         outline.summary += " A dim that does not fill its last block needs nests of its own."
     for place, (name, access) in enumerate(zip(names, stream.loops.accesses, strict=True)):
-        outline.uses[name] = Use(str(access), boxes[0].lane.strides[place] if boxes else None)
+        stride = boxes[0].lane.strides[place] if outline.lanes else None
+        outline.uses[name] = Use(str(access), stride)
 
 
 def _stream_steps(box: Box, axes: Sequence[str], blocked: set[int]) -> Iterator[Step]:

@@ -1,7 +1,7 @@
 """The post-ops picture: one element's way to dst, an eltwise curve, and what the types lose."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,7 @@ _COLUMNS = (
     Column("arithmetic", 274, "start mono"),
     Column("value", 90, "end mono"),
 )
+_DEEPEST = 1 << 19
 _CURVE_REACH = 4  # most functions have done all their bending by here
 
 
@@ -35,6 +36,10 @@ def post_ops_picture(
     dst, axes = sample.descriptor.dst, problem.axes()
     if not dst.count:
         return Picture([Text("A dim is 0, so there is no element to follow.")]), None
+    if sample.depth > _DEEPEST:
+        return Picture(
+            [Text(f"The sums are too long to follow: keep k within {_DEEPEST:,}.")]
+        ), None
     is_pinned = grid.is_inside(pin, dst.dims)
     window = sample.window_around(pin if is_pinned else (0,) * dst.ndims)
     indices = list(itertools.product(*window))
@@ -53,7 +58,7 @@ def post_ops_picture(
     where = f"dst ({grid.named(axes, trace.index)})"
     blocks: list[Block] = [
         Text(f"{where} ends as **{number(trace.stored)}** in {dst.dtype}", "heading"),
-        trace_figures(trace, curve),
+        _steps_and_curve(trace, curve),
         READOUT,
         [precision.type_table(values, dst.dtype), precision.error_plot(dst.dtype, values, keys)],
         Text(_origin(sample, inputs or {}, len(keys)), "aside"),
@@ -80,24 +85,28 @@ def _origin(sample: Sample, inputs: Mapping[str, Any], count: int) -> str:
     return f"The data is {part}, from {data}."
 
 
-def trace_figures(trace: Trace, curve: int = -1) -> list[Figure]:
-    """The steps as a table, and the curve of one. A step's action is `curve:` and its place."""
-    curved = [place for place, stage in enumerate(trace.stages) if stage.function]
-    curve = curve if curve in curved else next(iter(curved), -1)
+def step_table(trace: Trace, curved: Sequence[int] = (), plotted: int = -1) -> Figure:
+    """A click on a step in `curved` sends `curve:` and its place, if there is a choice."""
+    has_choice = len(curved) > 1
     rows = [
         Row(
             (stage.name, stage.arithmetic, number(stage.value)),
             f"step {place}",
-            f"curve:{place}" * (place in curved and len(curved) > 1),
-            is_marked=place == curve,
+            f"curve:{place}" * (place in curved and has_choice),
+            is_marked=place == plotted,
         )
         for place, stage in enumerate(trace.stages)
     ]
-    caption = "In the order that oneDNN computes" + "; click a function to plot it" * bool(
-        curved[1:]
-    )
-    figures = [table(_COLUMNS, rows, "One element, step by step", caption)]
-    return figures + [_curve(trace.stages[curve]) for _ in curved[:1]]
+    caption = "In the order that oneDNN computes" + "; click a function to plot it" * has_choice
+    return table(_COLUMNS, rows, "One element, step by step", caption)
+
+
+def _steps_and_curve(trace: Trace, curve: int) -> list[Figure]:
+    curved = [place for place, stage in enumerate(trace.stages) if stage.function]
+    if not curved:
+        return [step_table(trace)]
+    plotted = curve if curve in curved else curved[0]
+    return [step_table(trace, curved, plotted), _curve(trace.stages[plotted])]
 
 
 def _curve(stage: Stage) -> Figure:

@@ -103,5 +103,6 @@ def error_plot(
     for x, error, key in zip(exact, errors, keys or [""] * exact.size, strict=True):
         plot.dot(x, error, svg.hue(0, 1), key, 7 if key else 4)
     lost = int((~np.isfinite(errors)).sum())
-    hint = f"; {lost} are not finite" if lost else "; click a dot to follow it" * bool(keys)
-    return plot.figure(f"The error of {dtype}", f"Stored less exact{hint}")
+    hint = f"; {lost} are not finite" if lost else "; click to follow one" * bool(keys)
+    caption = f"Stored minus exact{hint}" if errors.any() else "None: try a narrower type"
+    return plot.figure(f"The error of {dtype}", caption)

@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from primlab.attributes.post_ops import SumOp
-from primlab.errors import InvalidArguments, Unimplemented, about, unknown
+from primlab.errors import InvalidArguments, about, unknown
 from primlab.memory.buffer import Memory, real_array
 from primlab.memory.dims import (
     Dims,
@@ -29,7 +29,6 @@ from primlab.ops.reference import Reader
 
 _SAMPLE_SIZE = 192  # elements of dst
 _FACTOR_SIZE = 1 << 16  # elements of each factor of a matmul
-_DEEPEST = 1 << 19
 _PALETTE_BITS = 12
 
 
@@ -103,6 +102,7 @@ class Sample(Reader):
         given = problem.common_values() | dict(inputs)
         sources: Any = {n: _Source(arg, given.get(n)) for n, arg in descriptor.args.items()}
         super().__init__(descriptor, sources)
+        self.depth = getattr(descriptor, "k", 1)  # how many terms one element sums
         self._left_out: Collection[str] = ()
 
     def without(self, names: Collection[str]) -> Self:
@@ -125,11 +125,7 @@ class Sample(Reader):
 
     def window_around(self, index: Dims) -> Window:
         """The part of dst that holds an index and is quick to compute."""
-        dims, depth = self.descriptor.dst.dims, max(1, getattr(self.descriptor, "k", 1))
-        if depth > _DEEPEST:
-            raise Unimplemented(
-                f"a sum over k = {depth:,} is too long to follow: keep k within {_DEEPEST:,}"
-            )
+        dims, depth = self.descriptor.dst.dims, self.depth
         shape, growing = [1] * len(dims), list(reversed(range(len(dims))))
         while growing:  # dims grow in turn, so that the sample meets many scales and biases
             d = growing.pop(0)

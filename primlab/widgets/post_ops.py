@@ -49,7 +49,7 @@ class PostOpsPanel(DeferredPanel):
 
     @property
     def value(self) -> Trace | None:
-        """The `index` that is followed, its `stages` and what is `stored`; None if dst is empty."""
+        """The element that is followed, if any: its `index`, `stages` and what is `stored`."""
         self.catch_up()
         return self._trace
 
