@@ -69,7 +69,7 @@ def _encode_integer(x: Value, dtype: DataType) -> Value:
     highest = min(dtype.highest, HIGHEST_S32_IN_F32) if x.element == F32 else dtype.highest
     if dtype.nan_value != dtype.lowest:
         x = e.where(x.differs(x), dtype.nan_value, x)
-    return e.rounded(e.where(x > dtype.lowest, x, dtype.lowest).at_most(highest))
+    return e.saturated(x, dtype.lowest, highest)
 
 
 def _plus_half_to_even(bits: Value, dropped: int) -> Value:

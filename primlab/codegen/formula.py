@@ -17,6 +17,20 @@ from primlab.ops.descriptor import Descriptor
 from primlab.ops.eltwise import EltwiseDescriptor
 from primlab.ops.matmul import MatmulDescriptor
 
+_APPROXIMATED = {
+    "exp",
+    "log",
+    "pow",
+    "tanh",
+    "logistic",
+    "swish",
+    "elu",
+    "soft_relu",
+    "mish",
+    "gelu_tanh",
+    "gelu_erf",
+}
+
 
 @dataclass(frozen=True)
 class Load:
@@ -61,6 +75,19 @@ class Formula(NamedTuple):
     real: DataType  # the type of the arithmetic
     is_exact: bool  # the first store takes the bits of its term as they are
     parameter_count: int
+
+    @property
+    def weight(self) -> int:
+        """Roughly how many instructions a vector of elements takes."""
+        return sum(_weight(Load(*store[:2])) + _weight(store.term) for store in self.stores)
+
+
+def _weight(term: Term) -> int:
+    if isinstance(term, Apply):
+        return (20 if term.algorithm in _APPROXIMATED else 1) + sum(map(_weight, term.inputs))
+    if isinstance(term, Load):
+        return 1 if (term.dtype.is_integer and term.dtype.bits > 4) or term.dtype.bits > 8 else 10
+    return 200 if isinstance(term, Uniform) else 0
 
 
 class Program(NamedTuple):

@@ -252,9 +252,9 @@ class Emitter:
         """`x * y + addend`, fused where the hardware can."""
         return self.intrinsic("fmuladd", x, y, addend) if x.is_float else x * y + addend
 
-    def rounded(self, x: Value) -> Value:
-        """The nearest i32, with ties to even. `x` must be in range."""
-        return self.intrinsic("rint", x).to(I32)
+    def saturated(self, x: Value, lowest: float, highest: float) -> Value:
+        """The nearest i32 in a range, with ties to even. NaN gives `lowest`."""
+        return self.intrinsic("rint", self.where(x > lowest, x, lowest).at_most(highest)).to(I32)
 
     def when(self, condition: Value) -> contextlib.AbstractContextManager[Any]:
         return self.builder.if_then(condition.raw)

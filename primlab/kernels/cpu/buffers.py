@@ -1,6 +1,8 @@
 """Loading and storing the codes of any data type, a vector at a time."""
 
+import copy
 from collections.abc import Callable
+from typing import Self
 
 from llvmlite import ir
 
@@ -16,16 +18,32 @@ class Buffer:
     """A tensor's bytes. Offsets are in elements. `count` limits an access to its first lanes."""
 
     def __init__(self, e: CpuEmitter, address: Value, dtype: DataType) -> None:
-        self.e, self.address, self.dtype = e, address, dtype
+        self.e, self.dtype, self.code_type = e, dtype, code_type(dtype)
         self.is_packed = dtype.bits == 4  # two to a byte, low nibble first
-        self.code_type = code_type(dtype)
-        self.base = e.pointer(address, ir.IntType(max(8, dtype.bits)))
+        self._base = e.pointer(address, ir.IntType(max(8, dtype.bits)))
+        self._skew = e.integer(0)  # of a packed buffer: the element that offsets count from
 
-    def viewed_as(self, dtype: DataType) -> "Buffer":
-        return Buffer(self.e, self.address, dtype)
+    def viewed_as(self, dtype: DataType) -> Self:
+        """As another type of the same size."""
+        view = copy.copy(self)
+        view.dtype = dtype
+        return view
+
+    def moved(self, offset: Value) -> Self:
+        """The buffer from an element on. Moving once outside a loop keeps the sums out of it."""
+        moved = copy.copy(self)
+        if self.is_packed:
+            moved._skew += offset
+        else:
+            moved._base += offset
+        return moved
 
     def at(self, offset: Value) -> Pointer:
-        return self.base + (offset >> 1 if self.is_packed else offset)
+        return self._base + ((self._skew + offset) >> 1 if self.is_packed else offset)
+
+    def _half(self, offset: Value) -> Value:
+        """1 for an element in the high nibble of a byte, else 0."""
+        return (self._skew + offset) & int(self.is_packed)
 
     def _widened(self, stored: Value) -> Value:
         return stored.to(self.code_type, signed=is_signed_integer(self.dtype))
@@ -37,7 +55,7 @@ class Buffer:
     def element(self, offset: Value) -> Value:
         stored = self.at(offset).load()
         if self.is_packed:
-            return self._nibbles(stored.to(I32, signed=False), (offset & 1).to(I32))
+            return self._nibbles(stored.to(I32, signed=False), self._half(offset).to(I32))
         return self._widened(stored)
 
     def load(self, offset: Value, lanes: int, count: Value | None = None) -> Value:
@@ -47,7 +65,7 @@ class Buffer:
             return self._load_nibbles(offset, lanes)
         if count is None:
             return self._widened(self.at(offset).load(lanes))
-        if e.can_mask(self.base.element) and not self.is_packed:
+        if e.can_mask(self._base.element) and not self.is_packed:
             return self._widened(e.load_some(self.at(offset), lanes, count))
         return e.choose(
             count >= lanes,
@@ -63,7 +81,7 @@ class Buffer:
             return self._nibbles(stored.to(I32, signed=False).spread(each), e.lane_numbers(each))
 
         return e.choose(
-            (offset & 1).equals(0),
+            self._half(offset).equals(0),
             lambda: e.joined([word(offset + first) for first in range(0, lanes, each)]),
             lambda: self.gather(lambda lane: offset + lane, lanes, e.integer(lanes)),
         )
@@ -90,14 +108,14 @@ class Buffer:
         if count is None and not self.is_packed:
             self._store_whole(codes, offset, streaming)
             return
-        count = e.integer(lanes) if count is None else count
-        is_whole = (count >= lanes) & (offset & int(self.is_packed)).equals(0)
+        count = e.integer(lanes) if count is None else count.at_most(lanes)
+        is_whole = (count >= lanes) & self._half(offset).equals(0)
         with e.either(is_whole) as (whole, partial):
             with whole:
                 self._store_whole(codes, offset, streaming)
             with partial:
-                if e.can_mask(self.base.element) and not self.is_packed:
-                    e.store_some(self.at(offset), codes.to(self.base.element), count)
+                if e.can_mask(self._base.element) and not self.is_packed:
+                    e.store_some(self.at(offset), codes.to(self._base.element), count)
                 else:
                     self.scatter(codes, lambda lane: offset + lane, count)
 
@@ -105,7 +123,7 @@ class Buffer:
         e, target, lanes = self.e, self.at(offset), codes.lanes
         if self.is_packed:
             codes = codes.shuffle(range(0, lanes, 2)) & 15 | codes.shuffle(range(1, lanes, 2)) << 4
-        stored = codes.to(self.base.element)
+        stored = codes.to(self._base.element)
         if streaming is None or lanes * self.dtype.bits < 128:
             target.store(stored)
             return
@@ -124,8 +142,8 @@ class Buffer:
 
     def _set_element(self, offset: Value, code: Value) -> None:
         if not self.is_packed:
-            self.at(offset).store(code.to(self.base.element))
+            self.at(offset).store(code.to(self._base.element))
             return
         # Another thread may own the other half of the byte.
-        change = ((self.element(offset) ^ code) & 15) << (offset & 1).to(I32) * 4
+        change = ((self.element(offset) ^ code) & 15) << self._half(offset).to(I32) * 4
         self.e.builder.atomic_rmw("xor", self.at(offset).raw, change.to(I8).raw, "monotonic")

@@ -49,12 +49,13 @@ class CpuEmitter(Emitter):
         read, locality, data = (self.constant(n, I32) for n in (0, 4 - level, 1))
         self.call("llvm.prefetch.p0", None, pointer, read, locality, data)
 
-    def rounded(self, x: Value) -> Value:
+    def saturated(self, x: Value, lowest: float, highest: float) -> Value:
         if self.target.isa == "portable" or x.element != F32 or not x.lanes:
-            return super().rounded(x)
-        return self.call(  # one instruction in place of two
-            f"llvm.lrint.v{x.lanes}i32.{type_suffix(x)}", ir.VectorType(I32, x.lanes), x
-        )
+            return super().saturated(x, lowest, highest)
+        # x86 converts NaN and all that is too low to the lowest i32, and clamps as it narrows.
+        name, result = f"llvm.lrint.v{x.lanes}i32.{type_suffix(x)}", ir.VectorType(I32, x.lanes)
+        nearest = self.call(name, result, x.at_most(highest))
+        return nearest.at_least(lowest).at_most(highest) if highest < 2**16 else nearest
 
     def sweep(self, count: Value, lanes: int, body: Callable[[Value, Value | None], None]) -> None:
         """`body(start, None)` for each whole vector, then `body(start, size)` for what is left."""

@@ -79,9 +79,8 @@ def emit_stream(
                 Tile(
                     e,
                     structure,
-                    buffers,
+                    list(map(Buffer.moved, buffers, corner)),
                     parameters,
-                    corner,
                     lane_strides=lane.strides,
                     row_strides=row.strides,
                     next_tile=innermost.strides,

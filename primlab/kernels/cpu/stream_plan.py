@@ -19,7 +19,7 @@ from primlab.memory.dims import ceil_div, round_up
 from primlab.ops.arguments import Argument
 
 _TILE_SIZE = 4096  # elements: small enough to share out evenly, large enough to hide the set-up
-_SECONDS_AN_ELEMENT = 4e-11  # for each operand and parameter; a rough guide for threads and slices
+_SECONDS_AN_ELEMENT = 3e-11  # for each unit of weight; a rough guide for threads and slices
 _CONFLICT_BYTES = 2048  # columns a multiple of this apart compete for the same few cache sets
 
 
@@ -48,7 +48,7 @@ class Stream:
         self.routines = (Routine(emit_stream, structure, target),)
 
         elements = sum(box.count_with_padding for box in self.loops.boxes)
-        self._seconds = elements * _SECONDS_AN_ELEMENT * (len(dtypes) + len(program.parameters))
+        self._seconds = elements * _SECONDS_AN_ELEMENT * program.formula.weight
         self.threads = launching.threads_for(self._seconds, threads)
         self.scratch_bytes = 0
         self._turned = structure.operands(Access.transposed)

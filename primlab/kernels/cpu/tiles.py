@@ -1,18 +1,20 @@
 """One tile of a streaming kernel: load each operand, apply the formula, store."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import pairwise
 from typing import NamedTuple
 
 from primlab.codegen.evaluation import evaluate
 from primlab.codegen.formula import Formula, Load
-from primlab.codegen.ir import I32, I64, Value
+from primlab.codegen.ir import I32, Value, Variable
 from primlab.codegen.loops import Access
 from primlab.kernels.cpu.buffers import Buffer
 from primlab.kernels.cpu.emitter import CpuEmitter
 from primlab.memory.dtypes import DataType
 
 STRIP = 16  # columns that are transposed at once: a cache line of f32
-_Known = dict[int, Value]  # by operand, codes that are loaded already
+_LIGHT_WEIGHT = 12
 
 
 class StreamStructure(NamedTuple):
@@ -25,9 +27,13 @@ class StreamStructure(NamedTuple):
 
     @property
     def is_light(self) -> bool:
-        """Whether the formula is short enough to be worth repeating for four rows."""
-        is_narrow = any(dtype.bits <= 8 and not dtype.is_integer for dtype in self.dtypes)
-        return len(self.dtypes) + self.formula.parameter_count <= 4 and not is_narrow
+        """Whether the formula is so short that loop overhead shows, and repeating it is cheap."""
+        return self.formula.weight <= _LIGHT_WEIGHT
+
+
+class _Row(NamedTuple):
+    buffers: list[Buffer]  # for each operand, from the row's first element
+    known: dict[int, Value]  # by operand, codes that are loaded already
 
 
 class Tile(NamedTuple):
@@ -35,9 +41,8 @@ class Tile(NamedTuple):
 
     e: CpuEmitter
     structure: StreamStructure
-    buffers: list[Buffer]
+    buffers: list[Buffer]  # from the tile's first element
     parameters: list[Value]
-    corner: list[Value]
     lane_strides: list[Value]
     row_strides: list[Value]
     next_tile: list[Value]
@@ -49,139 +54,144 @@ class Tile(NamedTuple):
 
     def write(self) -> None:
         if self.structure.operands(Access.transposed):
-            self._write_edge()  # first, since it may overrun into what the strips then write
+            self._write_padding()  # from right to left, since each part may overrun into the next
+            self._write_edge()
             self._write_strips()
-        else:
+            return
+        e, is_written = self.e, Variable(self.e.integer(0))
+        for lanes in (4, 8, 16) if self.structure.is_light else ():  # rows of one block: nChw8c
+            with e.when(self.valid.equals(lanes) & self.columns.equals(lanes)):
+                is_written.value = e.integer(1)
+                with e.loop(0, self.rows) as row:
+                    self._write_lanes(self._row(row), e.integer(0), lanes)
+        with e.when(is_written.value.equals(0)):
             self._write_rows()
 
-    def _start(self, operand: int, row: Value) -> Value:
-        return self.corner[operand] + row * self.row_strides[operand]
+    def _row(self, row: Value, turned: dict[int, Value] | None = None) -> _Row:
+        pairs = zip(self.buffers, self.row_strides, strict=False)
+        buffers = [buffer.moved(row * stride) for buffer, stride in pairs]
+        broadcast = self.structure.operands(Access.broadcast)
+        scalars = {operand: buffers[operand].element(self.e.integer(0)) for operand in broadcast}
+        return _Row(buffers, scalars | (turned or {}))
+
+    def _room(self, row: Value, column: Value) -> Value:
+        """How many elements may be stored from a place on."""
+        rest_of_tile = (self.rows - row) * self.columns
+        return self.e.where(self.may_overrun, rest_of_tile, self.columns) - column
 
     def _write_rows(self) -> None:
         e, wide = self.e, self.e.wide_lanes
         whole = self.valid & -wide
-        with e.loop(0, self.rows) as row:
-            scalars = {
-                operand: self.buffers[operand].element(self._start(operand, row))
-                for operand in self.structure.operands(Access.broadcast)
-            }
+        with e.loop(0, self.rows) as number:
+            row = self._row(number)
             with e.loop(0, whole, wide) as column:
-                self._write_whole(row, column, wide, scalars)
+                self._write_lanes(row, column, wide)
             with e.loop(whole, self.columns, e.lanes) as column:
                 live = (self.valid - column).at_most(e.lanes).at_least(0)
-                self._write_part(row, column, live, scalars)
+                self._write_lanes(row, column, e.lanes, live, self._room(number, column))
 
-    def _write_whole(self, row: Value, column: Value, lanes: int, known: _Known) -> None:
-        self._store(self._compute(row, column, lanes, None, known).spread(lanes), row, column, None)
+    def _write_lanes(
+        self,
+        row: _Row,
+        column: Value,
+        lanes: int,
+        live: Value | None = None,
+        room: Value | None = None,
+    ) -> None:
+        """Compute `live` lanes, clear the others, and store as many as there is `room` for."""
 
-    def _write_part(self, row: Value, column: Value, live: Value, known: _Known) -> None:
-        e, lanes = self.e, self.e.lanes
-        codes = e.where(
-            e.first_lanes(live, lanes), self._compute(row, column, lanes, live, known), 0
-        )
-        self._store_part(codes, row, column)
-
-    def _store_part(self, codes: Value, row: Value, column: Value) -> None:
-        room = (
-            self.e.where(self.may_overrun, (self.rows - row) * self.columns, self.columns) - column
-        )
-        self._store(codes, row, column, room.at_most(codes.lanes))
-
-    def _compute(
-        self, row: Value, column: Value, lanes: int, live: Value | None, known: _Known
-    ) -> Value:
         def load(term: Load) -> Value:
-            operand, access = term.operand, self.structure.accesses[term.operand]
-            if operand in known:
-                return known[operand]
-            buffer, start = self.buffers[operand].viewed_as(term.dtype), self._start(operand, row)
-            if access is Access.broadcast:
-                return buffer.element(start)
-            if access is Access.contiguous:
-                return buffer.load(start + column, lanes, live)
-            stride = self.lane_strides[operand]
-            return buffer.gather(lambda lane: start + (column + lane) * stride, lanes, live)
+            if term.operand in row.known:
+                return row.known[term.operand]
+            buffer, stride = (
+                row.buffers[term.operand].viewed_as(term.dtype),
+                self.lane_strides[term.operand],
+            )
+            if self.structure.accesses[term.operand] is Access.contiguous:
+                return buffer.load(column, lanes, live)
+            return buffer.gather(lambda lane: (column + lane) * stride, lanes, live)
 
         (codes,) = evaluate(self.structure.formula, self.parameters, load)
-        return codes
+        if live is not None:
+            codes = self.e.where(self.e.first_lanes(live, lanes), codes, 0)
+        self._store(row.buffers[0], codes.spread(lanes), column, room)
 
-    def _store(self, codes: Value, row: Value, column: Value, count: Value | None) -> None:
-        dst, start, stride = self.buffers[0], self._start(0, row), self.lane_strides[0]
+    def _store(self, dst: Buffer, codes: Value, column: Value, room: Value | None) -> None:
         if self.structure.accesses[0] is Access.contiguous:
-            dst.store(codes, start + column, count, self.streaming)
+            dst.store(codes, column, room, self.streaming)
         else:
-            dst.scatter(codes, lambda lane: start + (column + lane) * stride, count)
+            count = None if room is None else room.at_most(codes.lanes)
+            dst.scatter(codes, lambda lane: (column + lane) * self.lane_strides[0], count)
 
     def _write_strips(self) -> None:
         """The whole strips of a tile with transposed operands, four rows at a time."""
         e, columns, rows = self.e, self.valid & -STRIP, self.rows & -4
         with e.loop(0, rows, 4) as row, e.loop(0, columns, STRIP) as column:
-
-            def top(operand: int, lane: int) -> Value:
-                stride = self.lane_strides[operand]
-                return self.corner[operand] + column * stride + lane * stride
-
             self._prefetch(row, column)
-            self._write_four_rows(
-                row, STRIP, top, lambda r, known: self._write_whole(r, column, STRIP, known)
-            )
+            write = partial(self._write_lanes, column=column, lanes=STRIP)
+            self._write_four_rows(row, column, range(STRIP), write)
         with e.loop(rows, self.rows) as row, e.loop(0, columns, STRIP) as column:
-            self._write_whole(row, column, STRIP, {})
+            self._write_lanes(self._row(row), column, STRIP)
 
     def _prefetch(self, row: Value, column: Value) -> None:
-        """Four rows ask for four lines of the next tile: no hardware follows so many streams."""
+        """Four rows ask for four lines of the next tile: hardware follows too few streams."""
         for operand in self.structure.operands(Access.transposed):
             stride, first = self.lane_strides[operand], column + (row & STRIP - 1)
-            line = self.corner[operand] + self.next_tile[operand] + (row & -STRIP) + first * stride
+            line = self.next_tile[operand] + (row & -STRIP) + first * stride
             for i in range(4):
                 self.e.prefetch(self.buffers[operand].at(line + i * stride), level=2)
 
     def _write_edge(self) -> None:
-        """The columns after the last strip, from right to left. No load passes the last column."""
-        e, lanes, first = self.e, self.e.lanes, self.valid & -STRIP
-        vectors = (self.columns - first + (lanes - 1)) // lanes
-        with e.when(vectors > 0):
-            tops = {i: e.local(I64, STRIP) for i in self.structure.operands(Access.transposed)}
-            clamped = (e.lane_numbers(STRIP, I64) + first).at_most(self.valid - 1)
-            for operand, table in tops.items():
-                table.store(clamped * self.lane_strides[operand] + self.corner[operand])
-            with e.blocks(0, self.rows, 4) as (row, height), e.loop(0, vectors) as from_right:
-                place = (vectors - 1 - from_right) * lanes
-                column = first + place
-                live = (self.valid - column).at_most(lanes)
+        """The strip in which the data end, in the narrowest vector that covers it."""
+        e, first = self.e, self.valid & -STRIP
+        live, width = self.valid - first, (self.columns - first).at_most(STRIP)
+        choices = (0, 4, 8, STRIP) if self.structure.is_light else (0, STRIP)
+        with e.when(live > 0):
+            for narrower, lanes in pairwise(choices):
+                places = [(live - 1).at_most(lane) for lane in range(lanes)]  # the last repeats
+                with (
+                    e.when((width > narrower) & (width <= lanes)),
+                    e.loop(0, self.rows & -4, 4) as row,
+                ):
+                    room = self._room(row + 3, first)
+                    write = partial(
+                        self._write_lanes, column=first, lanes=lanes, live=live, room=room
+                    )
+                    self._write_four_rows(row, first, places, write)
+            with e.loop(self.rows & -4, self.rows) as row:
+                self._write_lanes(self._row(row), first, STRIP, live, self._room(row, first))
 
-                def write(row: Value, known: _Known) -> None:
-                    self._write_part(row, column, live, known)
-
-                with e.when(live <= 0), e.loop(row, row + height) as r:
-                    self._store_part(e.constant(0, self.buffers[0].code_type, lanes), r, column)
-                with e.when(live > 0), e.either(height.equals(4)) as (tall, short):
-                    with tall:
-                        self._write_four_rows(
-                            row, lanes, lambda i, lane: tops[i][place + lane], write
-                        )
-                    with short, e.loop(row, row + height) as r:
-                        write(r, {})
+    def _write_padding(self) -> None:
+        """The strips that hold no data at all."""
+        e, first = self.e, (self.valid + (STRIP - 1)) & -STRIP
+        zeros = e.constant(0, self.buffers[0].code_type, e.lanes)
+        with e.loop(first, self.columns, e.lanes) as column, e.loop(0, self.rows) as row:
+            dst = self.buffers[0].moved(row * self.row_strides[0])
+            self._store(dst, zeros, column, self.columns - column)
 
     def _write_four_rows(
         self,
         row: Value,
-        lanes: int,
-        top: Callable[[int, int], Value],
-        write: Callable[[Value, _Known], None],
+        first: Value,
+        columns: Sequence[Value | int],
+        write: Callable[[_Row], None],
     ) -> None:
-        """`top` gives the offset of a lane's column in an operand."""
-        e = self.e
-        turned = {
-            i: e.turned([self.buffers[i].load(top(i, lane) + row, 4) for lane in range(lanes)])
-            for i in self.structure.operands(Access.transposed)
-        }
+        e, lanes = self.e, len(columns)
+        turned = {}
+        for operand in self.structure.operands(Access.transposed):
+            stride = self.lane_strides[operand]
+            buffer = self.buffers[operand].moved(row + first * stride)
+            turned[operand] = e.turned([buffer.load(stride * column, 4) for column in columns])
         if self.structure.is_light:
             for i in range(4):
-                write(row + i, {operand: rows[i] for operand, rows in turned.items()})
+                write(self._row(row + i, {operand: rows[i] for operand, rows in turned.items()}))
             return
         spilled = {operand: e.local(I32, 4 * lanes) for operand in turned}
         for operand, rows in turned.items():
             spilled[operand].store(e.joined(rows))
         with e.loop(0, 4) as r:
-            write(row + r, {i: (rows + r * lanes).load(lanes) for i, rows in spilled.items()})
+            write(
+                self._row(
+                    row + r, {i: (rows + r * lanes).load(lanes) for i, rows in spilled.items()}
+                )
+            )

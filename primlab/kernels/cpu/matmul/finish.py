@@ -70,8 +70,10 @@ def emit_finish(
                 return line.load(n_first + j, lanes, live)
 
             def index() -> Value:
-                return numbering.line(1, m_first + i).offset(
-                    e.lane_numbers(lanes, I64) + (n_first + j)
+                return (
+                    numbering.origin
+                    + numbering.offset(0, m_first + i)
+                    + numbering.offset(1, e.lane_numbers(lanes, I64) + (n_first + j))
                 )
 
             results = evaluate(formula, parameters, load, lambda: (row + j).load(lanes), index)

@@ -26,7 +26,7 @@ from primlab.ops.matmul import MatmulDescriptor
 
 # Rough guides for threads and slices.
 _SECONDS_A_VECTOR = 2e-10  # of multiply-adds
-_SECONDS_A_PARAMETER = 1e-10  # for each element of dst
+_SECONDS_AN_ELEMENT = 3e-11  # of dst, for each unit of the epilogue's weight
 
 
 class _Arrays(list[np.ndarray]):
@@ -79,7 +79,7 @@ class Matmul:
         vectors = batch * max(m, 4) * max(n, 4) * max(k, 8) / target.lanes
         if (left := self._left.md).encoding:
             vectors *= 8 * (left.nnz + m) / max(1, left.count)
-        finishing = self.descriptor.dst.count * len(self.program.parameters) * _SECONDS_A_PARAMETER
+        finishing = self.descriptor.dst.count * self.program.formula.weight * _SECONDS_AN_ELEMENT
         return vectors * _SECONDS_A_VECTOR + finishing
 
     def _blocking(self, threads: int) -> blocking.Blocking:

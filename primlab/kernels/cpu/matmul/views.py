@@ -45,17 +45,16 @@ class View:
 
     def line(self, along: int, at: Value) -> "Line":
         """The row or column that runs along an axis, with the other axis fixed `at` an index."""
-        return Line(self, along, self.origin + self.offset(1 - along, at), self.buffer)
+        return Line(self, along, self.buffer.moved(self.origin + self.offset(1 - along, at)))
 
 
 class Line(NamedTuple):
     view: View
     along: int
-    start: Value
-    buffer: Buffer
+    buffer: Buffer  # from the start of the line
 
     def offset(self, index: Value) -> Value:
-        return self.start + self.view.offset(self.along, index)
+        return self.view.offset(self.along, index)
 
     def load(self, index: Value, lanes: int, count: Value | None = None) -> Value:
         """Codes from `index` on; a scalar if they are all the same, or if `lanes` is 0."""
