@@ -172,6 +172,7 @@ class _Reader:
         """`kind,reason,file:line`, often with the fields of a call before the reason."""
         source = _SOURCE_LINE.search(text, max(0, text.rfind(",", 0, -3)))
         kind, *words = text[: source.start() if source else None].strip().split(",")
+        kind = kind.rpartition("_")[2]  # brgemm_matmul speaks of a matmul
         refusals = self._refusals.setdefault(kind, {}) if len(self._refusals) < MOST_KEPT else {}
         if len(words) <= len(Call._fields) or ":" not in words[4]:
             if len(refusals) < MOST_KEPT:

@@ -42,8 +42,8 @@ def find(table: Table) -> list[Finding]:
             "reference",
             "Reference implementations",
             runs[table.is_reference[runs]],
-            "These plain loops run when no optimised code takes the layouts, types or attributes. "
-            "Changing one of them often brings the fast code back.",
+            "These plain loops run when no fast code takes the layouts, types or attributes. "
+            "One change often helps: `pl.what_if(row.problem)` looks for it.",
         ),
         (
             "reorders",
@@ -60,7 +60,7 @@ def find(table: Table) -> list[Finding]:
         ),
         (
             "weights",
-            "Weights packed before use",
+            "Packing weights",
             weights,
             "If every step does this, pack them once. For inference in PyTorch: `torch.compile` "
             "with `TORCHINDUCTOR_FREEZING=1`.",

@@ -2,7 +2,6 @@
 
 import io
 import os
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import IO, Any
@@ -20,7 +19,7 @@ from primlab.ops import PROBLEMS
 
 MOST_IN_BATCH = 10_000
 _ANY_TAG = "--allow-enum-tags-only=0"  # a log may hold tags that have no name in oneDNN's enum
-_LINE = re.compile(r"[^\r\n]*+(?:\r\n?|\n)|.+")  # splitlines would copy the whole text at once
+_PART = 1 << 20
 
 
 class Log(Displayable):
@@ -72,12 +71,12 @@ class Log(Displayable):
 
     def to_batch(self, driver: str | None = None) -> str:
         """The problems as a benchdnn batch file, slowest first."""
-        kinds = self._table.column(lambda call: _driver_of(call) in _drivers(driver))
+        kinds = self._table.column(lambda call: driver_of(call) in _drivers(driver))
         runs = self._table.executed
         return batch_of(self._table.rows("problem", runs[kinds[runs]]), driver)
 
 
-def _driver_of(call: Call) -> str:
+def driver_of(call: Call) -> str:
     return call.kind.replace("_", "")
 
 
@@ -96,7 +95,7 @@ def batch_of(rows: Sequence[Row], driver: str | None = None) -> str:
     command = f"benchdnn --{driver}" if driver else "primlab benchdnn"
     lines = [f"# Problems from a oneDNN log. To run them: {command} --batch=FILE"]
     for row in rows[:MOST_IN_BATCH]:
-        if _driver_of(row.call) in drivers:
+        if driver_of(row.call) in drivers:
             said = f"in the log: {row.time_ms:g} ms in {row.count} calls of {row.kind} {row.impl}"
             lines += (f"# {' '.join(words.split())}" for words in (said, *row.call.notes))
             if problem := row.problem:
@@ -113,8 +112,8 @@ def read_verbose(source: str | os.PathLike[str] | bytes | IO[Any], encoding: str
     Other output may be mixed in. PowerShell's `>` writes files that need `encoding="utf-16"`.
     """
     if isinstance(source, str):
-        lines = (match[0] for match in _LINE.finditer(source))
-        return Log(read_lines(lines), may_be_a_name=bool(re.fullmatch(r"[^\r\n]+", source)))
+        is_one_line = bool(source) and "\n" not in source
+        return Log(read_lines(_lines_of(source)), may_be_a_name=is_one_line)
     if isinstance(source, bytes):
         return read_verbose(io.BytesIO(source), encoding)
     if isinstance(source, io.TextIOBase):
@@ -128,6 +127,15 @@ def read_verbose(source: str | os.PathLike[str] | bytes | IO[Any], encoding: str
             return Log(read_lines(_decoded(file, encoding)), os.path.basename(source))
     except OSError as error:
         raise InvalidArguments(f"cannot read {os.fspath(source)}: {error.strerror}") from None
+
+
+def _lines_of(text: str) -> Iterator[str]:
+    """A part at a time, since `splitlines` would copy the whole text."""
+    start = 0
+    while start < len(text):
+        end = text.find("\n", start + _PART) + 1 or len(text)
+        yield from io.StringIO(text[start:end], newline=None)
+        start = end
 
 
 def _decoded(file: Any, encoding: str) -> Iterator[str]:

@@ -1,13 +1,15 @@
 """A log as HTML. In a panel, a click on what has `data-action` selects a row."""
 
 import re
+from collections.abc import Sequence
 from html import escape
 from importlib.resources import files
 
 from primlab.logs.findings import Finding
-from primlab.logs.log import Log
+from primlab.logs.log import Log, driver_of
 from primlab.logs.table import Row
 from primlab.memory.dims import format_dims
+from primlab.ops import PROBLEMS
 from primlab.views import log_text as words
 from primlab.views.layout import Tensor
 from primlab.views.picture import STYLE as PICTURE_STYLE
@@ -15,6 +17,7 @@ from primlab.views.values import table as plain_table
 
 STYLE = files(__package__).joinpath("log.css").read_text(encoding="utf-8")
 _SEGMENTS = 6
+_MOST_KINDS = 100
 _LABELLED_SHARE = 0.04
 
 
@@ -83,7 +86,7 @@ def _action(name: str) -> str:
     return f' data-action="{name}" tabindex="0"'
 
 
-def table(log: Log, by: str, top: int, selected: int | None = None) -> str:
+def table(log: Log, by: str, top: int, selected: int | None = None, is_live: bool = False) -> str:
     if not (rows := log.by(by)):
         return ""
     names, largest = words.heads(by), rows[0].time_ms or 1
@@ -93,7 +96,7 @@ def table(log: Log, by: str, top: int, selected: int | None = None) -> str:
         is_reference = row.reference_ms > row.time_ms / 2
         tone = "reference" if is_reference else _tone(row.kind)
         bar = f'<i class="{tone}" style="width:{row.time_ms / largest:.0%}"></i>'
-        cells["share"] = f'<span class="meter">{bar}</span><span>{cells["share"]}</span>'
+        cells["share"] = f'<span class="meter">{bar}<span>{cells["share"]}</span></span>'
         if row.call.is_reference and "implementation" in cells:
             cells["implementation"] += ' <b class="reference">slow</b>'
         cells["shape"] = cells.get("shape", "").replace(":", ":<wbr>")
@@ -101,9 +104,23 @@ def table(log: Log, by: str, top: int, selected: int | None = None) -> str:
         state = f' aria-selected="{str(place == selected).lower()}" title="{escape(row.label)}"'
         lines.append(f"<tr{_action(f'row:{place}')}{state}>{markup}</tr>")
     shown = f"The slowest {top:,} of {len(rows):,}. " * (len(rows) > top)
+    if is_live and len(rows) > words.TOP:
+        more = "Show more" if top == words.TOP else "Show fewer"
+        shown += f'<a role="button"{_action("more")}>{more}</a> · '
     return _div("rows", f"<table>{''.join(lines)}</table>") + _div(
         "aside", shown + escape(words.FROM_THE_LOG)
     )
+
+
+def batches(scope: str, rows: Sequence[Row]) -> str:
+    """A link for each driver among the rows, since benchdnn runs one driver at a time."""
+    present = {driver_of(row.call) for row in rows[:_MOST_KINDS]}
+    links = [
+        f'<a role="link"{_action(f"{scope}-batch:{driver}")}>{driver}</a>'
+        for driver in PROBLEMS
+        if driver in present
+    ]
+    return f"This {scope} as a benchdnn batch: {' '.join(links)}" if links else ""
 
 
 def leftovers(log: Log) -> str:

@@ -56,7 +56,7 @@ def totals(log: Log) -> str:
 
 def amount(finding: Finding) -> str:
     lead = "+" * (finding.topic == "cache misses")  # creation is not among the executions
-    return lead + percent(finding.share)
+    return (lead + percent(finding.share)).replace("+<", "<")
 
 
 def extent(finding: Finding) -> str:
@@ -68,18 +68,22 @@ def remarks(log: Log) -> Iterator[str]:
     """What was looked for and not found, and what the log cannot tell."""
     if not log.executions:
         return
+    if log.unread_count:
+        yield f"The sums leave out {counted(log.unread_count, 'line')} not understood."
     names = {"reference": "reference implementation", "reorders": "reorder"}
     if absent := [name for topic, name in names.items() if topic not in log.findings]:
         yield f"No {' and no '.join(absent)} ran."
+    if not any(finding.is_flagged for finding in log.findings.values()):
+        yield "Gains must come from smaller shapes, narrower types or more cores."
     if not any(operation.startswith("create") for operation in log.operations):
-        yield "Creation times are not in this log: `ONEDNN_VERBOSE=2` adds them."
+        yield "`ONEDNN_VERBOSE=2` would add creation times."
     if {"exec", "graph:exec"} <= set(log.operations):
         yield "Graph partitions are counted through their primitives."
     if (span := log.span_ms) and log.executions > 1:
         share = percent(log.time_ms / span)
         yield f"The executions fill {share} of the {duration(span)} that the log spans."
     else:
-        yield "What the program does outside oneDNN is not in a log."
+        yield "Work outside oneDNN is not in the log."
 
 
 def shape(call: Call) -> str:
@@ -107,16 +111,21 @@ def layouts(call: Call) -> str:
     words: list[str] = []
     last_type = ""
     for memory in call.memories:
-        if memory.name != "bia":
+        if memory.name not in _left_out(call):
             arrow = "→" * (memory.name == "dst")
             words += arrow, memory.dtype * (memory.dtype != last_type), memory.tag or "opaque"
             last_type = memory.dtype
     return " ".join(filter(None, words))
 
 
+def _left_out(call: Call) -> tuple[str, ...]:
+    """A convolution picks its weights' layout itself, and the name is long."""
+    return ("bia", "wei") if call.kind.endswith("convolution") else ("bia",)
+
+
 def heads(by: str) -> list[str]:
     names = {
-        "problem": ["primitive", "implementation", "shape", "types and layouts"],
+        "problem": ["primitive", "implementation", "shape", "layouts"],
         "primitive": ["primitive", "problems"],
         "implementation": ["primitive", "implementation", "problems"],
         "shape": ["shape", "primitive", "problems"],
@@ -134,7 +143,7 @@ def cells(row: Row, by: str) -> list[str]:
         "primitive": lambda: work(row.call) if by == "problem" else _kinds(row, by),
         "implementation": lambda: row.impl,
         "shape": lambda: shape(row.call) if by == "problem" else row.shape,
-        "types and layouts": lambda: layouts(row.call),
+        "layouts": lambda: layouts(row.call),
         "problems": lambda: f"{len(row.calls):,}",
     }
     return [makers[name]() for name in heads(by)]

@@ -1,0 +1,211 @@
+"""The log panel: from a paste or a file to the hot spot, its layouts and the explorer."""
+
+import io
+from collections.abc import Callable, Sequence
+from os import PathLike
+from typing import Any
+
+import anywidget
+import ipywidgets
+import traitlets
+
+from primlab.errors import InvalidArguments, quoted
+from primlab.formats.benchdnn import parse
+from primlab.formats.verbose_reader import has_verbose_lines
+from primlab.logs.log import Log, batch_of, read_verbose
+from primlab.logs.table import GROUPINGS, Row
+from primlab.ops import PROBLEMS
+from primlab.ops.problem import Problem
+from primlab.views import log as log_view
+from primlab.views.log_text import TOP
+from primlab.widgets.controls import STYLES, Edits, asset, set_visible, styled
+from primlab.widgets.layout import LayoutPanel
+from primlab.widgets.panel import ErrorBox, close_widgets
+
+_MOST_ROWS = 500
+_MEASURED_HERE = (
+    '<div class="aside">The explorer runs on this machine. Its times are new measurements, '
+    "not those of the log.</div>"
+)
+
+
+class _Page(anywidget.AnyWidget):
+    _esm = asset("log_page.js")
+    markup = traitlets.Unicode().tag(sync=True)
+
+    def show(self, body: str) -> None:
+        self.markup = log_view.framed(body)
+
+
+class _Source(anywidget.AnyWidget):
+    _esm = asset("log_source.js")
+    _css = STYLES + log_view.STYLE + asset("log.css")
+
+
+class LogPanel(ipywidgets.VBox):
+    """`value` is the log, `selected` the row of one problem, and `explorer` what was opened."""
+
+    def __init__(self, log: object, explore: Callable[[Problem], ipywidgets.Widget]) -> None:
+        self._explore, self._edits = explore, Edits()
+        self._log = read_verbose("")
+        self._file, self._file_name = io.BytesIO(), ""
+        self._rows: Sequence[Row] = []  # the problems of the row that is selected
+        self._top = TOP
+        self._place: int | None = None
+        self.selected: Row | None = None
+        self.explorer: Any = None
+        self.errors = ErrorBox()
+        self.picture = LayoutPanel()
+
+        self._source = _Source()
+        self._source.on_msg(self._receive)
+        self._encoding = ipywidgets.Dropdown(options=("utf-8", "utf-16"), description="encoding")
+        self._edits.watch(self._encoding, lambda _: self._read_file() if self._file_name else None)
+        self._by = ipywidgets.ToggleButtons(options=[(f"by {name}", name) for name in GROUPINGS])
+        self._edits.watch(self._by, lambda _: self._act("row:0"))
+        pages = [_Page() for _ in range(5)]
+        self._summary, self._table, self._facts, self._log_links, self._row_links = pages
+        for page in pages:
+            page.on_msg(lambda _, message, __: self._act(message["action"]))
+        self._open = ipywidgets.Button(description="Open in the explorer")
+        self._open.on_click(self._clicked_open)
+        self._caption = ipywidgets.HTML(log_view.framed(_MEASURED_HERE))
+
+        self._grouping = _tools(self._by, self._log_links)
+        self._row_errors = ErrorBox()
+        self._stage = ipywidgets.VBox()
+        detail = self._facts, _tools(self._open, self._row_links), self._row_errors, self.picture
+        self._detail = styled(ipywidgets.VBox([*detail, self._caption]), "detail")
+        top = _tools(self._source, self._encoding), self.errors, self._summary
+        super().__init__([*top, self._grouping, self._table, self._detail, self._stage])
+        styled(self, "panel", "log")
+        if log is None:
+            self._show(None)
+        else:
+            self.value = log
+
+    @property
+    def value(self) -> Log:
+        """Set it to a log, its text or its path to show that."""
+        return self._log
+
+    @value.setter
+    def value(self, log: Any) -> None:
+        self._log = log if isinstance(log, Log) else read_verbose(log)
+        self._summary.show(log_view.summary(self._log))
+        self._log_links.show(log_view.batches("log", self._log.by("primitive")))
+        if self._log.executions:
+            self.select(0)
+        else:
+            self._show(None)
+
+    def select(self, place: int) -> None:
+        """Show a row of the table, counted from 0. Of a group, that is its slowest problem."""
+        rows = self._log.by(self._by.value)
+        if place not in range(len(rows)):
+            raise InvalidArguments(f"there is no row {quoted(place)}: the table has {len(rows)}")
+        self._show(rows[place], place)
+
+    def open_in_explorer(self) -> None:
+        """Show the selected problem in the explorer."""
+        if not (problem := self.selected and self.selected.problem):
+            raise InvalidArguments("select a matmul, binary, reorder or eltwise row first")
+        self._present(self._explore(problem))
+
+    def _present(self, explorer: ipywidgets.Widget | None) -> None:
+        old, self.explorer = self._stage.children, explorer
+        self._stage.children = [explorer] if explorer else []
+        close_widgets(*old)
+        set_visible(self._caption, bool(explorer))
+        set_visible(self.picture, not explorer and bool(self.selected and self.selected.tensors))
+
+    def _clicked_open(self, _: object) -> None:
+        with self._row_errors.reporting():
+            self.open_in_explorer()
+
+    def _act(self, action: str) -> None:
+        with self.errors.reporting():
+            sort, _, name = action.partition(":")
+            if sort == "row":
+                self.select(int(name))
+            elif sort == "more":
+                self._top = _MOST_ROWS if self._top == TOP else TOP
+                self._show_table()
+            elif sort == "finding":
+                self._show(self._log.findings[name].worst)
+            elif sort == "log-batch":
+                self._log_links.send({"name": f"{name}.batch", "text": self._log.to_batch(name)})
+            else:
+                self._row_links.send({"name": f"{name}.batch", "text": batch_of(self._rows, name)})
+
+    def _show(self, row: Row | None, place: int | None = None) -> None:
+        rows = self._rows = (row.calls or [row]) if row else []
+        self.selected, self._place = rows[0] if rows else None, place
+        self._show_table()
+        for part in self._grouping, self._detail:
+            set_visible(part, bool(rows))
+        self._row_errors.report("")
+        if selected := self.selected:
+            self._facts.show(log_view.detail(self._log, selected))
+            set_visible(self._open, selected.problem is not None)
+            self._row_links.show(log_view.batches("row", rows))
+            if tensors := log_view.tensors_of(selected):
+                self.picture.show_tensors(tensors)
+        self._present(None)
+
+    def _show_table(self) -> None:
+        table = log_view.table(self._log, self._by.value, self._top, self._place, is_live=True)
+        self._table.show(table + log_view.leftovers(self._log))
+
+    def _receive(self, _: object, part: dict[str, Any], buffers: Sequence[bytes]) -> None:
+        self._file.truncate(self._file.seek(part["start"]))
+        self._file.writelines(buffers)
+        self._file_name = part["name"]
+        if part["isLast"]:
+            self._read_file()
+            self._source.send("done")
+
+    def _read_file(self) -> None:
+        with self.errors.reporting():
+            self._file.seek(0)
+            is_paste = not self._file_name  # which the browser always sends as UTF-8
+            log = read_verbose(self._file, "utf-8" if is_paste else self._encoding.value)
+            log.name = self._file_name
+            self.value = log
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
+        """With the summary besides the widget, for viewers that have no kernel."""
+        return super()._repr_mimebundle_(**options) | {"text/html": log_view.to_html(self._log)}
+
+    def __repr__(self) -> str:
+        return "<Log panel>"
+
+    def close(self) -> None:
+        close_widgets(self.layout, *self.children)
+        super().close()
+
+
+def _tools(*controls: ipywidgets.Widget) -> ipywidgets.Box:
+    return styled(ipywidgets.Box(controls), "tools")
+
+
+def is_log(subject: object) -> bool:
+    """Whether it is meant as a log. Text with a benchdnn command in it is meant as that."""
+    if isinstance(subject, str):
+        return has_verbose_lines(subject) and not any(f"--{name} " in subject for name in PROBLEMS)
+    return isinstance(subject, Log | PathLike)
+
+
+def problem_of_line(line: str) -> Problem:
+    """The problem of a benchdnn line or of a verbose line."""
+    if not is_log(line):
+        return parse(line)
+    records = read_verbose(line).records
+    if len(records) != 1:
+        raise InvalidArguments(
+            f"this holds {len(records)} whole verbose lines with a time: paste one, "
+            "or pass the log to pl.explore"
+        )
+    if not (problem := records[0].problem):
+        raise InvalidArguments(f"{records[0].call.notes[0]} pl.explore(line) draws its layouts.")
+    return problem

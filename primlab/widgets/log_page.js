@@ -1,0 +1,38 @@
+// Shows markup that Python made, reports a click on what has data-action, and saves a file
+// that comes in reply.
+
+function render({ model, el }) {
+  let isWaiting = false;
+
+  function draw() {
+    const focused = el.contains(document.activeElement) && document.activeElement.dataset.action;
+    const scrolled = el.querySelector(".rows")?.scrollTop ?? 0;
+    el.innerHTML = model.get("markup");
+    if (!focused) return;
+    el.querySelector(".rows")?.scrollTo(0, scrolled);
+    el.querySelector(`[data-action="${focused}"]`)?.focus({ preventScroll: true });
+  }
+
+  function act({ target }) {
+    const action = target.closest("[data-action]")?.dataset.action;
+    if (!action) return;
+    isWaiting = true;
+    model.send({ action });
+  }
+
+  function download({ name, text }) {
+    if (!isWaiting) return; // another view of this widget asked
+    isWaiting = false;
+    const href = URL.createObjectURL(new Blob([text]));
+    Object.assign(document.createElement("a"), { href, download: name }).click();
+    setTimeout(() => URL.revokeObjectURL(href), 60_000);
+  }
+
+  el.addEventListener("click", act);
+  el.addEventListener("keydown", (event) => event.key === "Enter" && act(event));
+  model.on("msg:custom", download);
+  model.on("change:markup", draw);
+  draw();
+}
+
+export default { render };
