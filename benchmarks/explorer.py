@@ -1,31 +1,42 @@
 """How quick the explorer feels, in a real JupyterLab: `python -m benchmarks.explorer`."""
 
+import itertools
 import statistics
 import subprocess
 import sys
 import time
 
+from playwright.sync_api import Locator
+
 from tests.browser.lab import open_lab
 
-PROBLEMS = {
-    "toy": "--binary --stag=aBx8b:any 2x17x5x4:1x17x1x1",
-    "32x256x56x56": "--binary --stag=aBx8b:any 32x256x56x56:1x256x1x1",
-    "matmul 256x768:768x3072": "--matmul --wtag=ba --bia_dt=f32 256x768:768x3072",
-}
-CHANGES = 15
+CHANGES = 12
+SHAPES = "2x17x5x4:1x17x1x1", "32x256x56x56:1x256x1x1"
+# What changes, the tab in view, the control, and the values that it takes in turn.
+CONTROLS = (
+    ("size", "Layout", ".primlab-problem .primlab-size input >> nth=2", ("58", "57")),
+    ("tag", "Layout", ".primlab-option-stag input >> nth=0", ("nchw", "nhwc", "aBx8b")),
+    ("mask", "Broadcast", ".primlab-broadcast .primlab-size input", ("13", "2")),
+)
+# The least that any control can take: a text field that Python copies into a label.
+_BARE = """import ipywidgets as w
+BOLD = '<b class="heading">{}</b>'
+field, label = w.Text(continuous_update=False), w.HTML(BOLD.format(""))
+field.observe(lambda change: setattr(label, "value", BOLD.format(change.new)), "value")
+w.VBox([field, label]).add_class("bare")"""
 _IMPORT = "import time; t = time.perf_counter(); import primlab; print(time.perf_counter() - t)"
 # From the event to the end of the frame that shows the new picture, on the browser's clock.
-_TIME_CHANGE = """async (field, panel) => {
+_TIME_CHANGE = """async (field, [panel, value]) => {
     const heading = () => document.querySelector(`${panel} .heading`).textContent;
     const before = heading();
     const start = performance.now();
-    field.value = +field.value + 1;
+    field.value = value;
     field.dispatchEvent(new Event("change", { bubbles: true }));
     await new Promise((resolve) => {
         const observer = new MutationObserver(() => {
             if (heading() === before) return;
             observer.disconnect();
-            setTimeout(resolve);  // pictures change in an animation frame; this follows its paint
+            requestAnimationFrame(() => setTimeout(resolve));
         });
         observer.observe(document.querySelector(panel), { childList: true, subtree: true });
     });
@@ -33,35 +44,37 @@ _TIME_CHANGE = """async (field, panel) => {
 }"""
 
 
-def report(what: str, milliseconds: list[float]) -> None:
-    print(
-        f"{what:48} median {statistics.median(milliseconds):5.0f} ms, worst {max(milliseconds):5.0f} ms"
-    )
+def report(what: str, times: list[float]) -> None:
+    print(f"{what:44} median {statistics.median(times):5.0f} ms, worst {max(times):5.0f} ms")
+
+
+def time_changes(control: Locator, panel: str, values: tuple[str, ...]) -> list[float]:
+    times = []
+    for value in itertools.islice(itertools.cycle(values), CHANGES):
+        time.sleep(0.25)
+        times.append(control.evaluate(_TIME_CHANGE, [panel, value]))
+    return times
 
 
 def main() -> None:
     imports = [subprocess.check_output([sys.executable, "-c", _IMPORT]) for _ in range(5)]
     report("import primlab", [1000 * float(seconds) for seconds in imports])
-    with open_lab() as lab:
+    with open_lab(height=900) as lab:
         time.sleep(2)  # JupyterLab is still loading its extensions when the kernel is ready
         start = time.perf_counter()
         output = lab.run()
         output.locator(".primlab-layout [data-key]").first.wait_for()
-        report(
-            "first cell, imports included, to first picture", [1000 * (time.perf_counter() - start)]
-        )
-        for name, line in PROBLEMS.items():
-            lab.enter(line)
-            for tab in "Layout", "Broadcast":
+        report("first cell to first picture, with imports", [1000 * (time.perf_counter() - start)])
+        for shapes in SHAPES:
+            for what, tab, selector, values in CONTROLS:
+                lab.enter(f"--binary --stag=aBx8b:any {shapes}")
                 lab.open_tab(tab)
-                time.sleep(1)
-                size = output.locator(".primlab-problem .primlab-size input")
-                size = size.nth(2 if tab == "Broadcast" and size.count() == 3 else 1)
-                times = []
-                for _ in range(CHANGES):
-                    times.append(size.evaluate(_TIME_CHANGE, f".primlab-{tab.lower()}"))
-                    time.sleep(0.15)
-                report(f"a size changes: {tab}, {name}", times)
+                panel = f".primlab-{tab.lower()}"
+                output.locator(panel).scroll_into_view_if_needed()
+                times = time_changes(output.locator(selector), panel, values)
+                report(f"{shapes.partition(':')[0]}: a {what} changes", times)
+        bare = lab.run(_BARE).locator(".bare input")
+        report("a bare ipywidgets round trip", time_changes(bare, ".bare", ("1", "2")))
 
 
 if __name__ == "__main__":

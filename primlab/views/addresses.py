@@ -72,7 +72,7 @@ class Addresses:
     ) -> Figure:
         """`annotation` is a column on the right: its head, and its text by first offset."""
         width = svg.cell_width(cell.label for cell in cells.values())
-        left = max(6, len(str(max(self._tops)))) * svg.DIGIT_WIDTH + 9
+        left = round(max(6, len(str(max(self._tops)))) * svg.DIGIT_WIDTH) + 9
         byte_gap = _BYTE_GAP * (self.md.dtype.bits == 4)
         columns = [left + x * width + x // 2 * byte_gap for x in range(len(self._rows[0]))]
         right = columns[-1] + width

@@ -85,6 +85,8 @@ def broadcast_picture(
         ],
         *mask_reading.pitfalls(operand, axes),
     ]
+    if all(arg.md.dims == descriptor.args[arg.spans].md.dims for arg in descriptor.args.values()):
+        blocks.append(Text("A bias, a scale or a binary post-op would appear here too.", "aside"))
     if 0 in problem.sizes().values():
         return Picture([*blocks, Text("A dim is 0, so there are no cells to draw.")])
     view = _View(problem, descriptor, operand, starts or {}, pin)

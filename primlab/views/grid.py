@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -55,7 +56,7 @@ class Grid:
             *(self._longest_label([d]) for d in plane),
             self._longest_label(self._facets[:-1]),
         ]
-        return round(max(labels)) + 5
+        return round(max(labels)) + 5 + 3 * (len(self._facets) > 1)
 
     @cached_property
     def _column(self) -> int:
@@ -122,12 +123,14 @@ class Grid:
         names = [f"{self.axes[d]}={index[d]}" for d in self._facets]
         if names:
             yield svg.text(left + 1, top - 15, names[-1], "start small strong")
-        for x, i in enumerate(self.window[self.across]):
-            yield svg.text(left + (x + 0.5) * self._column, top - 3, i, "faint")
+        ticks = enumerate(self.window[self.across])
+        yield svg.numbers(
+            ((left + (x + 0.5) * self._column, top - 3, i) for x, i in ticks), "faint"
+        )
         if not is_first:
             return
         if names[:-1]:
-            yield svg.text(left - 5, top - 15, " ".join(names[:-1]), "end small strong")
+            yield svg.text(left - 7, top - 15, " ".join(names[:-1]), "end small strong")
         yield svg.text(left - 3, top - 3, f"{self.axes[self.across]}=", "end")
         if self.down is not None:
             for y, i in enumerate(self._rows):
@@ -161,13 +164,13 @@ def fitted(
     blocks: Dims,
     wishes: Iterable[Mapping[int, int]],
     fits: Callable[[Dims], bool],
-    most_cells: int = 512,
+    most_cells: int = 288,
 ) -> Dims:
     """The shape of a window that `fits`: the whole tensor, or else as much as the wishes get.
 
     A wish maps dims to extents. Its dims grow in turn, by whole blocks once they hold one.
     """
-    if math.prod(sizes) <= most_cells and fits(sizes):
+    if math.prod(sizes) <= 1.5 * most_cells and fits(sizes):  # a whole tensor is worth more cells
         return sizes
     shape = [1] * len(sizes)
     for wish in wishes:
@@ -211,7 +214,11 @@ def named(axes: Sequence[str], index: Iterable[int]) -> str:
 
 
 def is_inside(index: Dims, dims: Dims) -> bool:
-    return len(index) == len(dims) and all(0 <= i < n for i, n in zip(index, dims, strict=True))
+    return (
+        len(index) == len(dims)
+        and min(index, default=0) >= 0
+        and all(map(operator.lt, index, dims))
+    )
 
 
 def checked_index(index: Iterable[int], dims: Dims) -> Dims:

@@ -90,6 +90,7 @@ class _View:
     spots: dict[str, Spot] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        self._looks: dict[Dims, tuple[str, str, str]] = {}  # key, colour and kind
         self.mds = [tensor.md for tensor in self.tensors]
         self.md, self.axes = self.mds[0], self.tensors[0].axis_names
         self.sizes = tuple(map(max, zip(*(md.padded_dims for md in self.mds), strict=True)))
@@ -229,8 +230,9 @@ class _View:
                 cells[offset] = self._cell(indices[0], labels.get(indices[0], ""))
                 if len(indices) > 1:
                     keys = list(map(key_of, indices))
-                    for index, key in zip(indices, keys, strict=True):
-                        self.spots[key] = Spot(self._note(index), keys)
+                    for index in indices:
+                        key = self._cell(index, "").key
+                        self.spots[key] = self.spots[key]._replace(links=keys)
             elif (found := _index_at(md, offset)) is not None:
                 cell = self._cell(found, "")
                 cells[offset] = cell._replace(kind="other") if cell.kind == "data" else cell
@@ -248,22 +250,20 @@ class _View:
         return rows.draw(cells, title, caption, column)
 
     def _cell(self, index: Dims, label: str) -> Cell:
-        key = key_of(index)
-        if key not in self.spots:
-            self.spots[key] = Spot(self._note(index))
-        if not grid.is_inside(index, self.md.dims):
-            return Cell(key, label, kind="padding")
-        d = self.coloured
-        period = self.blocks[d] if self.blocks[d] > 1 else self.shape[d]
-        return Cell(key, label, svg.hue(index[d], period))
+        if index not in self._looks:
+            key, d, is_data = key_of(index), self.coloured, grid.is_inside(index, self.md.dims)
+            period = self.blocks[d] if self.blocks[d] > 1 else self.shape[d]
+            self._looks[index] = key, svg.hue(index[d], period), "data" if is_data else "padding"
+            self.spots[key] = Spot(self._note(index, is_data))
+        key, colour, kind = self._looks[index]
+        return Cell(key, label, colour, kind)
 
-    def _note(self, index: Dims) -> str:
-        where = f"({grid.named(self.axes, index)})"
-        where += " is padding" * (not grid.is_inside(index, self.md.dims))
+    def _note(self, index: Dims, is_data: bool) -> str:
+        where = f"({grid.named(self.axes, index)})" + " is padding" * (not is_data)
         lines = []
         for side, md in enumerate(self.mds):
             name = f"{self._names[side]}: " if len(self.mds) > 1 else "offset = "
-            if grid.is_inside(index, md.padded_dims):
+            if is_data or grid.is_inside(index, md.padded_dims):
                 offset = (
                     self.placed[side][index] if index in self.placed[side] else md.offset(index)
                 )

@@ -1,5 +1,6 @@
 """The SVG elements that pictures are made of. `picture.css` styles their classes."""
 
+import functools
 from collections.abc import Iterable
 from dataclasses import dataclass
 from html import escape
@@ -8,6 +9,7 @@ from typing import NamedTuple
 Box = tuple[float, float, float, float]  # x, y, width, height
 
 DIGIT_WIDTH = 5.8  # of the small type in cells and ticks
+_DIGIT_PITCH = 5.5
 # A wheel of hues of like strength. Cells are translucent, so it serves light and dark themes.
 _WHEEL = (
     "#4491ef", "#00a3e5", "#00b4d2", "#00c2b5", "#00cb92", "#71cd6b", "#acc740", "#d7ba13",
@@ -51,7 +53,7 @@ def text(x: float, y: float, words: object, style: str = "") -> str:
     return f'<text x="{x:g}" y="{y:g}" class="{style}">{escape(str(words))}</text>'
 
 
-def rect(box: Box, style: str, radius: float = 2, extra: str = "") -> str:
+def rect(box: Box, style: str, radius: float, extra: str = "") -> str:
     x, y, width, height = box
     return (
         f'<rect x="{x:g}" y="{y:g}" width="{width:g}" height="{height:g}" rx="{radius:g}" '
@@ -65,26 +67,51 @@ def path(steps: Iterable[str], style: str) -> str:
 
 def cells(placed: Iterable[tuple[Box, Cell]]) -> str:
     """Cells with their labels. Padding is hatched, so that no meaning rests on colour."""
-    boxes, labels, hatches = [], [], []
-    for (x, y, width, height), cell in placed:
-        inner = x + 0.5, y + 0.5, width - 1, height - 1
-        extra = f' data-key="{cell.key}"' * bool(cell.key)
-        extra += f' fill="{cell.colour}"' * (cell.kind == "data")
-        boxes.append(rect(inner, cell.kind, extra=extra))
-        if cell.kind == "padding":
-            hatches.append(_hatch(inner))
-        elif cell.label:
-            labels.append(text(x + width / 2, y + height / 2 + 3.2, cell.label))
-    return "".join(boxes) + path(hatches, "hatch") + "".join(labels)
+    boxes, hatches, written = [], [], []
+    for (x, y, width, height), (key, label, colour, kind) in placed:
+        extra = f' data-key="{key}"' * bool(key) + f' fill="{colour}"' * (kind == "data")
+        boxes.append(
+            f'<rect x="{x + 0.5}" y="{y + 0.5}" {_cell_shape(width, height, kind)}{extra}/>'
+        )
+        if kind == "padding":
+            hatches.append(f"M{x + 0.5} {y + 0.5}{_hatch(width - 1, height - 1)}")
+        elif label:
+            written.append((x + width / 2, y + height / 2 + 3.2, label))
+    return "".join(boxes) + path(hatches, "hatch") + numbers(written)
 
 
-def _hatch(box: Box) -> str:
-    # Plain strokes: a <pattern> needs an id, and those clash between the outputs of one page.
-    x, y, width, height = box
-    strokes = []
+def numbers(labels: Iterable[tuple[float, float, object]], style: str = "") -> str:
+    """Short labels, each centred on its x and y.
+
+    Those of a row share one element, with a place for each character: a browser takes several
+    times as long over an element for each.
+    """
+    rows: dict[float, tuple[list[str], list[float]]] = {}
+    for x, y, label in labels:
+        words, (parts, places) = str(label), rows.setdefault(y, ([], []))
+        first = x - _DIGIT_PITCH * (len(words) - 1) / 2
+        parts.append(words)
+        places += [first + _DIGIT_PITCH * place for place in range(len(words))]
+    return "".join(
+        f'<text x="{" ".join(map(str, places))}" y="{y:g}" class="{style}">'
+        f"{escape(''.join(parts))}</text>"
+        for y, (parts, places) in rows.items()
+    )
+
+
+@functools.cache
+def _cell_shape(width: float, height: float, kind: str) -> str:
+    return f'width="{width - 1}" height="{height - 1}" rx="2" class="{kind}"'
+
+
+@functools.cache
+def _hatch(width: float, height: float) -> str:
+    """Strokes from the top left corner on. A <pattern> needs an id, and ids clash on a page."""
+    strokes, x, y = [], 0.0, 0.0
     for reach in range(4, int(width + height), 6):
         left, right = max(0, reach - height), min(width, reach)
-        strokes.append(f"M{x + left:g} {y + reach - left:g}L{x + right:g} {y + reach - right:g}")
+        strokes.append(f"m{left - x} {reach - left - y}l{right - left} {left - right}")
+        x, y = right, reach - right
     return "".join(strokes)
 
 

@@ -59,25 +59,28 @@ def _nickname(md: MemoryDesc) -> str:
 
 def heading(md: MemoryDesc, axes: Sequence[str], name: str = "") -> Text:
     tag, *aliases = spellings(md, axes)
-    layout = f"**{tag}**" if md.is_dense else f"strides **{format_dims(md.strides)}**, order {tag}"
-    also = [f"`{alias}`" for alias in aliases]
-    words = f"{f'{name}: ' * bool(name)}{format_dims(md.dims)} {md.dtype} as {layout}"
-    return Text(words + f" = {' = '.join(also)}" * bool(also), "heading")
+    layout = " = ".join([f"**{tag}**", *(f"`{alias}`" for alias in aliases)])
+    if not md.is_dense:
+        layout = f"{tag} with " * bool(md.inner_blks) + f"strides **{format_dims(md.strides)}**"
+    owner = f"{name}: " * bool(name)
+    return Text(f"{owner}{format_dims(md.dims)} {md.dtype} as {layout}", "heading")
 
 
 def facts(md: MemoryDesc, axes: Sequence[str]) -> Iterator[Text]:
     """What people are surprised by in this layout."""
     stored, size = math.prod(md.padded_dims), format_bytes(md.size)
+    places = md.size * 8 // md.dtype.bits
     if stored > md.count:
         pads = zip(axes, md.dims, md.padded_dims, strict=True)
         growth = " and ".join(f"{axis} pads {old} to {new}" for axis, old, new in pads if old < new)
-        share = _percent(md.dtype.bytes_for(stored - md.count) / md.size)
+        share = _percent((stored - md.count) / places)
         yield Text(
             f"**{growth}: {share} of {size} is padding** ({stored - md.count:,} elements). "
             "That is by design: blocks stay whole, filled up with zeros."
         )
-    if gaps := max(0, md.size - md.dtype.bytes_for(stored)):
-        yield Text(f"**{_percent(gaps / md.size)} of {size} is gaps** that the strides step over.")
+    if gaps := md.size > md.dtype.bytes_for(stored):
+        share = _percent(1 - stored / places)
+        yield Text(f"**{share} of {size} is gaps** that the strides step over.")
     if shared := [axes[lv.dim] for lv in md.levels if lv.stride == 0 and lv.count > 1]:
         yield Text(f"**The stride of {' and '.join(shared)} is 0**: its indices share one place.")
     if md.offset0:
@@ -98,12 +101,12 @@ def _percent(share: float) -> str:
 def _loop(md: MemoryDesc, place: int, level: Level, axis: str) -> tuple[str, str]:
     """The part of the tag that stands for a loop, and the loop in words."""
     count, step, plural = level.count, level.step, "s" * (level.count != 1)
+    each = f"each of {count} {axis}" if plural else f"the one {axis}"
     if place >= md.ndims:
-        words = f"{count} run{plural} of {step} {axis}" if step > 1 else f"{count} {axis} in a run"
-        return f"{count}{axis}", words
+        return f"{count}{axis}", f"{count} run{plural} of {step} {axis}" if step > 1 else each
     if level.dim in md.inner_idxs:
         return axis.upper(), f"{count} block{plural} of {step} {axis}"
-    return axis, f"each of {count} {axis}" if plural else f"the one {axis}"
+    return axis, each
 
 
 def loop_nest(md: MemoryDesc, axes: Sequence[str]) -> Figure:

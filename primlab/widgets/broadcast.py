@@ -13,7 +13,7 @@ from primlab.views import operands
 from primlab.views.broadcast import broadcast_picture
 from primlab.views.grid import checked_index, key_of
 from primlab.views.operands import Operand
-from primlab.widgets.controls import set_options, set_visible, styled, text_field
+from primlab.widgets.controls import lean, set_options, set_visible, styled, text_field
 from primlab.widgets.picture_panel import PicturePanel, index_in
 
 
@@ -25,12 +25,12 @@ class BroadcastPanel(PicturePanel):
     def __init__(self) -> None:
         self._problem: Problem | None = None
         self._chosen = ""
-        self._names = ipywidgets.ToggleButtons()
-        self._mask = styled(ipywidgets.IntText(description="mask"), "size")
-        self._policy = ipywidgets.Dropdown(description="policy")
+        self._names = lean(ipywidgets.ToggleButtons)
+        self._mask = styled(lean(ipywidgets.IntText, description="mask"), "size")
+        self._policy = lean(ipywidgets.Dropdown, description="policy")
         self._groups = text_field("groups", "such as 32x1")
         tools = self._names, self._mask, self._policy, self._groups
-        super().__init__([styled(ipywidgets.Box(tools), "tools")])
+        super().__init__([styled(lean(ipywidgets.Box, tools), "tools")])
         self.edits.watch(self._names, self._choose)
         self.edits.watch(self._mask, lambda mask: self._edit(operands.with_mask, mask))
         self.edits.watch(self._policy, lambda name: self._edit(operands.with_mask, name))

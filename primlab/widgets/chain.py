@@ -6,7 +6,7 @@ import traitlets
 from primlab.attributes.algorithms import BINARY, ELTWISE
 from primlab.attributes.post_ops import POST_OP_NAMES
 from primlab.attributes.text import format_number, split_entries
-from primlab.widgets.controls import Edits, resize, styled, text_field
+from primlab.widgets.controls import Edits, lean, resize, styled, text_field
 
 _ADD = "add a step..."
 
@@ -31,8 +31,8 @@ class ChainEditor(ipywidgets.Box):
 
     def __init__(self) -> None:
         self._edits = Edits()
-        self._rows = styled(ipywidgets.Box(), "group")
-        self._add = ipywidgets.Dropdown(options=(_ADD, *POST_OP_NAMES))
+        self._rows = styled(lean(ipywidgets.Box), "group")
+        self._add = lean(ipywidgets.Dropdown, options=(_ADD, *POST_OP_NAMES))
         super().__init__([self._rows, self._edits.watch(self._add, self._append)])
         styled(self, "group")
 
@@ -49,17 +49,17 @@ class ChainEditor(ipywidgets.Box):
                 up.disabled, down.disabled = place == 0, place == len(steps) - 1
 
     def _new_row(self, place: int) -> ipywidgets.Box:
-        name, parameters = ipywidgets.Dropdown(options=POST_OP_NAMES), text_field()
+        name, parameters = lean(ipywidgets.Dropdown, options=POST_OP_NAMES), text_field()
         self._edits.watch(name, lambda new: self._splice(place, [_typical(new)]))
         self._edits.watch(parameters, lambda _: self._splice(place, [], 0))
         up, down, remove = (
-            ipywidgets.Button(description=sign, tooltip=tip)
+            lean(ipywidgets.Button, description=sign, tooltip=tip)
             for sign, tip in (("↑", "Move earlier"), ("↓", "Move later"), ("✕", "Remove"))
         )
         up.on_click(lambda _: self._swap(place - 1))
         down.on_click(lambda _: self._swap(place))
         remove.on_click(lambda _: self._splice(place, []))
-        return styled(ipywidgets.Box([name, parameters, up, down, remove]), "step")
+        return styled(lean(ipywidgets.Box, [name, parameters, up, down, remove]), "step")
 
     def _append(self, name: str) -> None:
         with self._edits.ignored():

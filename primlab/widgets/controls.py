@@ -11,7 +11,7 @@ import ipywidgets
 import traitlets
 
 from primlab.views.picture import STYLE
-from primlab.widgets.panel import close_widgets
+from primlab.widgets.panel import close_widgets, shared
 
 W = TypeVar("W", bound=ipywidgets.DOMWidget)
 
@@ -29,8 +29,15 @@ def styled(widget: W, *names: str) -> W:
     return widget
 
 
+def lean(kind: type[W], *args: Any, **options: Any) -> W:
+    """A widget that only CSS classes dress. Its layout and style are shared: never change them."""
+    traits = kind.class_traits()
+    parts = {name: shared(traits[name].klass) for name in ("layout", "style") if name in traits}
+    return kind(*args, **parts, **options)
+
+
 def set_visible(widget: ipywidgets.DOMWidget, is_visible: bool) -> None:
-    widget.layout.display = None if is_visible else "none"
+    (widget.remove_class if is_visible else widget.add_class)("primlab-hidden")
 
 
 def set_options(menu: ipywidgets.Widget, options: Sequence[Any], value: Any) -> None:
@@ -50,8 +57,8 @@ def resize(box: ipywidgets.Box, count: int, make: Callable[[int], ipywidgets.Wid
 def field(caption: str, *controls: ipywidgets.Widget, flag: str = "", tip: str = "") -> Any:
     """Controls under a caption."""
     words = html.escape(caption) + f" <tt>{html.escape(flag)}</tt>" * bool(flag)
-    label = ipywidgets.HTML(f'<span title="{html.escape(tip)}">{words}</span>')
-    return styled(ipywidgets.Box([label, *controls]), "field")
+    label = lean(ipywidgets.HTML, f'<span title="{html.escape(tip)}">{words}</span>')
+    return styled(lean(ipywidgets.Box, [label, *controls]), "field")
 
 
 def text_field(description: str = "", placeholder: str = "") -> ipywidgets.Text:
@@ -89,7 +96,7 @@ class Choice(ipywidgets.Box):
         self, choices: Sequence[str], description: str = "", placeholder: str = ""
     ) -> None:
         text = text_field(description, placeholder)
-        self._menu = ipywidgets.Dropdown(options=tuple(choices), value=None)
+        self._menu = lean(ipywidgets.Dropdown, options=tuple(choices), value=None)
         super().__init__([text, self._menu])
         styled(self, "choice")
         traitlets.link((self, "value"), (text, "value"))

@@ -14,7 +14,16 @@ from primlab.ops import PROBLEMS
 from primlab.ops.options import Option
 from primlab.ops.problem import Problem
 from primlab.widgets.chain import ChainEditor
-from primlab.widgets.controls import Choice, Edits, field, resize, set_visible, styled, text_field
+from primlab.widgets.controls import (
+    Choice,
+    Edits,
+    field,
+    lean,
+    resize,
+    set_visible,
+    styled,
+    text_field,
+)
 from primlab.widgets.panel import close_widgets
 from primlab.widgets.presets import PRESETS
 
@@ -50,7 +59,7 @@ class OptionField:
             return text_field(slot, "" if slot else self.option.help)
         if syntax.is_open:
             return Choice(syntax.choices, slot)
-        return ipywidgets.Dropdown(options=syntax.choices, description=slot)
+        return lean(ipywidgets.Dropdown, options=syntax.choices, description=slot)
 
     def _parts(self, problem: Problem) -> list[str]:
         words = str(self.option.format(getattr(problem, self.option.name)))
@@ -85,13 +94,15 @@ class ProblemForm(ipywidgets.Box):
         self._edit, self._edits = edit, Edits()
         self.fields: dict[str, OptionField] = {}
         watch = self._edits.watch
-        self.preset = watch(ipywidgets.Dropdown(options=(_NO_PRESET, *PRESETS)), self._load_preset)
-        self.driver = watch(ipywidgets.Dropdown(options=list(PROBLEMS)), self._change_driver)
+        self.preset = watch(
+            lean(ipywidgets.Dropdown, options=(_NO_PRESET, *PRESETS)), self._load_preset
+        )
+        self.driver = watch(lean(ipywidgets.Dropdown, options=list(PROBLEMS)), self._change_driver)
         self.dims = watch(text_field(), self._change_dims)
-        self.sizes = styled(ipywidgets.Box(), "group")
-        self.more = ipywidgets.ToggleButton(description="more options")
+        self.sizes = styled(lean(ipywidgets.Box), "group")
+        self.more = lean(ipywidgets.ToggleButton, description="more options")
         watch(self.more, lambda _: self.show(self._problem))
-        self._options = styled(ipywidgets.Box(), "group")
+        self._options = styled(lean(ipywidgets.Box), "group")
         super().__init__(
             [
                 styled(field("preset", self.preset), "preset"),
@@ -135,7 +146,7 @@ class ProblemForm(ipywidgets.Box):
         close_widgets(*(each.widget for option, each in old.items() if option not in wanted))
 
     def _new_size(self, place: int) -> ipywidgets.IntText:
-        control = styled(ipywidgets.IntText(), "size")
+        control = styled(lean(ipywidgets.IntText), "size")
 
         def change(size: int) -> None:
             self._edit(lambda problem: problem.with_size(control.description, size))

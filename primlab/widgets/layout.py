@@ -18,7 +18,7 @@ from primlab.runtime.dispatch import create
 from primlab.views.grid import checked_index, key_of
 from primlab.views.layout import Tensor, layout_picture
 from primlab.views.tag_reading import spellings
-from primlab.widgets.controls import Choice, set_options, set_visible, styled, text_field
+from primlab.widgets.controls import Choice, lean, set_options, set_visible, styled, text_field
 from primlab.widgets.picture_panel import PicturePanel, index_in
 
 _NAMED_TAGS = {
@@ -35,14 +35,17 @@ class LayoutPanel(PicturePanel):
     def __init__(self) -> None:
         self._tensors: dict[str, Tensor] = {}
         self._chosen = ""
+        self._drawn: object = None
         self._beside: str | None = None  # None leaves it to the problem
-        self._names = ipywidgets.ToggleButtons()
+        self._names = lean(ipywidgets.ToggleButtons)
         self._dims = text_field("dims")
-        self._dtype = ipywidgets.Dropdown(options=[t.value for t in DataType], description="type")
+        self._dtype = lean(
+            ipywidgets.Dropdown, options=[t.value for t in DataType], description="type"
+        )
         self._layout = Choice((), "layout", "tag or strides")
         self._other = Choice((), "beside", "another tag")
         tools = self._names, self._dims, self._dtype, self._layout, self._other
-        super().__init__([styled(ipywidgets.Box(tools), "tools")])
+        super().__init__([styled(lean(ipywidgets.Box, tools), "tools")])
         self.edits.watch(self._names, lambda name: self._edit("tensor", name))
         self.edits.watch(self._other, lambda other: self._edit("compare", other))
         for control in self._dims, self._dtype, self._layout:
@@ -100,6 +103,10 @@ class LayoutPanel(PicturePanel):
             tensors[name] = Tensor(argument.md, name, problem.axes(argument.spans), notes)
         self._update(tensors, self._chosen, self._beside)
 
+    def show_tensors(self, tensors: dict[str, Tensor]) -> None:
+        """Show the arguments of a primitive that is no problem, such as a logged convolution."""
+        self._update(tensors, self._chosen, self._beside)
+
     def show_tensor(self, tensor: Tensor) -> None:
         """Show a tensor that belongs to no problem, with controls of its own."""
         md = tensor.md
@@ -123,7 +130,11 @@ class LayoutPanel(PicturePanel):
         except InvalidArguments:  # it suited the tensor that was shown before
             other, other_name, compare = None, "", None
         starts = self.starts if md.padded_dims == self.value.padded_dims else {}
-        self.present(layout_picture(tensor, other, starts, self.pinned or ()))
+        subject = tensor, other, starts, self.pinned or ()
+        spelled = [(each.md.layout, each.md.strides) for each in (tensor, other) if each]
+        if (subject, spelled) != self._drawn:  # most edits of a problem leave this tensor alone
+            self.present(layout_picture(*subject))
+            self._drawn = subject, spelled
         self._tensors, self._chosen, self._beside, self.starts = tensors, chosen, compare, starts
         tags = _NAMED_TAGS.get(md.ndims, COMMON_TAGS)
         with self.edits.ignored():

@@ -1,5 +1,6 @@
 """What every panel has in common, alone or inside the explorer."""
 
+import functools
 import html
 import logging
 from collections.abc import Callable, Iterator, Sequence
@@ -19,6 +20,7 @@ _ALERT = (
     "border-left:3px solid var(--jp-error-color1,#d32f2f);border-radius:0 4px 4px 0;"
     'background:#f4433622">{}</div>'
 )
+_SHARED: set[ipywidgets.Widget] = set()
 
 
 class ErrorBox(ipywidgets.HTML):
@@ -27,6 +29,7 @@ class ErrorBox(ipywidgets.HTML):
     def __init__(self) -> None:
         super().__init__()
         self.message = ""
+        self.add_class("primlab-message")
 
     def report(self, message: str) -> None:
         """Show the message as plain text. An empty one clears the box."""
@@ -104,9 +107,20 @@ class Panel(ipywidgets.VBox):
         super().close()
 
 
+@functools.cache
+def shared(kind: type[ipywidgets.Widget]) -> ipywidgets.Widget:
+    """One layout or style for all the controls that leave theirs alone. It is never closed.
+
+    Each widget costs the browser a message, and these would be two in three of them.
+    """
+    widget = kind()
+    _SHARED.add(widget)
+    return widget
+
+
 def close_widgets(*widgets: ipywidgets.Widget) -> None:
     """Close widgets with all that they own: ipywidgets keeps each one alive until it is closed."""
     for widget in widgets:
         owned = [getattr(widget, name, None) for name in ("layout", "style")]
-        close_widgets(*filter(None, owned), *getattr(widget, "children", ()))
+        close_widgets(*{*owned} - _SHARED - {None}, *getattr(widget, "children", ()))
         widget.close()

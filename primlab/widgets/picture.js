@@ -12,6 +12,33 @@ function writeNote(readout, note) {
   readout.replaceChildren(...parts);
 }
 
+// A figure of another size has little in common with the old one, and is quicker replaced.
+function isAlike(old, node) {
+  const isSameKind = old.nodeName === node.nodeName && node.nodeType === Node.ELEMENT_NODE;
+  return isSameKind && old.getAttribute("viewBox") === node.getAttribute("viewBox");
+}
+
+// Makes the children of `shown` equal to those of `wanted`. What is equal already stays, so the
+// browser has less to lay out and the focus is kept.
+function patch(shown, wanted) {
+  const [olds, news] = [[...shown.childNodes], [...wanted.childNodes]];
+  for (const old of olds.slice(news.length)) old.remove();
+  news.forEach((node, place) => {
+    const old = olds[place];
+    if (!old) return shown.append(node);
+    if (old.isEqualNode(node)) return;
+    if (!isAlike(old, node)) return old.replaceWith(node);
+    for (const name of old.getAttributeNames()) {
+      if (!node.hasAttribute(name)) old.removeAttribute(name);
+    }
+    for (const name of node.getAttributeNames()) {
+      const value = node.getAttribute(name);
+      if (old.getAttribute(name) !== value) old.setAttribute(name, value);
+    }
+    patch(old, node);
+  });
+}
+
 // The nearest cell in a direction, preferring the same row or column.
 function neighbour(from, [dx, dy]) {
   const origin = from.getBBox();
@@ -32,7 +59,7 @@ function render({ model, el }) {
   let cells = new Map();
   let lit = [];
   let pointed = null;
-  let frame = 0;
+  let timer = 0;
 
   function light() {
     const pinned = model.get("pinned");
@@ -48,16 +75,18 @@ function render({ model, el }) {
   }
 
   function draw() {
-    const focused = el.contains(document.activeElement) && document.activeElement.dataset.action;
-    scene = model.get("scene");
-    el.innerHTML = scene.markup;
+    scene = JSON.parse(model.get("scene"));
+    const template = document.createElement("template");
+    template.innerHTML = scene.markup;
+    for (const figure of template.content.querySelectorAll("svg")) {
+      if (figure.querySelector("[data-key]")) figure.tabIndex = 0;
+    }
+    patch(el, template.content);
     cells = new Map();
     for (const cell of el.querySelectorAll("[data-key]")) {
       if (!cells.has(cell.dataset.key)) cells.set(cell.dataset.key, []);
       cells.get(cell.dataset.key).push(cell);
     }
-    for (const figure of el.querySelectorAll("svg:has(> [data-key])")) figure.tabIndex = 0;
-    if (focused) el.querySelector(`[data-action="${focused}"]`)?.focus();
     lit = [...el.querySelectorAll("[data-lit]")];
     pointed = null;
     light();
@@ -98,10 +127,10 @@ function render({ model, el }) {
     event.preventDefault();
   });
 
-  // Of several scenes that arrive within one frame, only the last is drawn.
+  // Of scenes that arrive together only the last is drawn. A hidden tab waits its turn.
   model.on("change:scene", () => {
-    cancelAnimationFrame(frame);
-    frame = requestAnimationFrame(draw);
+    clearTimeout(timer);
+    timer = setTimeout(draw, el.closest(".lm-mod-hidden") ? 150 : 0);
   });
   model.on("change:pinned", light);
   draw();

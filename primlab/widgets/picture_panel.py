@@ -1,5 +1,6 @@
 """A panel that shows a picture: hover, a pin, sliders for the window, and the static forms."""
 
+import json
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,7 +9,7 @@ import ipywidgets
 import traitlets
 
 from primlab.views.picture import Picture, Text
-from primlab.widgets.controls import STYLES, Edits, asset, resize, styled
+from primlab.widgets.controls import STYLES, Edits, asset, lean, resize, styled
 from primlab.widgets.panel import Panel
 
 
@@ -17,12 +18,14 @@ class PictureView(anywidget.AnyWidget):
 
     _esm = asset("picture.js")
     _css = STYLES
-    scene = traitlets.Dict().tag(sync=True)
+    scene = traitlets.Unicode().tag(sync=True)  # JSON: both sides would walk a dict many times
     pinned = traitlets.Unicode().tag(sync=True)
 
     def display(self, picture: Picture) -> None:
         markup = picture.markup(self.pinned)
-        self.scene = {"markup": markup, "spots": picture.spots, "example": picture.example}
+        self.scene = json.dumps(
+            {"markup": markup, "spots": picture.spots, "example": picture.example}
+        )
 
 
 class PicturePanel(Panel):
@@ -32,7 +35,7 @@ class PicturePanel(Panel):
         self.edits = Edits()
         self.starts: dict[str, int] = {}  # where the user has moved the window, by axis
         self.view = PictureView()
-        self.sliders = styled(ipywidgets.Box(), "sliders")
+        self.sliders = styled(lean(ipywidgets.Box), "sliders")
         super().__init__([*tools, self.view, self.sliders])
         self.present(Picture([Text("Nothing to draw yet.", "aside")]))
 
@@ -51,7 +54,7 @@ class PicturePanel(Panel):
                     slider.step, slider.value = span.step, span.start
 
     def _new_slider(self, place: int) -> ipywidgets.IntSlider:
-        return self.edits.watch(ipywidgets.IntSlider(), lambda start: self._slide(place, start))
+        return self.edits.watch(lean(ipywidgets.IntSlider), lambda start: self._slide(place, start))
 
     def _slide(self, place: int, start: int) -> None:
         spans = self._picture.spans

@@ -50,6 +50,7 @@ class Lab:
             }}""",
             code or shipped,
         )
+        self.page.mouse.move(0, 0)  # or it would point at a cell of the new output
         self.command("notebook:run-cell")
         return self.output
 
@@ -130,7 +131,7 @@ def _server(folder):
 
 
 @contextmanager
-def open_lab(width=1280, height=1200, scale=1):
+def open_lab(height=1200):
     expect.set_options(timeout=_PATIENCE * 1000 / 3)
     with (
         tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,
@@ -139,8 +140,7 @@ def open_lab(width=1280, height=1200, scale=1):
     ):
         browser = playwright.chromium.launch(executable_path=find_chromium())
         page = browser.new_page(
-            viewport={"width": width, "height": height},
-            device_scale_factor=scale,
+            viewport={"width": 1280, "height": height},
             permissions=["clipboard-read", "clipboard-write"],
         )
         page.goto(address)

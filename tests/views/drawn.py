@@ -14,14 +14,18 @@ def words(picture, pinned=""):
 def cells(figure):
     """The key, the kind and the label of each cell, in the order drawn."""
     root = ElementTree.fromstring(f"<svg>{figure.body}</svg>")
-    labels = {
-        (round(float(text.get("x"))), round(float(text.get("y")) - 3.2)): text.text
+    glyphs = [
+        (float(x), float(text.get("y")), glyph)
         for text in root.iter("text")
-    }
+        if not text.get("class")
+        for x, glyph in zip(text.get("x").split(), text.text, strict=True)
+    ]
 
     def label(rect):
-        x, y, width, height = (float(rect.get(name)) for name in ("x", "y", "width", "height"))
-        return labels.get((round(x + width / 2), round(y + height / 2)), "")
+        left, top, width, height = (float(rect.get(name)) for name in ("x", "y", "width", "height"))
+        return "".join(
+            c for x, y, c in glyphs if top < y < top + height and left < x < left + width
+        )
 
     return [(rect.get("data-key"), rect.get("class"), label(rect)) for rect in root.iter("rect")]
 

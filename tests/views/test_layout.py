@@ -107,6 +107,7 @@ def test_gaps_and_half_bytes():
     picture = draw((2, 3), "s4", strides=(4, 1))
     kinds = [kind for _, kind, _ in cells(figure(picture, "Memory"))]
     assert kinds == ["data", "data", "data", "gap"] * 2
+    assert "38% of 12 B is gaps" in words(draw((3, 5), "u4", strides=(8, 1)))
     assert "byte 2, high half" in picture.spots["1,1"].note
 
 

@@ -1,3 +1,4 @@
+import gc
 import itertools
 from xml.etree import ElementTree
 
@@ -42,7 +43,8 @@ def complaints(explorer):
 
 
 def live_widgets():
-    return len(ipywidgets.widgets.widget._instances)
+    widgets = (each for each in gc.get_objects() if issubclass(type(each), ipywidgets.Widget))
+    return sum(widget.comm is not None for widget in widgets)
 
 
 def test_controls_write_the_line(explorer):
@@ -193,7 +195,7 @@ def test_a_pin_moves_the_window_and_a_slider_lets_it_go():
     assert f"= {panel.value.offset(panel.pinned)}" in panel.to_svg()
     control(panel.sliders, "n").value = 7
     assert panel.pinned is None
-    assert "7,200,3,50" in panel.view.scene["spots"]
+    assert 'data-key="7,200,3,50"' in panel.to_svg()
 
 
 def test_panels_are_chosen_and_saved(tmp_path):
@@ -225,6 +227,7 @@ def test_bad_arguments_are_refused(subject, options, reason):
 
 
 def test_a_thousand_changes_leak_no_widget():
+    pl.explore(PADDED).close()  # makes the layout and the styles that all controls share
     before = live_widgets()
     explorer = pl.explore("--eltwise 2")
     opened = live_widgets()
