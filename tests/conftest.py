@@ -35,3 +35,14 @@ def pytest_configure(config):
 def missing():
     """Call it with the reason when the browser or oneDNN is absent: a skip, but a failure in CI."""
     return pytest.fail if os.environ.get("CI") else pytest.skip
+
+
+@pytest.fixture(scope="session")
+def onednn(missing):
+    """The real library, as it describes itself."""
+    from primlab.onednn import client, library
+
+    try:
+        return client.main_worker().library
+    except library.Unavailable as absence:
+        missing(str(absence))

@@ -96,6 +96,8 @@ def _run(task: Task) -> _Outcome:
     started = time.perf_counter()
     pd = create(task.problem, settings.engine)
     described = time.perf_counter()
+    if "C" in settings.mode:
+        check.require_checkable(pd)
     if settings.mode != "I":
         working = check.WORKING_BYTES * ("C" in settings.mode)
         working += timing.eviction_bytes() * (settings.cold_cache != "none")

@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from primlab.cancel import checkpoint
+from primlab.errors import Unimplemented
 from primlab.measure.envelope import envelope
 from primlab.memory.buffer import Memory
 from primlab.memory.desc import MemoryDesc
@@ -14,6 +15,7 @@ from primlab.memory.dims import Dims, Window, shape_of, window_shape, windows
 from primlab.memory.dtypes import DataType
 from primlab.ops.descriptor import Descriptor
 from primlab.ops.reference import Reader, evaluate
+from primlab.runtime.primitive_desc import PrimitiveDesc
 
 SAMPLE_SIZE = 1 << 19  # elements; a larger result is sampled
 WORKING_BYTES = 96 << 20  # the most that a check allocates, apart from a sparse input's coordinates
@@ -43,6 +45,14 @@ class Check(NamedTuple):
     @property
     def passed(self) -> bool:
         return not self.wrong
+
+
+def require_checkable(pd: PrimitiveDesc) -> None:
+    if pd.engine == "onednn" and (pd.attributes.dropout or pd.attributes.stochastic_rounding):
+        raise Unimplemented(
+            "oneDNN draws other random bits than the reference, so its result cannot be checked: "
+            "leave out dropout and stochastic rounding"
+        )
 
 
 def check(job: Runnable, precision: DataType | None = None, limit: int = SAMPLE_SIZE) -> Check:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from primlab import host
 from primlab.kernels.cpu.ref import ReferencePlan
 from primlab.kernels.plan import RemoteLaunch
+from primlab.measure.check import require_checkable
 from primlab.measure.timing import Timer, host_timer, remote_timer
 from primlab.memory.buffer import Memory, bytes_needed
 from primlab.memory.desc import MemoryDesc
@@ -75,6 +76,7 @@ class EngineContender(Contender):
 
     def __init__(self, problem: Problem, engine: str, impl: str | None = None) -> None:
         self.problem, self.pd = problem, create(problem, engine, impl)
+        require_checkable(self.pd)
         self.descriptor, self.impl = self.pd.descriptor, self.pd.impl
         self.threads = self.pd.threads
         self.scratch_bytes = self.pd.plan.scratch_bytes + self.pd.plan.copied_bytes

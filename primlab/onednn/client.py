@@ -18,7 +18,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from primlab.cancel import checkpoint
-from primlab.errors import PrimlabError, Unimplemented
+from primlab.errors import PrimlabError, Unimplemented, unknown
 from primlab.onednn import library
 
 # The library comes before NumPy, which may load a libstdc++ too old for it. Replies take over
@@ -43,6 +43,7 @@ _EXPLAINING = {
     "ONEDNN_VERBOSE_TIMESTAMP": "0",
     "ONEDNN_PRIMITIVE_CACHE_CAPACITY": "0",  # a hit would skip dispatch, and so its reasons
 }
+_LEVELS = ("1", "2", "profile", "profile_create", "profile_exec", "dispatch", "check", "all")
 _CANCEL_POLL = 0.05  # seconds
 
 
@@ -97,6 +98,7 @@ class Worker:
                 self.stop()
                 raise
             if exchange.exception():
+                self.process.kill()  # if it is dying already, it keeps its own status
                 self.process.wait()
                 self._collect_output()
                 self.stop()
@@ -186,6 +188,9 @@ def record_onednn(level: str = "profile") -> Iterator[io.StringIO]:
 
     The work goes to a fresh worker, so the log has its header and its own cache misses.
     """
+    for word in (level := str(level)).split(","):
+        if word not in _LEVELS:
+            raise unknown("verbose level", word, _LEVELS)
     log = io.StringIO()
     host = Host({"ONEDNN_VERBOSE": level}, log)
     token = _recorder.set(host)

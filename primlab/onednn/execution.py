@@ -2,7 +2,6 @@
 
 import ctypes
 import functools
-import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -23,13 +22,13 @@ class _ExecArg(ctypes.Structure):
 
 
 class Compiled:
-    """The primitive of one implementation, which is the `place`-th to take the problem."""
+    """An implementation's primitive. It goes by name, as the primitive cache shifts the places."""
 
-    def __init__(self, api: Api, descriptor: Descriptor, threads: int, place: int) -> None:
+    def __init__(self, api: Api, descriptor: Descriptor, threads: int, impl: str) -> None:
         self.descriptor, self.threads = descriptor, threads
         api.use_threads(threads)
         if descriptor.kind != "zero_pad":  # which the C API has no primitive for
-            self.pd = next(itertools.islice(primitives.walk(api, descriptor), place, None))
+            self.pd = primitives.named(api, descriptor, impl)
             self.primitive = api.create("primitive", "primitive_create", self.pd)
 
 
@@ -85,7 +84,7 @@ class Bound:
 
     def _reorder(self, src_md: Any, src: Handle, dst_md: Any, dst: Handle) -> Callable[[], None]:
         pd = primitives.reorder_desc(self._api, src_md, dst_md)
-        memories = {MACROS["ARG_SRC_0"]: src, MACROS["ARG_DST"]: dst}
+        memories = {MACROS["ARG_SRC_0"]: src, MACROS["ARG_DST_0"]: dst}
         return self._execution(self._api.create("primitive", "primitive_create", pd), memories)
 
     def _execution(self, primitive: Handle, memories: Mapping[int, Handle]) -> Callable[[], None]:

@@ -24,6 +24,11 @@ def implementations(
 ) -> Iterator[tuple[str, Callable[[Descriptor, int], Plan]]]:
     """oneDNN's list for this problem, in its order: a name, and what makes the plan or declines."""
     worker = client.main_worker()
+    if descriptor.kind == "binary" and descriptor.dst.dtype in ("s4", "u4"):
+        raise Unimplemented(
+            f"oneDNN takes a binary with a {descriptor.dst.dtype} dst, but does not store its "
+            "values and can write past the buffer: use an 8-bit dst, or the cpu engine"
+        )
     with worker.lock:
         try:
             offers = worker.request("offers", descriptor, threads)
@@ -34,10 +39,10 @@ def implementations(
                 f"({worker.library.isa}): change it, or use the cpu engine. {refusal}{reasons}"
             ) from None
         passages = worker.printed.split(TAKEN)
-    for place, (offer, passage) in enumerate(zip(offers, passages, strict=False)):
+    for offer, passage in zip(offers, passages, strict=False):
         for name, reason in read_reasons(passage).items():
             yield name, functools.partial(_decline, reason)
-        yield offer.impl, functools.partial(OnednnPlan, offer=offer, place=place)
+        yield offer.impl, functools.partial(OnednnPlan, offer=offer)
 
 
 def _decline(reason: str, descriptor: Descriptor, threads: int) -> NoReturn:
@@ -61,12 +66,12 @@ class _Remote:
 
 
 class OnednnPlan(Plan):
-    def __init__(self, descriptor: Descriptor, threads: int, offer: Offer, place: int) -> None:
+    def __init__(self, descriptor: Descriptor, threads: int, offer: Offer) -> None:
         tensors = (replace(t, md=offer.layouts.get(t.name, t.md)) for t in descriptor.tensors)
         super().__init__(replace(descriptor, tensors=tuple(tensors)), offer.threads)
         self.scratch_bytes = offer.scratch_bytes
         self.copied_bytes = sum(bytes_needed(arg.md) for arg in self.descriptor.args.values())
-        self._place, self._remote = place, _Remote()
+        self._impl, self._remote = offer.impl, _Remote()
 
     def compile(self) -> None:
         worker = client.executing_worker()
@@ -74,7 +79,7 @@ class OnednnPlan(Plan):
             self.primitive_in(worker)
 
     def primitive_in(self, worker: client.Worker) -> int:
-        return self._remote.made_in(worker, "compile", self.descriptor, self.threads, self._place)
+        return self._remote.made_in(worker, "compile", self.descriptor, self.threads, self._impl)
 
     def bind(self, memories: Mapping[str, Memory]) -> Launch:
         return OnednnLaunch(self, memories)

@@ -8,7 +8,7 @@ from primlab.attributes.algorithms import library_name
 from primlab.attributes.modes import FpMath
 from primlab.attributes.post_ops import BinaryOp, EltwiseOp, PreluOp, SumOp
 from primlab.attributes.quantization import SCALES, ZERO_POINTS
-from primlab.errors import about
+from primlab.errors import Unimplemented, about
 from primlab.onednn.api import Api, Handle, dims_array
 from primlab.onednn.constants import ENUMS, MACROS
 from primlab.onednn.layouts import to_library
@@ -21,9 +21,9 @@ _ARGUMENTS = {
     "src0": "SRC_0",
     "src1": "SRC_1",
     "src2": "SRC_2",
-    "wei": "WEIGHTS",
+    "wei": "WEIGHTS_0",
     "bia": "BIAS",
-    "dst": "DST",
+    "dst": "DST_0",
     "scratchpad": "SCRATCHPAD",
     "scales": "ATTR_SCALES",
     "zero_points": "ATTR_ZERO_POINTS",
@@ -64,6 +64,17 @@ def walk(api: Api, descriptor: Descriptor) -> Iterator[Handle]:
     while (status := api.function("primitive_desc_next_impl")(pd)) != ENUMS["last_impl_reached"]:
         api.check("primitive_desc_next_impl", status)
         yield pd
+
+
+def name_of(api: Api, pd: Handle) -> str:
+    return api.ask("primitive_desc_query", ctypes.c_char_p, pd, "query_impl_info_str", 0).decode()
+
+
+def named(api: Api, descriptor: Descriptor, impl: str) -> Handle:
+    for pd in walk(api, descriptor):
+        if name_of(api, pd) == impl:
+            return pd
+    raise Unimplemented(f"oneDNN's {impl} no longer takes this problem: create it again")
 
 
 def reorder_desc(api: Api, src: Any, dst: Any, attributes: Handle | None = None) -> Handle:
@@ -121,7 +132,7 @@ def _attributes(api: Api, descriptor: Descriptor) -> Handle:
     if wanted.acc_mode != "strict":
         set_("accumulation_mode", f"accumulation_mode_{wanted.acc_mode}")
     if wanted.stochastic_rounding:
-        set_("rounding", MACROS["ARG_DST"], "rounding_mode_stochastic")
+        set_("rounding", MACROS["ARG_DST_0"], "rounding_mode_stochastic")
     if wanted.deterministic:
         set_("deterministic", 1)
     if wanted.dropout:

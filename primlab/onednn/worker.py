@@ -80,13 +80,12 @@ class Service:
             is_open = primitives.is_left_to_library(argument) and argument.md.count
             if is_open and (md := layouts.from_library(api, md_of(name), argument.md)):
                 chosen[name] = md
-        name = api.ask("primitive_desc_query", ctypes.c_char_p, pd, "query_impl_info_str", 0)
         own = api.ask("primitive_desc_query", ctypes.c_int64, pd, "query_memory_consumption_s64", 0)
         users = layouts.size_of(api, md_of("scratchpad"))
-        return Offer(name.decode(), chosen, own + users, threads)
+        return Offer(primitives.name_of(api, pd), chosen, own + users, threads)
 
-    def compile(self, number: int, descriptor: Descriptor, threads: int, place: int) -> None:
-        self._objects[number] = Compiled(self._api, descriptor, threads, place)
+    def compile(self, number: int, descriptor: Descriptor, threads: int, impl: str) -> None:
+        self._objects[number] = Compiled(self._api, descriptor, threads, impl)
 
     def bind(
         self, number: int, compiled: int, tensors: Mapping[str, tuple[MemoryDesc, Sequence[Span]]]

@@ -45,5 +45,5 @@ def implementations(engine: str, descriptor: Descriptor, threads: int) -> list[I
     if engine in ENGINES:
         return ENGINES[engine](descriptor, threads)
     if engine in ("cuda", "gpu"):
-        raise Unimplemented(f"this primlab has no {engine} engine: use {', '.join(ENGINES)}")
+        raise Unimplemented(f"this primlab has no {engine} engine: use {' or '.join(ENGINES)}")
     raise unknown("engine", engine, ENGINES)

@@ -21,7 +21,10 @@ from primlab.runtime.primitive_desc import PrimitiveDesc
 
 
 class Job(Displayable):
-    """A primitive bound to buffers. Calling it is one execution, and nothing else."""
+    """A primitive bound to buffers. Calling it is one execution, and nothing else.
+
+    The exception is a job with a `remote`, as on onednn: a call copies the buffers there and back.
+    """
 
     def __init__(self, pd: PrimitiveDesc, plan: Plan, memories: dict[str, Memory]) -> None:
         self.pd = pd

@@ -48,7 +48,7 @@ class WhatIfPanel(RunPanel):
 
     def draw(self, problem: Problem) -> None:
         super().draw(problem)
-        self._show_diff()
+        self._show_diff(may_dispatch=not self.is_running)  # a run can hold the worker for long
 
     def ask(self) -> None:
         self._start(self._work)
@@ -64,7 +64,7 @@ class WhatIfPanel(RunPanel):
         with self._edits.ignored():
             set_options(self._changes, options, None)
         best = self.answer.best
-        self.compare(self._other or (best.problem if best else None))
+        self.compare(best.problem if best else self._other)
 
     def compare(self, other: Problem | str | None) -> None:
         """Show how another problem differs from the panel's. None clears the comparison."""
@@ -87,9 +87,9 @@ class WhatIfPanel(RunPanel):
         with self.errors.reporting():
             self.compare(problem)
 
-    def _show_diff(self) -> None:
+    def _show_diff(self, may_dispatch: bool = True) -> None:
         problem, other = self.problem, self._other
-        engine = "onednn" if self.answer is not None else None  # whose worker is then running
+        engine = "onednn" if may_dispatch and self.answer is not None else None
         self.diff = diff(problem, other, engine) if problem and other else None
         self._table.value = "" if self.diff is None else to_html(self.diff)
         offered = [value for _, value in self._changes.options]

@@ -1,0 +1,64 @@
+import numpy as np
+import pytest
+
+import primlab as pl
+from primlab.ops import PROBLEMS
+from primlab.ops.changes import changes
+
+QUANTISED = (
+    "--matmul --dt=u8:s8:s8 --bia_dt=f32 --bia_mask=1 --strides=9x1:: --runtime_dims_masks=0:2 "
+    "--attr-scales=wei:per_oc --attr-zero-points=src:common:3 --attr-post-ops=relu+mul:s8:1 4x6:6x5"
+)
+
+
+@pytest.mark.parametrize(
+    ("line", "text", "expected"),
+    [
+        (QUANTISED, "src strides 9x1 → ba", {"strides": "::", "stag": "ba"}),
+        (QUANTISED, "dims fixed at creation", {"runtime_dims_masks": 0}),
+        (QUANTISED, "dst type s8 → f32", {"dt": "u8:s8:f32"}),
+        (QUANTISED, "post-op 0 (relu) dropped", {"post_ops": "mul:s8:1"}),
+        (QUANTISED, "post-op 1 mul:s8:1 → mul:s8:2", {"post_ops": "relu+mul:s8:2"}),
+        (QUANTISED, "post-op 1 mul:s8:1 → mul:f32:1", {"post_ops": "relu+mul:f32:1"}),
+        (QUANTISED, "wei scale mask per_oc → common", {"scales": "wei:common:2"}),
+        (QUANTISED, "src zero point dropped", {"zero_points": ""}),
+        (QUANTISED, "bias mask 1 → 2", {"bia_mask": 2}),
+        (QUANTISED, "bias dropped", {"bia_dt": "undef"}),
+        (
+            "--matmul --stag=ba --wtag=ba 4x6:6x5",
+            "all tags → ab",
+            dict.fromkeys(("stag", "wtag", "dtag"), "ab"),
+        ),
+        (
+            "--matmul 1x4x6:3x6x5",
+            "src expanded from 1x4x6 to 3x4x6",
+            {"dims": [(3, 4, 6), (3, 6, 5)]},
+        ),
+        ("--binary 2x3:2x1", "src1 expanded from 2x1 to 2x3", {"dims": [(2, 3), (2, 3)]}),
+        ("--reorder --dtag=axb 2x3x4", "dst tag axb → aBx8b", {"dtag": "aBx8b"}),
+    ],
+)
+def test_a_change_is_what_its_text_says(line, text, expected):
+    problem = pl.parse(line)
+    assert {c.text: c.problem for c in changes(problem)}[text] == problem.replace(**expected)
+
+
+@pytest.mark.parametrize("kind", PROBLEMS.values())
+def test_changes_are_distinct_and_those_that_claim_to_keep_the_values_do(kind):
+    problem = pl.parse(f"--{kind.driver} {kind.example}")
+    found = changes(problem)
+    assert len({c.text for c in found}) == len({c.problem for c in found}) == len(found) > 4
+    job = pl.prepare(problem, impl="ref")
+    inputs = {name: memory.to_numpy().copy() for name, memory in job.memories.items()}
+    job()
+    for change in filter(lambda change: change.keeps_values, found):
+        args = change.problem.describe().args
+        grown = {name: np.broadcast_to(inputs[name], args[name].md.dims) for name in args}
+        got = pl.run(change.problem, grown, impl="ref")["dst"]
+        np.testing.assert_array_equal(got, job.outputs()["dst"], change.text)
+
+
+def test_another_spelling_is_no_change():
+    texts = [change.text for change in changes(pl.parse("--eltwise --tag=nchw 2x8x3x3"))]
+    assert "tag nchw → axb" in texts
+    assert not [text for text in texts if text.endswith(("→ abx", "→ f32"))]
