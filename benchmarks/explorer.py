@@ -17,6 +17,9 @@ CONTROLS = (
     ("size", "Layout", ".primlab-problem .primlab-size input >> nth=2", ("58", "57")),
     ("tag", "Layout", ".primlab-option-stag input >> nth=0", ("nchw", "nhwc", "aBx8b")),
     ("mask", "Broadcast", ".primlab-broadcast .primlab-size input", ("13", "2")),
+    ("binary operation", "Post-ops", ".primlab-option-alg select", ("mul", "sub")),
+    ("filter", "Dispatch", ".primlab-dispatch select >> nth=1", ("ref", "simple")),
+    ("kernel size", "Kernel", ".primlab-problem .primlab-size input >> nth=2", ("58", "57")),
 )
 # The least that any control can take: a text field that Python copies into a label.
 _BARE = """import ipywidgets as w

@@ -1,0 +1,141 @@
+"""The exercises on data types, quantisation, post-ops and fusion."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from primlab.course.feedback import Exercises, Feedback, real, right, text, whole, wrong
+from primlab.errors import InvalidArguments
+from primlab.memory.dims import whole as whole_window
+from primlab.memory.dtypes import DataType
+from primlab.ops import Binary
+from primlab.ops.reference import steps
+from primlab.views import precision, svg
+from primlab.views.plot import Plot, number
+from primlab.views.post_ops import step_table
+from primlab.views.sample import Sample
+from primlab.views.svg import Figure
+from primlab.views.trace import follow
+
+_BLUE, _RED = svg.hue(0, 3), svg.hue(2, 3)
+_SIZE = 420, 190
+
+
+def _stored(x: float, reach: float, why: str, hint: str, answer: Any) -> Feedback:
+    guess, s8 = whole(answer), DataType.s8
+    if guess == precision.stored_in(s8, np.array([x]))[0]:
+        return right(why)
+    xs = np.linspace(-reach, reach, 801)
+    ys = precision.stored_in(s8, xs)
+    plot = Plot(xs, [*ys, guess], "the f32 value", *_SIZE)
+    plot.line(xs, ys, _BLUE)
+    for other in x + np.arange(-6, 2) * reach / 4:
+        plot.dot(other, precision.stored_in(s8, np.array([other]))[0], _BLUE)
+    plot.dot(x, guess, _RED, size=9)
+    plot.label(x, guess, f"yours: {guess}")
+    return wrong(
+        hint, [plot.figure("What s8 stores", "The line and its dots are oneDNN's conversion")]
+    )
+
+
+def _scale(answer: Any) -> Feedback:
+    scale, s8 = real(answer), DataType.s8
+    if scale < 1e-12:
+        raise InvalidArguments(f"a scale is above 0, not {scale:g}")
+    weights = np.linspace(-6.35, 6.35, 401)
+    outside = precision.loss(s8, weights / scale).outside
+    if not outside and scale <= 0.052:
+        return right("6.35 / 127 = 0.05, and no weight is then off by more than 0.025.")
+    codes = precision.stored_in(s8, weights / scale)
+    if outside:
+        message = f"{precision.share(outside)} of the weights saturate: the scale is too small."
+    else:
+        message = (
+            f"The weights use only {np.unique(codes).size} of the 256 codes: the scale is too "
+            "large. A scale is the worth of one step, so storing divides by it."
+        )
+    plot = Plot(weights, [*weights, *codes * scale], "the weight", *_SIZE)
+    plot.line(weights, weights, _BLUE, 1, is_dashed=True)
+    plot.line(weights, codes * scale, _RED)
+    caption = "Solid: with your scale. Dashed: with no loss"
+    return wrong(message, [plot.figure("Each weight, stored and read back", caption)])
+
+
+def _chain(formula: Callable[[np.ndarray, float], np.ndarray], why: str, answer: Any) -> Feedback:
+    """Any chain that computes the formula is right."""
+    xs = np.linspace(-4, 4, 129, dtype=np.float32)
+    problem = Binary(xs.shape, (1,), post_ops=text(answer))
+    for old in -2.0, 1.5:
+        sample = Sample(problem, {"src0": xs, "src1": np.zeros(1), "dst": np.full(xs.shape, old)})
+        ys, wanted = xs, formula(xs, old)
+        with np.errstate(all="ignore"):
+            for step in steps(sample, whole_window(xs.shape)):
+                ys = step.apply(ys)
+        if not np.allclose(ys, wanted, atol=1e-5):
+            break
+    else:
+        return right(why)
+    worst = int(np.argmax(np.nan_to_num(np.abs(ys - wanted), nan=np.inf)))
+    plot = Plot(xs, [*ys, *wanted], "x")
+    plot.line(xs, wanted, _BLUE, is_dashed=True)
+    plot.line(xs, ys, _RED)
+    trace = follow(sample, (worst,))
+    trace = replace(trace, stages=(trace.stages[0]._replace(name="x"), *trace.stages[3:-1]))
+    return wrong(
+        f"For x = {number(xs[worst])}"
+        + f", where dst held {old:g}," * (formula(xs, 0) != wanted).any().item()
+        + f" your chain gives {number(ys[worst])}, not {number(wanted[worst])}.",
+        [step_table(trace), plot.figure("Your chain", "Solid: yours. Dashed: the formula")],
+    )
+
+
+def _unfused_traffic(answer: Any) -> Feedback:
+    passes = {
+        "add": ("read a", "read b", "write dst"),
+        "linear": ("read dst", "write dst"),
+        "relu": ("read dst", "write dst"),
+    }
+    megabytes, total = whole(answer, 0), sum(map(len, passes.values()))
+    if megabytes == total:
+        return right("Fused, it is 3 MB: the steps in between stay in registers.")
+    parts, counted = [], 0
+    for row, (name, moves) in enumerate(passes.items()):
+        parts.append(svg.text(50, 30 * row + 18, name, "end medium mono"))
+        for column, move in enumerate(moves):
+            counted += 1
+            x, is_counted = 60 + 130 * column, counted <= megabytes
+            parts.append(
+                svg.rect((x, 30 * row + 1, 124, 25), "card on" if is_counted else "card", 4)
+            )
+            parts.append(svg.text(x + 62, 30 * row + 18, move + " ✓" * is_counted, "medium"))
+    figure = Figure("".join(parts), 450, 90, "Each box is 1 MB", "Your answer covers those ticked")
+    how = "leaves some of these out" if megabytes < total else "is more than all of these"
+    return wrong(f"{megabytes} MB {how}.", [figure])
+
+
+EXERCISES: Exercises = {
+    "4.1": lambda answer: _stored(
+        2.5,
+        4,
+        "A tie goes to the even neighbour, as with `np.rint`.",
+        "2.5 is a tie. 1.5 and 3.5 go up, but 0.5 goes down: what do the results share?",
+        answer,
+    ),
+    "4.2": lambda answer: _stored(
+        200,
+        300,
+        "It saturates, where casting the integer 200 in NumPy wraps around to -56.",
+        "oneDNN does not wrap around. Follow the line to the right.",
+        answer,
+    ),
+    "4.3": _scale,
+    "5.1": lambda answer: _chain(
+        lambda x, old: np.maximum(x + old, 0), "The steps run from left to right.", answer
+    ),
+    "5.2": lambda answer: _chain(
+        lambda x, old: np.clip(2 * x + 1, 0, 6), "Your chain computes the formula.", answer
+    ),
+    "5.3": _unfused_traffic,
+}

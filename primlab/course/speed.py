@@ -1,0 +1,140 @@
+"""The exercises on matmul, the roofline and fair experiments. Their timings are given."""
+
+from typing import Any
+
+import numpy as np
+
+from primlab.course.feedback import Exercises, Feedback, right, text, whole, wrong
+from primlab.errors import unknown
+from primlab.formats.benchdnn import as_problem
+from primlab.memory.dims import format_dims
+from primlab.ops import Binary, Matmul
+from primlab.ops.problem import Problem
+from primlab.views import svg
+from primlab.views.broadcast import broadcast_picture
+from primlab.views.picture import READOUT, Picture, Text
+from primlab.views.plot import Plot
+from primlab.views.svg import Figure
+from primlab.views.table import Column, Row, table
+
+_BLUE, _RED = svg.hue(0, 3), svg.hue(2, 3)
+_SIZE = 420, 190
+
+
+def _operations(answer: Any) -> Feedback:
+    problem, count = Matmul((4, 6), (6, 8)), whole(answer, 0)
+    descriptor = problem.describe()
+    if count == descriptor.cost.flops:
+        return right("2 * m * n * k, while the data grows only as the matrices' areas.")
+    picture = broadcast_picture(problem, descriptor, "wei")
+    cells = [b for b in picture.blocks[picture.blocks.index(READOUT) :] if not isinstance(b, Text)]
+    message = (
+        f"That is {count / descriptor.dst.count:g} for each element of dst. Each takes a multiply "
+        "and an add for every pair in the outlined row and column."
+    )
+    return Feedback(False, message, Picture(cells, picture.spots, picture.example))
+
+
+def _ridge(answer: Any) -> Feedback:
+    peak, bandwidth, m = 100, 10, whole(answer, 1)
+
+    def intensity(rows: int) -> float:
+        flops, size = Matmul((rows, 1024), (1024, 1024)).describe().cost
+        return flops / size
+
+    ridge, own = peak / bandwidth, intensity(m)
+    if own >= ridge and intensity(m - 1) < ridge:
+        return right("With fewer rows, fetching the weights takes longer than using them.")
+    xs = np.sort([0, ridge, max(2 * ridge, own)])
+    plot = Plot(xs, [0, peak], "operations a byte", *_SIZE)
+    plot.line(xs, np.minimum(peak, xs * bandwidth), _BLUE)
+    plot.dot(own, min(peak, own * bandwidth), _RED, size=9)
+    plot.label(own, min(peak, own * bandwidth), f"m = {m}")
+    verdict = "memory still sets the pace" if own < ridge else "fewer rows reach the flat roof too"
+    message = f"At m = {m} there are {own:.3g} operations a byte, so {verdict}."
+    return wrong(message, [plot.figure("The roofline", "The most GFLOP/s that the machine allows")])
+
+
+def _verdict(answer: Any) -> Feedback:
+    choices, choice = ("a", "b", "unclear"), text(answer).lower()
+    if choice not in choices:
+        raise unknown("answer", answer, choices)
+    if choice == "unclear":
+        return right("The spreads overlap, so another run could put them the other way round.")
+
+    def at(milliseconds: float) -> float:
+        return round(30 + (milliseconds - 8.5) * 130)
+
+    parts = [svg.rect((at(9.1), 0, at(10.5) - at(9.1), 64), "plain", 0)]
+    for y, name, low, median, high in (18, "A", 9.1, 10.0, 11.2), (46, "B", 8.8, 9.4, 10.5):
+        parts += (
+            svg.text(12, y + 4, name, "medium strong"),
+            svg.rect((at(low), y - 7, at(high) - at(low), 14), "card on", 3),
+            svg.path([f"M{at(median)} {y - 10}v20"], "edge"),
+        )
+    parts += (svg.text(at(tick), 78, f"{tick} ms", "small faint") for tick in (9, 10, 11))
+    figure = Figure("".join(parts), 420, 82, "The spreads", "A stroke is a median; grey is shared")
+    return wrong(f"{choice.upper()} is often the slower one: look at the overlap.", [figure])
+
+
+def _uses(answer: Any) -> Feedback:
+    first, last, reorders, uses = 5, 3, 9, whole(answer, 0)
+    stay, move = first * uses, reorders + last * uses
+    if move < stay and move - last >= stay - first:
+        return right("Each use saves 2 ms, and the reorders cost 9 ms once.")
+    xs = np.array([0, max(8, uses)])
+    plot = Plot(xs, [*first * xs, *reorders + last * xs], "uses", *_SIZE)
+    plot.line(xs, first * xs, _BLUE, is_dashed=True)
+    plot.line(xs, reorders + last * xs, _RED)
+    plot.dot(uses, move, _RED, size=9)
+    plot.label(uses, move, "yours")
+    verdict = "It has paid already with fewer." if move < stay else "It has not paid yet."
+    return wrong(
+        f"{uses} uses take {stay} ms as nchw, and {move} ms as nhwc with the reorders. {verdict}",
+        [plot.figure("Milliseconds in all", "Dashed: nchw. Solid: nhwc, with the reorders")],
+    )
+
+
+def _traits(problem: Problem) -> dict[str, str]:
+    descriptor = problem.describe()
+    mds = [argument.md for argument in descriptor.tensors]
+    return {
+        "operation": descriptor.alg or descriptor.kind,
+        "dims": ":".join(map(format_dims, problem.dims)),
+        "types": ":".join(md.dtype for md in mds),
+        "post-ops": "+".join(map(str, descriptor.attributes.post_ops)) or "none",
+        "other options": " ".join(
+            option.flag
+            for key, option in problem.options().items()
+            if not option.basic and getattr(problem, key) != option.default
+        )
+        or "none",
+        "layouts": f"{mds[0].tag} to {mds[-1].tag}",
+    }
+
+
+def _rival(answer: Any) -> Feedback:
+    given = Binary((8, 64, 28, 28), (1, 64, 1, 1), alg="mul", post_ops="relu")
+    first, wanted = _traits(given), _traits(given.replace(stag="nhwc:any"))
+    second = _traits(as_problem(answer))
+    faults = [name for name in wanted if second[name] != wanted[name]]
+    if not faults:
+        return right("Only the layout differs, so any difference in time is the layout's.")
+    rows = [
+        Row((name, first[name], second[name], "✗" * (name in faults)), is_marked=name in faults)
+        for name in first
+    ]
+    sides = (Column(head, 230, "start mono") for head in ("the given line", "yours"))
+    message = f"A race would also measure the change of {' and '.join(faults)}."
+    if "layouts" in faults:
+        message = "Both src0 and dst should be channels-last, `acdb`, with all else as it was."
+    return wrong(message, [table([Column("", 100), *sides, Column("", 24)], rows)])
+
+
+EXERCISES: Exercises = {
+    "6.1": _operations,
+    "6.2": _ridge,
+    "7.1": _rival,
+    "7.2": _verdict,
+    "7.3": _uses,
+}

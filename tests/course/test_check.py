@@ -1,0 +1,85 @@
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+
+import primlab as pl
+from primlab.course import EXERCISES, check
+
+MISTAKES = [
+    ("1.1", 21, "the strides of `nchw`"),
+    ("1.1", 68, "not bytes"),
+    ("1.2", (60, 15, 3, 1), "in memory's order"),
+    ("1.2", (240, 4, 60, 12), "Those are bytes"),
+    ("1.2", (60, 20, 5, 1), "side by side"),
+    ("1.3", pl.MemoryDesc((1, 4, 5, 3), "u8", "nhwc"), "n=1, c=4, h=5, w=3"),
+    ("1.3", pl.MemoryDesc((1, 3, 4, 5), "u8", "nchw"), "The dims are right"),
+    ("1.3", pl.MemoryDesc((1, 3, 4, 5), "f32", "nhwc"), "not `f32`"),
+    ("1.3", pl.MemoryDesc((4, 5, 3), "u8"), "four dims"),
+    ("2.1", 192, "3 for each of the 16 pixels"),
+    ("2.2", 94, "padding, at (n=0, c=14, h=1, w=2)"),
+    ("2.3", "OIhw4o4i", "Compare the cards"),
+    ("3.1", 12, "along h, w, not n, c. That is what counting from the right gives"),
+    ("3.1", 0, "along nothing"),
+    ("3.2", 2, "along k, not n"),
+    ("3.3", (3,), "as `(1, 1, 1, 3)`"),
+    ("4.1", 3, "a tie"),
+    ("4.2", -56, "does not wrap"),
+    ("4.3", 20, "only 1 of the 256 codes"),
+    ("4.3", 0.025, "50% of the weights saturate"),
+    ("5.1", "relu+sum", "where dst held -2"),
+    ("5.1", "linear:1:-2+relu", "where dst held 1.5"),
+    ("5.2", "clip:0:6+linear:2:1", "For x = 4 your chain gives 9, not 6"),
+    ("5.3", 3, "leaves some"),
+    ("6.1", 192, "6 for each element"),
+    ("6.2", 20, "memory still sets the pace"),
+    ("6.2", 22, "fewer rows"),
+    ("7.1", "--binary --stag=nhwc:any --alg=mul 8x28x28x64:1x1x1x64", "dims and post-ops"),
+    ("7.1", "--binary --alg=mul --attr-post-ops=relu 8x64x28x28:1x64x1x1", "channels-last"),
+    ("7.2", "B", "often the slower"),
+    ("7.3", 4, "not paid yet"),
+    ("7.3", 6, "paid already"),
+]
+
+
+@pytest.mark.parametrize(("exercise", "answer", "hint"), MISTAKES)
+def test_a_usual_mistake_is_named_and_drawn(exercise, answer, hint):
+    feedback = check(exercise, answer)
+    assert feedback.is_right is False
+    assert hint in feedback.message
+    assert ElementTree.fromstring(feedback.picture.markup()).find(".//svg/*") is not None
+
+
+def test_every_exercise_has_a_mistake_above():
+    assert {exercise for exercise, _, _ in MISTAKES} == set(EXERCISES)
+
+
+@pytest.mark.parametrize(
+    ("exercise", "answer"),
+    [
+        (1.1, np.int64(17)),
+        ("1.2", [60, 1, 15, 3]),
+        ("2.3", " ABcd2b4a2b "),
+        ("3.3", (3, 1, 1)),
+        ("4.1", 2.0),
+        ("5.2", "clip:-0.5:2.5+linear:2:1"),
+        ("7.1", pl.Binary((8, 64, 28, 28), (1, 64), alg="mul", stag="axb", post_ops="relu")),
+        ("7.2", "Unclear"),
+    ],
+)
+def test_another_spelling_is_right_too(exercise, answer):
+    assert check(exercise, answer).is_right
+
+
+@pytest.mark.parametrize("exercise", EXERCISES)
+def test_nonsense_gets_words_and_no_traceback(exercise):
+    assert check(exercise, ...).is_right is None
+    for answer in None, "<img>", "", -1, 10**11, 10**400, float("nan"), (), (0, -1), [[1]], 0:
+        feedback = check(exercise, answer)
+        assert feedback.is_right is False
+        assert "<img>" not in feedback._repr_html_()
+
+
+def test_an_unknown_exercise_is_refused():
+    with pytest.raises(pl.InvalidArguments, match="unknown exercise"):
+        check("9.9", 1)

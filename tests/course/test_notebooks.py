@@ -1,0 +1,87 @@
+"""Every notebook runs from top to bottom. They share a kernel, which is cleared in between."""
+
+import re
+from pathlib import Path
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+
+from primlab.course import EXERCISES
+
+FOLDER = Path(__file__).parents[2] / "notebooks"
+NOTEBOOKS = {path.stem: nbformat.read(path, 4) for path in sorted(FOLDER.glob("*.ipynb"))}
+LESSONS = [name for name in NOTEBOOKS if re.match("0[1-7]", name)]
+# Runs after each notebook. Panels catch their own exceptions, so it asks them.
+AUDIT = """
+import gc, sys
+from primlab.kernels.cpu.compiler import compiled_count
+from primlab.widgets.panel import ErrorBox
+print([box.message for box in gc.get_objects() if type(box) is ErrorBox and box.message])
+print("compiled" if compiled_count() or "numba" in sys.modules else "nothing compiled")
+%reset -f
+"""
+
+
+@pytest.fixture(scope="module")
+def executed(tmp_path_factory):
+    """For each notebook: the outputs of its code cells, and the lines of its audit."""
+    cells = {
+        name: [nbformat.v4.new_code_cell(c.source) for c in book.cells if c.cell_type == "code"]
+        + [nbformat.v4.new_code_cell(AUDIT)]
+        for name, book in NOTEBOOKS.items()
+    }
+    joined = nbformat.v4.new_notebook()
+    joined.cells = [cell for own in cells.values() for cell in own]
+    folder = {"metadata": {"path": tmp_path_factory.mktemp("course")}}
+    NotebookClient(joined, allow_errors=True, store_widget_state=False, resources=folder).execute()
+    return {
+        name: (
+            [output for cell in own[:-1] for output in cell.outputs],
+            "".join(output.text for output in own[-1].outputs).splitlines(),
+        )
+        for name, own in cells.items()
+    }
+
+
+def shown(outputs, kind="text/plain"):
+    return [output.data[kind] for output in outputs if kind in output.get("data", {})]
+
+
+def exercises_in(name):
+    code = (cell.source for cell in NOTEBOOKS[name].cells if cell.cell_type == "code")
+    return re.findall(r'check\(\s*"(.*?)"', "\n".join(code))
+
+
+@pytest.mark.parametrize("name", NOTEBOOKS)
+def test_it_runs_with_no_error_or_warning(executed, name):
+    outputs, (complaints, _) = executed[name]
+    assert [o for o in outputs if o.output_type == "error" or "Warning" in o.get("text", "")] == []
+    assert complaints == "[]"
+    assert not [text for text in shown(outputs) if re.search("wrong:|declined:|False", text)]
+
+
+@pytest.mark.parametrize("name", LESSONS)
+def test_a_lesson_has_a_live_widget_and_open_exercises(executed, name):
+    outputs, _ = executed[name]
+    assert shown(outputs, "application/vnd.jupyter.widget-view+json")
+    assert sum(text.startswith("Your turn") for text in shown(outputs)) == len(exercises_in(name))
+
+
+def test_the_first_three_lessons_compile_nothing(executed):
+    audits = [executed[name][1][1] for name in LESSONS[:4]]
+    assert audits == ["nothing compiled"] * 3 + ["compiled"]
+
+
+def test_every_exercise_is_set_and_solved(executed):
+    assert [each for name in LESSONS for each in exercises_in(name)] == list(EXERCISES)
+    assert exercises_in("solutions") == list(EXERCISES)
+    assert [text[:8] for text in shown(executed["solutions"][0])] == ["✓ Right."] * len(EXERCISES)
+
+
+@pytest.mark.parametrize("name", NOTEBOOKS)
+def test_it_ships_without_outputs_and_its_links_lead_somewhere(name):
+    cells = NOTEBOOKS[name].cells
+    assert not any(cell.get("outputs") for cell in cells)
+    links = re.findall(r"\]\((\w+)\.ipynb\)", "".join(cell.source for cell in cells))
+    assert set(links) <= set(NOTEBOOKS)
