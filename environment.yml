@@ -11,7 +11,7 @@ dependencies:
   - ipywidgets>=7.7.1
   - jupyterlab>=4
   - matplotlib-base>=3.8.4
-  - ml_dtypes>=0.5.1
+  - ml_dtypes>=0.5.1,!=0.7.0
   - numba>=0.68
   - numpy>=2
   - pandas>=2.2.2

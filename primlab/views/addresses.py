@@ -94,9 +94,9 @@ class Addresses:
             head, words = annotation
             labels = {9: head} | {y + 10: words(start) for start, y in self._tops.items()}
             marks += (svg.text(right + 5, y, label, "start faint") for y, label in labels.items())
-            right += 5 + max(map(len, labels.values())) * 4.9
+            right += 5 + 5 * max(map(len, labels.values()))
         body = svg.cells((box, cells[offset]) for offset, box in boxes.items())
-        return Figure(body + "".join(marks), round(right) + 1, self.height, title, caption)
+        return Figure(body + "".join(marks), right + 1, self.height, title, caption)
 
     def _cache_lines(self, x: float) -> Iterator[str]:
         for _, group in itertools.groupby(self._tops, lambda start: start // self._per_line):

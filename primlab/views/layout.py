@@ -109,7 +109,10 @@ class _View:
         self.placed = [self._placed(md, self.window) for md in self.mds]
 
     def _wishes(self) -> list[dict[int, int]]:
-        """Whole blocks first, then a little of each axis, the padding, and short axes whole."""
+        """Whole blocks first, then a little of each axis, the padding, and short axes whole.
+
+        More of a long axis would only repeat the pattern, and slow the browser down.
+        """
         short = [d for d in (*self.plane, *reversed(self.facets)) if self.sizes[d] <= 8]
         return [
             {d: self.blocks[d] for d in self.blocked},
@@ -117,8 +120,8 @@ class _View:
             dict.fromkeys(self.blocked, MOST_ALONG_AXIS),
             *({d: 8} for d in short if d in self.plane),
             {self.across: 8},
-            dict.fromkeys([*self.plane, self.coloured], MOST_ALONG_AXIS),
-            *({d: MOST_ALONG_AXIS} for d in reversed(self.facets)),
+            *({d: 8} for d in short),
+            dict.fromkeys(self.plane, 2 if self.facets else 12),
         ]
 
     def _fits(self, shape: Dims) -> bool:
