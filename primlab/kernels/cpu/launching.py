@@ -23,7 +23,7 @@ from primlab.kernels.cpu.emitter import CpuEmitter
 from primlab.kernels.cpu.target import Target
 from primlab.kernels.plan import Launch
 
-_SECONDS_WORTH_A_THREAD = 3e-6  # waking one costs about this much
+_SECONDS_WORTH_A_THREAD = 4e-6  # a launch on the pool costs about this much more
 _SECONDS_A_SLICE = 0.02  # at full speed; a slow path may take ten times as long
 # GNU OpenMP's own default spins for milliseconds. Once another program takes a core, a thread then
 # spins on the very core that the thread it waits for needs, and each launch takes that long.
@@ -114,19 +114,28 @@ def launcher(
     fan_out, parallel_for = load(fan_out_routine(kernel.target)), _parallel_for()
     work = table_of(_Slice(0, threads, 1, kernel.address, table_address, 0, parts))
     at, first_part = work.ctypes.data, _Slice._fields.index("first_part")
+    # Converted once: ctypes would otherwise spend as long on them as a small kernel runs.
+    arguments = (*map(ctypes.c_int64, (fan_out.address, at, at + 8, at + 16, at, 0, 1)), threads)
+    alone = tuple(map(ctypes.c_int64, (table_address, 0, 0, 1)))
+
+    def run_slice(first: int) -> None:
+        if threads > 1 and _Pool.is_usable:
+            work[first_part] = first
+            with _Pool.lock:
+                parallel_for(*arguments)
+        else:
+            for part in range(first, first + threads):
+                call(table_address, 0, part, parts)
 
     def launch() -> None:
         with own_lock:
-            for first in range(0, parts, threads):
-                if first:
-                    checkpoint()
-                if threads > 1 and _Pool.is_usable:
-                    work[first_part] = first
-                    with _Pool.lock:
-                        parallel_for(fan_out.address, at, at + 8, at + 16, at, 0, 1, threads)
-                else:
-                    for part in range(first, first + threads):
-                        call(table_address, 0, part, parts)
+            if parts == 1:
+                call(*alone)
+                return
+            run_slice(0)
+            for first in range(threads, parts, threads):
+                checkpoint()
+                run_slice(first)
 
-    launch.kept = kernel, table, kept  # type: ignore[attr-defined]
+    launch.kept = kernel, fan_out, table, kept  # type: ignore[attr-defined]
     return launch

@@ -3,18 +3,25 @@
 from collections.abc import Mapping, Sequence
 from typing import Protocol
 
-from primlab.codegen.formula import program_of
+from primlab.codegen.formula import copy_program, program_of
 from primlab.kernels.cpu import launching
 from primlab.kernels.cpu.compiler import Loaded, Routine, load
-from primlab.kernels.cpu.matmul.plan import matmul_passes
+from primlab.kernels.cpu.matmul.operands import lies_by_rows
+from primlab.kernels.cpu.matmul.plan import Matmul
+from primlab.kernels.cpu.matmul.weights import with_packed_weights
 from primlab.kernels.cpu.stream_plan import Stream
 from primlab.kernels.cpu.target import Target
 from primlab.kernels.plan import Launch, Plan
 from primlab.memory.buffer import ALIGNMENT, Memory
+from primlab.memory.desc import MemoryDesc
 from primlab.memory.dims import round_up
+from primlab.memory.tags import LETTERS
+from primlab.ops.arguments import Argument
 from primlab.ops.descriptor import Descriptor
 from primlab.ops.matmul import MatmulDescriptor
 from primlab.ops.zero_pad import ZeroPadDescriptor
+
+_COPY = "src, transposed"
 
 
 class Pass(Protocol):
@@ -30,29 +37,46 @@ class Pass(Protocol):
 
 class SimdPlan(Plan):
     def __init__(self, descriptor: Descriptor, threads: int, target: Target) -> None:
-        self.passes: list[Pass]
-        if isinstance(descriptor, MatmulDescriptor):
-            descriptor, passes = matmul_passes(descriptor, target, threads)
-            self.passes = [*passes]
-        elif isinstance(descriptor, ZeroPadDescriptor):
-            self.passes = [Stream.zero_pad(descriptor.args["dst"], target, threads)]
-        else:
-            self.passes = [Stream(program_of(descriptor), descriptor.args, target, threads)]
         super().__init__(descriptor, threads)
-        self.device, self._fan_out = target.description, launching.fan_out_routine(target)
+        self.device, self._target = target.description, target
+        self.passes: list[Pass] = []
+        self._copy: MemoryDesc | None = None  # of src, at the end of the scratchpad
         self._loaded: list[Loaded] = []
-        needed = max(one.scratch_bytes for one in self.passes)  # passes run one after the other
+        if isinstance(descriptor, MatmulDescriptor):
+            self._add_matmul(with_packed_weights(descriptor, target))
+        elif isinstance(descriptor, ZeroPadDescriptor):
+            self.passes.append(Stream.zero_pad(descriptor.args["dst"], target, threads))
+        else:
+            self.passes.append(Stream(program_of(descriptor), descriptor.args, target, threads))
+        self._shared_bytes = max(one.scratch_bytes for one in self.passes)  # they run in turn
+        needed = self._shared_bytes + (self._copy.size if self._copy else 0)
         self.scratch_bytes = needed and needed + ALIGNMENT  # a user's scratchpad may start anywhere
+
+    def _add_matmul(self, descriptor: MatmulDescriptor) -> None:
+        self.descriptor, target, threads = descriptor, self._target, self.threads
+        src = descriptor.args["src"]
+        if descriptor.args["wei"].md.encoding and lies_by_rows(src.md):
+            # Each nonzero weight takes a whole column of src, so make the columns contiguous.
+            letters = LETTERS[: src.md.ndims]
+            descriptor = descriptor.with_layout("src", letters[:-2] + letters[-1] + letters[-2])
+            self._copy = descriptor.args["src"].md
+            operands = {"src": src, _COPY: Argument("dst", self._copy, self._copy)}
+            self.passes.append(
+                Stream(copy_program(src.md.dtype, "src", _COPY), operands, target, threads)
+            )
+        self.passes.append(Matmul(descriptor, target, threads, _COPY if self._copy else "src"))
+        blocked = (arg for arg in descriptor.args.values() if arg.is_output and arg.md.inner_blks)
+        self.passes += (Stream.zero_pad(output, target, threads) for output in blocked)
 
     @property
     def routines(self) -> tuple[Routine, ...]:
         return tuple(dict.fromkeys(routine for one in self.passes for routine in one.routines))
 
     def compile(self) -> None:
-        self._loaded = list(map(load, (*self.routines, self._fan_out)))
+        self._loaded = list(map(load, (*self.routines, launching.fan_out_routine(self._target))))
 
     def adopt(self, code: Sequence[bytes]) -> None:
-        pairs = zip((*self.routines, self._fan_out), code, strict=True)
+        pairs = zip((*self.routines, launching.fan_out_routine(self._target)), code, strict=True)
         self._loaded = [load(routine, piece) for routine, piece in pairs]
 
     @property
@@ -61,6 +85,10 @@ class SimdPlan(Plan):
 
     def bind(self, memories: Mapping[str, Memory]) -> Launch:
         scratch = round_up(memories["scratchpad"].address, ALIGNMENT) if self.scratch_bytes else 0
+        if self._copy:
+            pad = memories["scratchpad"]
+            rest = pad.buffer[scratch - pad.address + self._shared_bytes :]
+            memories = {**memories, _COPY: Memory(self._copy, rest)}
         launches = [one.bind(memories, scratch) for one in self.passes]
 
         def launch_all() -> None:

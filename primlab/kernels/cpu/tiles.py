@@ -49,7 +49,8 @@ class Tile(NamedTuple):
     rows: Value
     columns: Value
     valid: Value
-    streaming: Value
+    streaming: Value | None
+    prefetching: Value
     may_overrun: Value
 
     def write(self) -> None:
@@ -127,7 +128,8 @@ class Tile(NamedTuple):
         """The whole strips of a tile with transposed operands, four rows at a time."""
         e, columns, rows = self.e, self.valid & -STRIP, self.rows & -4
         with e.loop(0, rows, 4) as row, e.loop(0, columns, STRIP) as column:
-            self._prefetch(row, column)
+            with e.when(self.prefetching):
+                self._prefetch(row, column)
             write = partial(self._write_lanes, column=column, lanes=STRIP)
             self._write_four_rows(row, column, range(STRIP), write)
         with e.loop(rows, self.rows) as row, e.loop(0, columns, STRIP) as column:
@@ -142,24 +144,26 @@ class Tile(NamedTuple):
                 self.e.prefetch(self.buffers[operand].at(line + i * stride), level=2)
 
     def _write_edge(self) -> None:
-        """The strip in which the data end, in the narrowest vector that covers it."""
+        """The strip in which the data end. No load passes the last column: that one repeats."""
         e, first = self.e, self.valid & -STRIP
         live, width = self.valid - first, (self.columns - first).at_most(STRIP)
-        choices = (0, 4, 8, STRIP) if self.structure.is_light else (0, STRIP)
+        done = Variable(e.integer(0))
         with e.when(live > 0):
-            for narrower, lanes in pairwise(choices):
-                places = [(live - 1).at_most(lane) for lane in range(lanes)]  # the last repeats
-                with (
-                    e.when((width > narrower) & (width <= lanes)),
-                    e.loop(0, self.rows & -4, 4) as row,
-                ):
-                    room = self._room(row + 3, first)
-                    write = partial(
-                        self._write_lanes, column=first, lanes=lanes, live=live, room=room
-                    )
-                    self._write_four_rows(row, first, places, write)
+            places = [(live - 1).at_most(lane) for lane in range(STRIP)]
+            # Where a whole store is safe, use the narrowest vector that covers the strip.
+            for narrower, lanes in pairwise((0, 4, 8, STRIP) if self.structure.is_light else ()):
+                with e.when((width > narrower) & (width <= lanes)):
+                    overrunning = e.where(self.may_overrun, (self.rows - 3).at_least(0), 0)
+                    done.value = e.where(width.equals(lanes), self.rows, overrunning) & -4
+                    tile = self if lanes == STRIP else self._replace(streaming=None)
+                    write = partial(tile._write_lanes, column=first, lanes=lanes, live=live)
+                    with e.loop(0, done.value, 4) as row:
+                        self._write_four_rows(row, first, places[:lanes], write)
+            write = partial(self._write_lanes, column=first, lanes=STRIP, live=live, room=width)
+            with e.loop(done.value, self.rows & -4, 4) as row:
+                self._write_four_rows(row, first, places, write, is_rare=True)
             with e.loop(self.rows & -4, self.rows) as row:
-                self._write_lanes(self._row(row), first, STRIP, live, self._room(row, first))
+                write(self._row(row))
 
     def _write_padding(self) -> None:
         """The strips that hold no data at all."""
@@ -175,23 +179,22 @@ class Tile(NamedTuple):
         first: Value,
         columns: Sequence[Value | int],
         write: Callable[[_Row], None],
+        is_rare: bool = False,
     ) -> None:
-        e, lanes = self.e, len(columns)
-        turned = {}
+        e, lanes, turned = self.e, len(columns), {}
         for operand in self.structure.operands(Access.transposed):
             stride = self.lane_strides[operand]
             buffer = self.buffers[operand].moved(row + first * stride)
             turned[operand] = e.turned([buffer.load(stride * column, 4) for column in columns])
-        if self.structure.is_light:
+        below = self._replace(buffers=self._row(row).buffers)
+        if self.structure.is_light and not is_rare:
             for i in range(4):
-                write(self._row(row + i, {operand: rows[i] for operand, rows in turned.items()}))
+                write(
+                    below._row(e.integer(i), {operand: own[i] for operand, own in turned.items()})
+                )
             return
         spilled = {operand: e.local(I32, 4 * lanes) for operand in turned}
         for operand, rows in turned.items():
             spilled[operand].store(e.joined(rows))
         with e.loop(0, 4) as r:
-            write(
-                self._row(
-                    row + r, {i: (rows + r * lanes).load(lanes) for i, rows in spilled.items()}
-                )
-            )
+            write(below._row(r, {i: (rows + r * lanes).load(lanes) for i, rows in spilled.items()}))

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import os
 from typing import NamedTuple
 
 from primlab import host
@@ -13,7 +12,7 @@ from primlab.kernels.cpu.matmul.table import Areas, Blocks
 from primlab.memory.buffer import ALIGNMENT
 from primlab.memory.dims import ceil_div, round_up
 
-_MAX_ROWS = int(os.environ.get("MC", 1056))  # of an item: enough that packing right again is cheap
+_MAX_ROWS = 1056  # of an item: enough that packing right again is cheap
 _MAX_PRODUCTS = 4e9  # of an item, so that a slice of the work stays short
 _PACK_COST = 8  # packing a word takes about as long as this many multiply-adds
 _THIN_BYTES = 16 << 10  # for each of the two things that `thin` keeps in L1
@@ -75,14 +74,16 @@ def line_bytes(words: int, arithmetic: Arithmetic, width: int = 1) -> int:
 
 
 def packed_blocking(
-    shape: Shape, arithmetic: Arithmetic, strip: int, threads: int, slots: int
+    shape: Shape, arithmetic: Arithmetic, strip: int, packs_right: bool, threads: int, slots: int
 ) -> Blocking:
-    """A strip of left takes a quarter of L1, and a block of right half of L2."""
+    """A strip of left takes a third of L1, and a block of right half of L2."""
     caches, word, group = host.caches(), arithmetic.word_bytes, arithmetic.group
-    most_words = int(os.environ.get("KC", 0)) or min(512, caches.l1 // 3 // (TILE_ROWS * word))
+    most_words = min(512, caches.l1 // 3 // (TILE_ROWS * word))
+    if shape.m <= TILE_ROWS and not packs_right:  # right is read once, so best in long runs
+        most_words = caches.l1 // 2 // (max(1, shape.m) * word)
     depth = _at_most(shape.k, most_words * group, MAX_LANES * group)
     words, multiple = depth // group, max(MAX_LANES, arithmetic.panel_width)
-    most_columns = int(os.environ.get("NC", 0)) or min(1024, caches.l2 // 2 // (words * word))
+    most_columns = max(multiple, min(1024, caches.l2 // 2 // (words * word)))
     most_rows = min(_MAX_ROWS, int(_MAX_PRODUCTS / most_columns / max(1, shape.k)))
     rows, columns = _shared_out(shape, threads, (most_rows, most_columns), (strip, multiple))
 
@@ -92,8 +93,8 @@ def packed_blocking(
     areas = _areas(
         slots,
         left=line_bytes(words, arithmetic, strip),
-        right=line_bytes(words, arithmetic, columns),
-        lines=line_bytes(words, arithmetic, arithmetic.lanes),
+        right=line_bytes(words, arithmetic, columns) * packs_right,
+        lines=line_bytes(words, arithmetic, arithmetic.lanes) * packs_right,
         totals=tile_rows * tile_stride,
         row_sums=tile_rows * ROW_SUM_BYTES * arithmetic.needs_compensation,
         column_sums=2 * tile_stride * arithmetic.needs_compensation,

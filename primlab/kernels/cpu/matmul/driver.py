@@ -3,7 +3,9 @@
 A block of right is packed once and stays in L2, while strips of left pass through L1.
 """
 
-from primlab.codegen.ir import I64, Value, Variable
+from typing import Any
+
+from primlab.codegen.ir import I64, Pointer, Value, Variable
 from primlab.kernels.cpu.emitter import CpuEmitter
 from primlab.kernels.cpu.matmul.arithmetic import TILE_ROWS
 from primlab.kernels.cpu.matmul.finish import ROW_SUM_BYTES
@@ -63,9 +65,11 @@ def _multiply_blocks(
         address = e.pointer(calls.views)[slot * VIEW_SIZE]
         return address + shared.area(shared.areas.origins)[slot] * element
 
-    with e.loop(
-        0, blocks.k.at_least(1), blocks.depth
-    ) as k_first:  # with K = 0, dst is still written
+    def multiply(*factors: Any, into: Pointer, stride: Any, upcoming: Value) -> None:
+        e.run(calls.multiply, *factors, into, stride, k_first, upcoming, left.source_line)
+
+    # With K = 0 there is still one step, so that dst is written.
+    with e.loop(0, blocks.k.at_least(1), blocks.depth) as k_first:
         depth = (blocks.k - k_first).at_most(blocks.depth)
         first_word, words = k_first // calls.group, (depth + calls.group - 1) // calls.group
         with e.when(right.pack.differs(0)):
@@ -83,46 +87,33 @@ def _multiply_blocks(
         in_place = matrix(RIGHT, right.element) + n_first // calls.panel_width * right.line
         panels = e.where(right.pack.differs(0), right_area, in_place + first_word * right.word)
         right_block = panels, right.line, right.word, columns, words
-        with e.when(calls.sums_columns > 0):  # a row of ones times right
-            sums = shared.area(shared.areas.column_sums)
-            e.run(
-                calls.multiply, left.ones, 0, 0, 1, *right_block, sums, blocks.tile_stride, k_first
-            )
+        with e.when(calls.sums_columns > 0):
+            ones, sums = (left.ones, 0, 0, 1), shared.area(shared.areas.column_sums)
+            multiply(*ones, *right_block, into=sums, stride=blocks.tile_stride, upcoming=panels)
 
-        with e.blocks(m_first, rows, blocks.strip) as (strip_first, strip_rows):
+        with e.blocks(m_first, rows, blocks.strip) as (first, count):
             with e.when(left.pack.differs(0)):
-                e.run(
-                    left.pack,
-                    *context,
-                    LEFT,
-                    strip_first,
-                    strip_rows,
-                    k_first,
-                    depth,
-                    left_area,
-                    left.line,
-                )
-            in_place = matrix(LEFT, left.element) + strip_first * left.line + first_word * left.word
-            strip = e.where(left.pack.differs(0), left_area, in_place)
+                e.run(left.pack, *context, LEFT, first, count, k_first, depth, left_area, left.line)
+            source = matrix(LEFT, left.element) + first * left.source_line + k_first * left.element
+            strip = e.where(left.pack.differs(0), left_area, source)
+            upcoming = e.where(left.source_line > 0, source + TILE_ROWS * left.source_line, strip)
 
-            with e.blocks(strip_first, strip_rows, TILE_ROWS) as (m, height):
-                left_rows = strip + (m - strip_first) * left.line, left.line, left.word, height
+            with e.blocks(first, count, TILE_ROWS) as (m, height):
+                left_rows = strip + (m - first) * left.line, left.line, left.word, height
                 kept = e.where(blocks.tile_rows > TILE_ROWS, m - m_first, 0)
                 totals = shared.area(shared.areas.totals + kept * blocks.tile_stride)
                 sums = shared.area(shared.areas.row_sums + kept * ROW_SUM_BYTES)
-                e.run(calls.multiply, *left_rows, *right_block, totals, blocks.tile_stride, k_first)
-                with e.when(calls.sums_rows > 0):  # left times a column of ones
-                    e.run(
-                        calls.multiply,
-                        *left_rows,
-                        right.ones,
-                        0,
-                        0,
-                        1,
-                        words,
-                        sums,
-                        ROW_SUM_BYTES,
-                        k_first,
+                multiply(
+                    *left_rows,
+                    *right_block,
+                    into=totals,
+                    stride=blocks.tile_stride,
+                    upcoming=upcoming,
+                )
+                with e.when(calls.sums_rows > 0):
+                    ones = right.ones, 0, 0, 1
+                    multiply(
+                        *left_rows, *ones, words, into=sums, stride=ROW_SUM_BYTES, upcoming=strip
                     )
                 with e.when(k_first + depth >= blocks.k):
                     e.run(calls.finish, *context, totals, sums, m, height, n_first, columns)

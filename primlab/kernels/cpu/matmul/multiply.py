@@ -11,7 +11,10 @@ from primlab.codegen.ir import I16, Value, Variable
 from primlab.kernels.cpu.buffers import Buffer
 from primlab.kernels.cpu.emitter import CpuEmitter
 from primlab.kernels.cpu.matmul.arithmetic import TILE_ROWS, Arithmetic
+from primlab.memory.buffer import ALIGNMENT
 from primlab.memory.dtypes import DataType
+
+_PREFETCH_BYTES = 2048
 
 
 class MultiplyStructure(NamedTuple):
@@ -34,8 +37,13 @@ def emit_multiply(
     totals: Value,
     totals_stride: Value,
     accumulate: Value,
+    upcoming: Value,
+    upcoming_stride: Value,
 ) -> None:
-    """Write, or add to, `rows` by `columns` totals. Strides are in bytes."""
+    """Write, or add to, `rows` by `columns` totals. Strides are in bytes.
+
+    Meanwhile it prefetches the `upcoming` rows of left, two with each panel.
+    """
     arithmetic, narrow = structure
     lanes, real = arithmetic.lanes, real_type(arithmetic.total)
     values = lanes * arithmetic.group  # in a vector
@@ -59,7 +67,16 @@ def emit_multiply(
         for place in places[:: max(1, 16 // lanes)]:
             e.prefetch(place)
         sums = [Variable(e.constant(0, real, lanes)) for _ in places]
+        # A narrower tile has no instructions to spare for prefetching.
+        prefetched = [first_vector // 2 + i for i in range(2 if vectors > 2 else 0)]
+        ahead = [upcoming + row.at_most(TILE_ROWS - 1) * upcoming_stride for row in prefetched]
         with e.loop(0, words) as w:
+            if height == TILE_ROWS:
+                for row in ahead:
+                    e.prefetch(e.pointer(row + w * left_stride), level=2)
+            else:  # so few rows use up right faster than memory brings it
+                for start in range(0, vectors * vector_bytes, ALIGNMENT):
+                    e.prefetch(e.pointer(panel + w * right_stride + (_PREFETCH_BYTES + start)))
             across = [
                 right_words(panel + w * right_stride + v * vector_bytes) for v in range(vectors)
             ]

@@ -17,8 +17,7 @@ from primlab.kernels.cpu.matmul.sparse import nonzeros_of
 from primlab.kernels.cpu.matmul.table import LEFT, RIGHT, Calls, Walk, table_entries
 from primlab.kernels.cpu.matmul.thin import MAX_FEW
 from primlab.kernels.cpu.matmul.views import DEPTH, OUTER, Rule
-from primlab.kernels.cpu.matmul.weights import arithmetic_for, lies_in_panels, with_packed_weights
-from primlab.kernels.cpu.stream_plan import Stream
+from primlab.kernels.cpu.matmul.weights import arithmetic_for, lies_in_panels
 from primlab.kernels.cpu.target import Target
 from primlab.kernels.plan import Launch
 from primlab.memory.buffer import Memory
@@ -47,8 +46,11 @@ class _Arrays(list[np.ndarray]):
 class Matmul:
     """The pass that multiplies. It has routines for every size, and picks among them by size."""
 
-    def __init__(self, descriptor: MatmulDescriptor, target: Target, threads: int) -> None:
-        self.descriptor, self.program = descriptor, program_of(descriptor)
+    def __init__(
+        self, descriptor: MatmulDescriptor, target: Target, threads: int, src: str = "src"
+    ) -> None:
+        """`src` names the memory that holds the source."""
+        self.descriptor, self.program, self._src = descriptor, program_of(descriptor), src
         self.operands = operands_of(descriptor, self.program)
         self.arithmetic = arithmetic_for(descriptor, target)
         self._choice = Choice(self.operands, self.arithmetic, self.program.formula, target)
@@ -92,9 +94,11 @@ class Matmul:
                 shape, word, self.unpacked == "few_columns", threads, slots
             )
         strip = TILE_ROWS if self.operands.alongs[LEFT] == DEPTH else WIDE_STRIP
-        return blocking.packed_blocking(shape, self.arithmetic, strip, threads, slots)
+        packs_right = "pack_right" in self.named
+        return blocking.packed_blocking(shape, self.arithmetic, strip, packs_right, threads, slots)
 
     def bind(self, memories: Mapping[str, Memory], scratch: int) -> Launch:
+        memories = {**memories, "src": memories[self._src]}
         loaded = {name: load(routine) for name, routine in self.named.items()}
         addresses, arrays = {name: own.address for name, own in loaded.items()}, _Arrays()
         slots = list(map(self.operands.slots.get, range(max(self.operands.slots) + 1)))
@@ -139,11 +143,13 @@ class Matmul:
     def _left_walk(self, pack: int, arrays: _Arrays) -> Walk:
         word = self.arithmetic.word_bytes
         ones = arrays.ones(word // self.arithmetic.group)
-        if not pack:
-            return Walk(0, self.operands.slots[LEFT].axes[OUTER].stride * word, word, word, ones)
-        if self.operands.alongs[LEFT] == DEPTH:
-            return Walk(pack, self._packed_line(1), word, 0, ones)
-        return Walk(pack, word, WIDE_STRIP * word, 0, ones)
+        if self.operands.alongs[LEFT] == OUTER:
+            return Walk(pack, word, WIDE_STRIP * word, 0, ones)
+        size = self._left.md.dtype.bits // 8
+        source_line = self.operands.slots[LEFT].axes[OUTER].stride * size
+        return Walk(
+            pack, self._packed_line(1) if pack else source_line, word, size, ones, source_line
+        )
 
     def _right_walk(self, pack: int, arrays: _Arrays) -> Walk:
         width, word, group = (
@@ -158,13 +164,3 @@ class Matmul:
         return Walk(
             0, wei.padded_dims[-2] * width * size, width * group * size, size, arrays.ones(size)
         )
-
-
-def matmul_passes(
-    descriptor: MatmulDescriptor, target: Target, threads: int
-) -> tuple[MatmulDescriptor, list[Matmul | Stream]]:
-    """The descriptor with `any` resolved; the multiplication, then clearing any padding."""
-    descriptor = with_packed_weights(descriptor, target)
-    blocked = (arg for arg in descriptor.args.values() if arg.is_output and arg.md.inner_blks)
-    clearing = (Stream.zero_pad(output, target, threads) for output in blocked)
-    return descriptor, [Matmul(descriptor, target, threads), *clearing]

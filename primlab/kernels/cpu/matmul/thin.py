@@ -104,7 +104,10 @@ class _Block(NamedTuple):
             whole = e.where(steps < _STREAMS, 0, self.count & -wide)
             with e.when(whole > 0):
                 lines = [self.big.line(OUTER, k_first + k + step) for step in range(_STREAMS)]
+                ahead = self.big.views[0].offset(DEPTH, e.integer(_STREAMS))
                 with e.loop(0, whole, wide) as j:
+                    for line in lines:
+                        line.prefetch(self.first + j, ahead)
                     add(lines, k, j, wide, None)
             with (
                 e.blocks(whole, self.count - whole, e.lanes) as (j, live),
