@@ -37,7 +37,7 @@ import primlab as pl
 def text_of(path):  # read_text would hold the bytes and the text at once
     text = ""
     with path.open() as file:
-        while part := file.read(1 << 22):
+        for part in iter(lambda: file.read(1 << 20), ""):
             text += part
     return text
 path = pathlib.Path(sys.argv[1])

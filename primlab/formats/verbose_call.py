@@ -82,6 +82,7 @@ class Call(NamedTuple):
 def _translated(call: Call) -> tuple[Problem | None, list[str]]:
     fields = call.kind, call.engine, call.prop_kind, call.logged_tensors, call.attributes
     try:
+        verbose_tensors.check_memories(call.descriptors)
         return verbose_problems.translate(*fields, call.settings)
     except PrimlabError as error:
         return None, [f"It cannot run here: {error}."]

@@ -8,7 +8,7 @@ import math
 import re
 from array import array
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from primlab.errors import InvalidArguments
@@ -24,6 +24,9 @@ _OLD_MARKERS = {
     "mkldnn_verbose": MARKER,
     "onednn_graph_verbose": f"{MARKER},graph",
 }
+_COLOUR = re.compile(r"\x1b\[[\d;]*[mK]")  # as grep puts around what it found
+# GitHub shows the property :a: as an emoji.
+_FROM_WEB_PAGES = {"\xa0": " ", "\u200b": "", "\ufe0f": "", "\U0001f170": ":a:"}
 _UTF16_MARKER = "\0".join("_verbose")
 _NUMBER = r"\d{1,15}+(?:[.,]\d++)?+(?:[eE][-+]?\d\d?)?+"  # some locales have a decimal comma
 _END = r"(?!\w|[.,]\w)"
@@ -51,7 +54,7 @@ _FACT = re.compile(
 )
 _TEMPLATE_LINE = re.compile(r"(?:prim_)?template:(?:timestamp,)?([\w,]*\w)")
 _MENTION = re.compile(r"[\w./-]|\s*$| [a-zA-Z]")  # as in onednn_verbose.log, or in a sentence
-_SOURCE_LINE = re.compile(r",[^,]*?(\w+)\.\w+(?::\d+)?(?:\W|\\[nr])*$")
+_SOURCE_LINE = re.compile(r",[^,]*?\b(\w++)\.\w+(?::\d+)?(?:\W|\\[nr])*$")
 _FIELDS = TEMPLATE.split(",")
 
 
@@ -59,16 +62,28 @@ def has_verbose_lines(text: str) -> bool:
     return any(f"{marker}," in text for marker in (MARKER, *_OLD_MARKERS))
 
 
+class Texts:
+    """A column of texts: each one once, and for each line its place among them."""
+
+    def __init__(self) -> None:
+        self.distinct: dict[str, int] = {}
+        self.places = array("i")
+
+    def extend(self, texts: Iterable[str]) -> None:
+        distinct = self.distinct
+        self.places.extend([distinct.setdefault(text, len(distinct)) for text in texts])
+
+
 @dataclass
 class Transcript:
     """The timed lines as columns, and what the others say."""
 
-    # Each text, with its place in the order of first appearance. A head is a call but its shape.
-    operations: dict[str, int] = field(default_factory=dict)
-    heads: dict[str, int] = field(default_factory=dict)
-    shapes: dict[str, int] = field(default_factory=dict)
-    places: array = field(default_factory=lambda: array("i"))  # line, operation, head, shape, ...
-    times: array = field(default_factory=lambda: array("d"))  # time, timestamp or NaN, ...
+    operations: Texts = field(default_factory=Texts)
+    heads: Texts = field(default_factory=Texts)  # the fields of a call but its shape
+    shapes: Texts = field(default_factory=Texts)
+    line_numbers: array = field(default_factory=lambda: array("i"))
+    times: array = field(default_factory=lambda: array("d"))
+    stamps: array = field(default_factory=lambda: array("d"))  # NaN where there is none
 
     facts: dict[str, str] = field(default_factory=dict)  # version, threads, isa
     messages: Counter[str] = field(default_factory=Counter)  # errors, warnings and failed checks
@@ -78,39 +93,53 @@ class Transcript:
     untimed_count: int = 0
 
 
-def read_lines(lines: Iterable[str]) -> Transcript:
+def read_parts(parts: Iterable[str]) -> Transcript:
+    """Each part is whole lines that end in a line feed. Many at once are much faster."""
     reader = _Reader()
-    for number, line in enumerate(lines, 1):
-        reader.read(number, line)
+    for part in parts:
+        reader.read(part)
     return reader.transcript
+
+
+def _cleaned(text: str) -> str:
+    if "\x1b" in text:
+        text = _COLOUR.sub("", text)
+    for old, new in (*_FROM_WEB_PAGES.items(), *_OLD_MARKERS.items()):
+        text = text.replace(old, new)
+    return text
 
 
 class _Reader:
     def __init__(self) -> None:
         self.transcript = Transcript()
+        self._line = 1
         self._template = _FIELDS
         self._refusals: dict[str, dict[str, str]] = {}  # by kind: those that named no problem
 
-    def read(self, number: int, line: str) -> None:
-        for old, marker in _OLD_MARKERS.items():
-            line = line.replace(old, marker)
-        pieces = line.split(MARKER)[1:]  # several, if the line breaks were lost or escaped
-        if not pieces and _UTF16_MARKER in line:
+    def read(self, part: str) -> None:
+        if _UTF16_MARKER in part:
             raise InvalidArguments(
-                f"line {number} is in UTF-16, as PowerShell redirects it: set the encoding to "
-                'utf-16 (pl.read_verbose(path, encoding="utf-16"), or --encoding=utf-16)'
+                "the log is in UTF-16, as PowerShell redirects it: set the encoding to utf-16 "
+                '(pl.read_verbose(path, encoding="utf-16"), or --encoding=utf-16)'
             )
+        # A line has several pieces if its line breaks were lost or escaped.
+        before, *pieces = _cleaned(part).split(MARKER)
+        number, timed = self._line + before.count("\n"), []
         for piece in pieces:
-            if timed := _TIMED.match(piece if self._template is _FIELDS else self._sorted(piece)):
-                self._add(number, *timed.groups())
-            elif partition := _PARTITION.match(piece):
-                self._add_partition(number, *partition.groups())
-            elif self._take_untimed(piece):
-                self.transcript.untimed_count += 1
-            elif not _MENTION.match(piece):
-                self.transcript.unread_count += 1
-                if len(self.transcript.unread) < MOST_KEPT:
-                    self.transcript.unread.append((number, _shown(MARKER + piece)))
+            text, line_feed, foreign = piece.partition("\n")
+            match = _TIMED.match(text if self._template is _FIELDS else self._sorted(text))
+            if fields := match.groups() if match else _partition(text):
+                timed.append(fields)
+                self.transcript.line_numbers.append(number)
+                if self._refusals:
+                    self._refusals.clear()
+            else:
+                self._take_other(number, text)
+            if line_feed:
+                number += 1 + foreign.count("\n")
+        self._line = number
+        if timed:
+            self._add(*zip(*timed, strict=True))
 
     def _sorted(self, piece: str) -> str:
         """A line under a template of its own, with the fields in the usual order."""
@@ -120,29 +149,22 @@ class _Reader:
             return piece
         return ",".join([*words[: -len(self._template)], *(named.get(f, "") for f in _FIELDS)])
 
-    def _add(
-        self, number: int, stamp: str | None, operation: str, head: str, shape: str, time: str
-    ) -> None:
+    def _add(self, *columns: Sequence[str]) -> None:
         kept = self.transcript
-        operations, heads, shapes = kept.operations, kept.heads, kept.shapes
-        kept.places.extend(
-            (
-                number,
-                operations.setdefault(operation, len(operations)),
-                heads.setdefault(head, len(heads)),
-                shapes.setdefault(shape, len(shapes)),
-            )
-        )
-        kept.times.append(float(time.replace(",", ".")))
-        kept.times.append(float(stamp.replace(",", ".")) if stamp else math.nan)
-        if self._refusals:
-            self._refusals.clear()
+        stamps, *texts, times = columns
+        for column, new in zip((kept.operations, kept.heads, kept.shapes), texts, strict=True):
+            column.extend(new)
+        for numbers, new in (kept.times, times), (kept.stamps, stamps):
+            numbers.extend([float(text.replace(",", ".")) if text else math.nan for text in new])
 
-    def _add_partition(self, number: int, *fields: str) -> None:
-        stamp, late_stamp, operation, engine, kind, tensors, impl, time = fields
-        shape = ":".join(_PARTITION_INPUT.findall(tensors))
-        head = f"{engine},{kind},{impl},undef,,,"
-        self._add(number, stamp or late_stamp, f"graph:{operation}", head, shape, time)
+    def _take_other(self, number: int, text: str) -> None:
+        kept = self.transcript
+        if self._take_untimed(text):
+            kept.untimed_count += 1
+        elif not _MENTION.match(text):
+            kept.unread_count += 1
+            if len(kept.unread) < MOST_KEPT:
+                kept.unread.append((number, _shown(MARKER + text)))
 
     def _take_untimed(self, piece: str) -> bool:
         if not (match := _OTHER.match(piece)):
@@ -183,6 +205,15 @@ class _Reader:
         if (request := call.request) in kept or len(kept) < _MOST_DISPATCHED:
             kept.setdefault(request, {}).update(refusals)
         refusals.clear()
+
+
+def _partition(text: str) -> tuple[str, ...]:
+    """A line of the graph API, in the groups of `_TIMED`."""
+    if not (match := _PARTITION.match(text)):
+        return ()
+    stamp, late_stamp, operation, engine, kind, tensors, impl, time = match.groups()
+    head, shape = f"{engine},{kind},{impl},undef,,,", ":".join(_PARTITION_INPUT.findall(tensors))
+    return stamp or late_stamp, f"graph:{operation}", head, shape, time
 
 
 def _shown(text: str) -> str:

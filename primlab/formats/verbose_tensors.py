@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from primlab.attributes.text import parse_sizes
-from primlab.errors import PrimlabError
+from primlab.errors import InvalidArguments, PrimlabError, quoted
 from primlab.memory.desc import MemoryDesc
 from primlab.memory.dims import Dims
 from primlab.memory.masks import broadcast_shape, masked_dims
@@ -19,7 +19,7 @@ _MEMORY = re.compile(
     r"(?::(?P<flags>.*?))?(?:_mask(?P<mask>\d{1,4}))?",
     re.ASCII,
 )
-_NAMED_SIZE = re.compile(r"([a-z]+)(-?\d{1,18})", re.ASCII)
+_NAMED_SIZE = re.compile(r"(?<![a-z])([a-z]++)(-?\d{1,18})", re.ASCII)
 _GATES = {"vanilla_rnn": 1, "vanilla_lstm": 4}  # the GRUs have 3
 
 
@@ -69,6 +69,12 @@ class LoggedTensor(NamedTuple):
             return MemoryDesc(self.dims, memory.dtype, memory.tag)
         except PrimlabError:  # a type or a layout that primlab lacks
             return None
+
+
+def check_memories(field: str) -> None:
+    for word in field.split():
+        if not _MEMORY.fullmatch(word):
+            raise InvalidArguments(f"the descriptor {quoted(word)} is not understood")
 
 
 @functools.lru_cache(4096)

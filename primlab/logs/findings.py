@@ -36,7 +36,8 @@ def find(table: Table) -> list[Finding]:
     runs = table.executed
     is_reorder = table.column(lambda call: call.kind == "reorder")[runs]
     misses = table.where(lambda operation: operation in ("create", "create:cache_miss"))
-    weights = _weight_reorders(table, runs[is_reorder], runs[~is_reorder])
+    reorders = runs[is_reorder]
+    weights = _weight_reorders(table, reorders, runs[~is_reorder])
     topics = (
         (
             "reference",
@@ -48,13 +49,13 @@ def find(table: Table) -> list[Finding]:
         (
             "reorders",
             "Reorders",
-            runs[is_reorder],
+            reorders,
             "They compute nothing: they copy tensors to another layout or type.",
         ),
         (
             "round trips",
             "Reorder round trips",
-            _round_trips(table, np.setdiff1d(runs[is_reorder], weights, assume_unique=True)),
+            _round_trips(table, reorders[~np.isin(reorders, weights, kind="table")]),
             "A tensor is converted, and then one of its shape is converted back. Keep one layout "
             "throughout. In PyTorch: `.to(memory_format=torch.channels_last)` on model and input.",
         ),
@@ -79,7 +80,7 @@ def find(table: Table) -> list[Finding]:
 
 def _layouts_of(table: Table, places: np.ndarray, *names: str) -> list[np.ndarray]:
     """For each name, a number for the type and tag of that tensor in each line; 0 if absent."""
-    _, firsts, heads = np.unique(table.head[places], return_index=True, return_inverse=True)
+    heads = table.head[places]
     codes: dict[tuple[str, str], int] = {}
 
     @functools.lru_cache(4096)
@@ -89,9 +90,9 @@ def _layouts_of(table: Table, places: np.ndarray, *names: str) -> list[np.ndarra
             codes.setdefault(memories[n], len(codes) + 1) if n in memories else 0 for n in names
         ]
 
-    found = np.zeros((len(firsts), len(names)), np.intc)
-    for row, place in enumerate(places[firsts].tolist()):
-        found[row] = numbered(table.descriptors(place))
+    found = np.zeros((heads.max(initial=0) + 1, len(names)), np.intc)
+    for head in np.flatnonzero(np.bincount(heads)).tolist():
+        found[head] = numbered(table.descriptors(head))
     return list(found[heads].T)
 
 
@@ -109,12 +110,15 @@ def _round_trips(table: Table, reorders: np.ndarray) -> np.ndarray:
     reorders = reorders[np.argsort(table.shape[reorders], kind="stable")]
     (src, dst), shape = _layouts_of(table, reorders, "src", "dst"), table.shape[reorders]
     undoes = (shape[1:] == shape[:-1]) & (src[1:] == dst[:-1]) & (dst[1:] == src[:-1])
-    starts = np.flatnonzero(undoes & (src != dst)[1:])
-    return np.sort(reorders[np.union1d(starts, starts + 1)])
+    undoes &= (src != dst)[1:]
+    is_half = np.zeros(len(reorders), bool)
+    is_half[:-1] = undoes
+    is_half[1:] |= undoes
+    return reorders[is_half]
 
 
 def _cache_advice(table: Table, misses: np.ndarray) -> str:
-    distinct = len(np.unique(table.key[misses]))
+    distinct = len(table.rows("problem", misses))
     if distinct < len(misses):
         return (
             f"{len(misses) - distinct:,} of them made a primitive that had been made before. In "

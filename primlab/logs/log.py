@@ -11,7 +11,7 @@ import numpy as np
 from primlab.display import Displayable, view
 from primlab.errors import InvalidArguments, quoted, unknown
 from primlab.formats.verbose_call import Call
-from primlab.formats.verbose_reader import Transcript, read_lines
+from primlab.formats.verbose_reader import Transcript, read_parts
 from primlab.logs import findings
 from primlab.logs.findings import Finding
 from primlab.logs.table import Lazy, Record, Row, Table
@@ -19,7 +19,7 @@ from primlab.ops import PROBLEMS
 
 MOST_IN_BATCH = 10_000
 _ANY_TAG = "--allow-enum-tags-only=0"  # a log may hold tags that have no name in oneDNN's enum
-_PART = 1 << 20
+_PART = 1 << 16  # characters that are read at once
 
 
 class Log(Displayable):
@@ -113,28 +113,27 @@ def read_verbose(source: str | os.PathLike[str] | bytes | IO[Any], encoding: str
     """
     if isinstance(source, str):
         is_one_line = bool(source) and "\n" not in source
-        return Log(read_lines(_lines_of(source)), may_be_a_name=is_one_line)
+        return Log(read_parts(_parts_of(source)), may_be_a_name=is_one_line)
     if isinstance(source, bytes):
         return read_verbose(io.BytesIO(source), encoding)
     if isinstance(source, io.TextIOBase):
-        return Log(read_lines(source))
+        return read_verbose(source.read())
     if isinstance(source, io.IOBase):
-        return Log(read_lines(_decoded(source, encoding)))
+        return Log(read_parts(_decoded(source, encoding)))
     if not isinstance(source, os.PathLike):
         raise InvalidArguments(f"cannot read {quoted(source)}: pass a log's text or a pathlib.Path")
     try:
         with open(source, "rb") as file:
-            return Log(read_lines(_decoded(file, encoding)), os.path.basename(source))
+            return Log(read_parts(_decoded(file, encoding)), os.path.basename(source))
     except OSError as error:
         raise InvalidArguments(f"cannot read {os.fspath(source)}: {error.strerror}") from None
 
 
-def _lines_of(text: str) -> Iterator[str]:
-    """A part at a time, since `splitlines` would copy the whole text."""
+def _parts_of(text: str) -> Iterator[str]:
     start = 0
     while start < len(text):
         end = text.find("\n", start + _PART) + 1 or len(text)
-        yield from io.StringIO(text[start:end], newline=None)
+        yield text[start:end].replace("\r\n", "\n").replace("\r", "\n")
         start = end
 
 
@@ -144,7 +143,8 @@ def _decoded(file: Any, encoding: str) -> Iterator[str]:
     except (LookupError, TypeError):
         raise unknown("encoding", encoding, ("utf-8", "utf-16", "latin-1")) from None
     try:
-        yield from iter(text.readline, "")
+        while part := text.read(_PART):
+            yield part + text.readline()
     except UnicodeError as error:
         raise InvalidArguments(f"the log is not {encoding} ({error}): try utf-8") from None
     finally:

@@ -98,12 +98,11 @@ class Table:
     """A transcript's columns as arrays, with a place for each timed line."""
 
     def __init__(self, transcript: Transcript) -> None:
-        self.operations = list(transcript.operations)
-        self._heads, self._shapes = list(transcript.heads), list(transcript.shapes)
-        columns = np.frombuffer(transcript.places, np.intc).reshape(-1, 4)
-        self.line, self.operation, self.head, self.shape = columns.T
-        self.time, self.stamp = np.frombuffer(transcript.times).reshape(-1, 2).T
-        self.key = self.head.astype(np.int64) * len(self._shapes) + self.shape  # one for each call
+        texts = transcript.operations, transcript.heads, transcript.shapes
+        self.operations, self._heads, self._shapes = (list(each.distinct) for each in texts)
+        self.operation, self.head, self.shape = (np.asarray(each.places) for each in texts)
+        self.line, self.time = np.asarray(transcript.line_numbers), np.asarray(transcript.times)
+        self.stamp = np.asarray(transcript.stamps)
         # A partition's time holds that of its primitives, so it counts only where they are absent.
         executed = "exec" if "exec" in self.operations else "graph:exec"
         self.executed = self.where(lambda operation: operation == executed)
@@ -111,13 +110,14 @@ class Table:
 
     def where(self, test: Callable[[str], bool]) -> np.ndarray:
         """The places of the lines whose operation passes."""
-        return np.flatnonzero(np.array(list(map(test, self.operations)), bool)[self.operation])
+        passes = np.array(list(map(test, self.operations)), bool)
+        return np.flatnonzero(passes[self.operation]).astype(np.intc)
 
     def call(self, place: int) -> Call:
         return Call.parse(self._heads[self.head[place]], self._shapes[self.shape[place]])
 
-    def descriptors(self, place: int) -> str:
-        return self._heads[self.head[place]].split(",", 5)[4]
+    def descriptors(self, head: int) -> str:
+        return self._heads[head].split(",", 5)[4]
 
     def record(self, place: int) -> Record:
         operation, stamp = self.operations[self.operation[place]], float(self.stamp[place])
@@ -146,14 +146,13 @@ class Table:
         """The lines at `places` in groups, the slowest group first."""
         if by not in GROUPINGS:
             raise unknown("grouping", by, GROUPINGS)
-        _, groups = np.unique(self._keys(by)[places], return_inverse=True)
-        sums, counts = np.bincount(groups, self.time[places]), np.bincount(groups)
-        order, ends = np.argsort(-sums, kind="stable"), np.cumsum(counts)
-        gathered = places[np.argsort(groups, kind="stable")]
+        gathered, edges = _grouped(places, self.keys(by, places))
+        sums = np.add.reduceat(self.time[gathered], edges[:-1])
+        order = np.argsort(-sums, kind="stable").astype(np.intc)
 
         def row(rank: int) -> Row:
             group = order[rank]
-            members = gathered[ends[group] - counts[group] : ends[group]]
+            members = gathered[edges[group] : edges[group + 1]]
             calls = () if by == "problem" else self.rows("problem", members)
             call, time = calls[0].call if calls else self.call(members[0]), float(sums[group])
             slow = float(self.time[members[self.is_reference[members]]].sum())
@@ -162,13 +161,27 @@ class Table:
 
         return Lazy(len(sums), row)
 
-    def _keys(self, by: str) -> np.ndarray:
+    def keys(self, by: str, places: np.ndarray) -> np.ndarray:
+        """Numbers that are equal for the lines of one row."""
         if by == "primitive":
             kinds: dict[str, int] = {}
-            return self.column(lambda call: kinds.setdefault(call.kind, len(kinds)), np.intc)
+            return self.column(lambda call: kinds.setdefault(call.kind, len(kinds)), np.intc)[
+                places
+            ]
         if by == "implementation":
-            return self._implementations[1]
-        return self.key if by == "problem" else self.shape
+            return self._implementations[1][places]
+        if by == "shape":
+            return self.shape[places]
+        return self.head[places] * np.int64(len(self._shapes)) + self.shape[places]
+
+
+def _grouped(places: np.ndarray, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The places sorted by key, and the edges between the runs of one key."""
+    order = np.argsort(keys, kind="stable")
+    keys = keys[order]
+    is_edge = np.ones(len(keys) + 1, bool)
+    is_edge[1:-1] = keys[1:] != keys[:-1]
+    return places[order], np.flatnonzero(is_edge).astype(np.intc)
 
 
 def _label(by: str, call: Call) -> str:

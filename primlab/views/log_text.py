@@ -74,7 +74,7 @@ def remarks(log: Log) -> Iterator[str]:
     if absent := [name for topic, name in names.items() if topic not in log.findings]:
         yield f"No {' and no '.join(absent)} ran."
     if not any(finding.is_flagged for finding in log.findings.values()):
-        yield "Gains must come from smaller shapes, narrower types or more cores."
+        yield "Try smaller shapes, narrower types or more cores."
     if not any(operation.startswith("create") for operation in log.operations):
         yield "`ONEDNN_VERBOSE=2` would add creation times."
     if {"exec", "graph:exec"} <= set(log.operations):

@@ -104,6 +104,11 @@ def test_no_problem_is_made_up_where_the_line_is_beyond_primlab(attributes, shap
     assert words in record.call.notes[0]
 
 
+def test_a_damaged_descriptor_is_not_just_left_out():
+    record = record_of("matmul", f"{OLD} bia_f32:blo", "", "", "4x6:6x8")
+    assert (record.problem, "bia_f32:blo" in record.call.notes[0]) == (None, True)
+
+
 def test_what_stands_in_is_noted():
     memories = "src:f32::blocked:ab:9x1:f0 src:f32::blocked:ab::f0 dst:f32::blocked:ab::f0"
     record = record_of("binary", memories, "attr-scales:src0:0:f32", "alg:binary_add", "3x5:3x5")

@@ -26,6 +26,7 @@ def seen(log):
         f"step 1\r\n{CLEAN}\r\nstep 2\r\n",
         f"\ufeff[rank 0] 12:00:01, INFO: {CLEAN}  ",
         f" 50%|#  | 1/2\r\x1b[32m{CLEAN}\x1b[0m",
+        CLEAN.replace("exec", "\x1b[01;31m\x1b[Kexec\x1b[m\x1b[K").replace(" ", "\xa0"),
         f"> `{CLEAN}`.",
         f'"{CLEAN}",,',
         json.dumps({"log": f"{CLEAN}\n"}),
@@ -42,8 +43,20 @@ def test_a_line_as_it_arrives_reads_as_the_clean_one(text):
     assert (log.time_ms, log.records[0].shape, log.unread_count) == (1.25, "3x5", 0)
 
 
+def test_githubs_emoji_for_any_is_read_back():
+    shown = line(SLOW_MATMUL.replace(":a:", "\U0001f170\ufe0f"))
+    assert seen(pl.read_verbose(shown)) == seen(pl.read_verbose(line(SLOW_MATMUL)))
+
+
 def test_lines_that_ran_together_are_parted():
     assert pl.read_verbose(CLEAN * 2 + json.dumps(f"{CLEAN}\n" * 2)).time_ms == 5
+
+
+def test_a_long_log_loses_no_line_where_it_is_cut_into_parts():
+    text = f"other\r\n{CLEAN}\r\n" * 3000
+    for source in text, text.encode():
+        log = pl.read_verbose(source)
+        assert (log.time_ms, log.records[-1].line, log.unread_count) == (3750, 6000, 0)
 
 
 def test_a_record_has_its_timestamp_and_line():
