@@ -8,6 +8,10 @@ from primlab.cli import main
 from primlab.measure.check import check
 from primlab.measure.contender import EngineContender
 from primlab.onednn import client
+from primlab.onednn.plan import OnednnPlan
+from primlab.onednn.worker import Offer
+from primlab.runtime.binding import bind_memories
+from primlab.runtime.primitive import Job
 
 pytestmark = pytest.mark.usefixtures("onednn")
 CLIFF = "--binary --stag=abx:abx 1x4x5x1:2x1x5x5"
@@ -78,6 +82,14 @@ def test_a_refusal_says_why(line, words):
 )
 def test_results_agree_with_the_reference(line):
     assert check(pl.prepare(pl.parse(line).replace(ctx_exe=1), engine="onednn")).passed
+
+
+def test_a_layout_that_primlab_cannot_describe_is_converted_in_the_worker():
+    pd = pl.create("--matmul --ctx-exe=1 70x130:130x200", "onednn")
+    opaque = Offer(pd.impl, {}, pd.scratch_bytes, pd.threads)
+    plan = OnednnPlan(pd.problem.describe(), pd.threads, opaque)
+    assert plan.descriptor.args["wei"].md.tag == "ab"
+    assert check(Job(pd, plan, bind_memories(plan, {}, None, {}))).passed
 
 
 def test_run_time_dims_come_from_the_inputs():
