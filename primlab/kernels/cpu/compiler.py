@@ -43,9 +43,9 @@ class Loaded:
 
     def __init__(self, code: bytes, target: Target) -> None:
         self.code, self.target = code, target
-        self._engine = llvm.create_mcjit_compiler(
-            llvm.parse_assembly("", llvm.create_context()), _machine(target)
-        )
+        empty = llvm.parse_assembly("", llvm.create_context())
+        self._engine = llvm.create_mcjit_compiler(empty, _machine(target))
+        self._engine.remove_module(empty)  # an engine starts with a module, and would compile it
         self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         self._engine.finalize_object()
         self.address: int = self._engine.get_function_address(_SYMBOL)

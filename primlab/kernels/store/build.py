@@ -2,7 +2,7 @@
 
 import functools
 import hashlib
-from importlib import metadata
+import importlib.util
 from pathlib import Path
 
 _PACKAGE = Path(__file__).parents[2]
@@ -13,7 +13,11 @@ def _compiler_versions() -> str:
     import llvmlite
     import llvmlite.binding as llvm
 
-    return f"{metadata.version('numba')} {llvmlite.__version__} {llvm.llvm_version_info}"
+    # Importing numba, or even the reader of package metadata, takes longer than loading a kernel.
+    numba = importlib.util.find_spec("numba")
+    assert numba is not None
+    numba_version = Path(str(numba.origin)).with_name("_version.py").read_text()
+    return f"{numba_version} {llvmlite.__version__} {llvm.llvm_version_info}"
 
 
 @functools.cache
