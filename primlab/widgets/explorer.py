@@ -7,7 +7,7 @@ from typing import Any
 import ipywidgets
 
 from primlab.errors import InvalidArguments, quoted, unknown
-from primlab.formats.benchdnn import as_problem, parse
+from primlab.formats.benchdnn import as_problem
 from primlab.memory.buffer import Memory
 from primlab.memory.desc import MemoryDesc
 from primlab.ops import PROBLEMS
@@ -17,13 +17,27 @@ from primlab.views.layout import Tensor
 from primlab.widgets.answers import AnswersPanel
 from primlab.widgets.broadcast import BroadcastPanel
 from primlab.widgets.controls import CopyButtons, Edits, styled, text_field
+from primlab.widgets.deferred import follow_tabs
+from primlab.widgets.dispatch import DispatchPanel
 from primlab.widgets.form import Change, ProblemForm, example_of
+from primlab.widgets.kernel import KernelPanel
 from primlab.widgets.layout import LayoutPanel
+from primlab.widgets.log import LogPanel, is_log, problem_of_line
 from primlab.widgets.panel import ErrorBox, Panel, close_widgets
 from primlab.widgets.picture_panel import PicturePanel
+from primlab.widgets.post_ops import PostOpsPanel
 from primlab.widgets.throughput import ThroughputPanel
+from primlab.widgets.what_if import WhatIfPanel
 
-TABS: tuple[Any, ...] = (LayoutPanel, BroadcastPanel, AnswersPanel)
+TABS: tuple[Any, ...] = (
+    LayoutPanel,
+    BroadcastPanel,
+    PostOpsPanel,
+    DispatchPanel,
+    KernelPanel,
+    AnswersPanel,
+    WhatIfPanel,
+)
 BELOW: tuple[Any, ...] = (ThroughputPanel,)  # always in view, under the tabs
 _FORM = "problem"
 _ZOOMS = 0.5, 4
@@ -47,7 +61,8 @@ class Explorer(ipywidgets.VBox):
             panel.propose = lambda new: self._edit(lambda _: new)
         tabbed = [panel for panel in self.panels.values() if type(panel) in TABS]
         below = [panel for panel in self.panels.values() if type(panel) in BELOW]
-        stage = [_tabs(tabbed)] if len(tabbed) > 1 else tabbed
+        self._tabs: Any = _tabs(tabbed) if len(tabbed) > 1 else None
+        stage = [self._tabs] if self._tabs else tabbed
         body = [*filter(None, [self.form]), styled(ipywidgets.VBox([*stage, *below]), "stage")]
         top = styled(ipywidgets.Box([self.line, self._copy]), "top")
         super().__init__([top, self.errors, styled(ipywidgets.Box(body), "body")])
@@ -66,7 +81,7 @@ class Explorer(ipywidgets.VBox):
         self._edit(lambda _: problem)
 
     def _change_line(self, line: str) -> None:
-        self._edit(lambda _: parse(line))
+        self._edit(lambda _: problem_of_line(line))
 
     def _edit(self, change: Change) -> None:
         """The controls hold a draft, since the way to a good problem may lead through a bad one."""
@@ -75,10 +90,14 @@ class Explorer(ipywidgets.VBox):
             try:
                 draft.describe()
                 self._value = draft
-                for panel in self.panels.values():
+                for panel in sorted(self.panels.values(), key=self._is_hidden):
                     panel.show(draft)
             finally:  # after the pictures, which are what the user waits for
                 self._show_draft(draft)
+
+    def _is_hidden(self, panel: Panel) -> bool:
+        tabs = self._tabs
+        return bool(tabs) and panel is not tabs.children[tabs.selected_index or 0]
 
     def _show_draft(self, draft: Problem) -> None:
         with self._edits.ignored():
@@ -90,7 +109,9 @@ class Explorer(ipywidgets.VBox):
     def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
         """With the pictures besides the widget, for viewers that have no kernel."""
         pictures = [p.to_html() for p in self.panels.values() if isinstance(p, PicturePanel)]
-        return super()._repr_mimebundle_(**options) | {"text/html": "<br>".join(pictures)}
+        return super()._repr_mimebundle_(**options) | {
+            "text/html": "<br>".join(filter(None, pictures))
+        }
 
     def __repr__(self) -> str:
         return f"<Explorer {self.value}>"
@@ -104,6 +125,7 @@ def _tabs(panels: Sequence[Panel]) -> ipywidgets.Tab:
     tabs = ipywidgets.Tab(panels)
     for place, panel in enumerate(panels):
         tabs.set_title(place, panel.title)
+    follow_tabs(tabs)
     return tabs
 
 
@@ -119,18 +141,24 @@ def explore(
     zoom: float = 1,
     pin: Iterable[int] | None = None,
     compare: str | None = None,
-) -> Explorer | LayoutPanel:
+) -> Explorer | LayoutPanel | LogPanel:
     """A widget for a problem or its line; or for a descriptor, a memory or an array, its layout.
 
     `panels` names those to show, in order: `problem` (the controls), `layout`, `broadcast`,
-    `answers`, `throughput`. `zoom` enlarges everything. `pin` is the index of a cell to keep lit
-    in the first panel. `compare` is a tag to set beside the layout.
+    `post-ops`, `dispatch`, `kernel`, `answers`, `what-if`, `throughput`. `zoom` enlarges
+    everything. `pin` is the index of a cell to keep lit in the first panel. `compare` is a tag to
+    set beside the layout.
+
+    A oneDNN log, its text or its path opens the log panel; `panels="log"` opens an empty one.
     """
-    names = _panel_names(panels)
+    names = _panel_names(None if panels == "log" else panels)
     if not (isinstance(zoom, int | float) and _ZOOMS[0] <= zoom <= _ZOOMS[1]):
         raise InvalidArguments(f"zoom is from {_ZOOMS[0]} to {_ZOOMS[1]}, not {quoted(zoom)}")
-    widget: Explorer | LayoutPanel
-    if subject is None or isinstance(subject, Problem | str):
+    widget: Explorer | LayoutPanel | LogPanel
+    if panels == "log" or is_log(subject):
+        widget = LogPanel(subject, lambda problem: Explorer(problem, names))
+        shown = [widget.picture]
+    elif subject is None or isinstance(subject, Problem | str):
         problem = example_of(next(iter(PROBLEMS))) if subject is None else as_problem(subject)
         widget = Explorer(problem, names)
         shown = list(widget.panels.values())
@@ -144,7 +172,7 @@ def explore(
     if compare is not None:
         _first(shown, LayoutPanel, "compare").compare = compare
     if pin is not None:
-        _first(shown, LayoutPanel | BroadcastPanel, "pin").pin(pin)
+        _first(shown, LayoutPanel | BroadcastPanel | PostOpsPanel, "pin").pin(pin)
     if zoom != 1:
         name = f"zoom-{zoom * 100:.0f}"
         rule = ipywidgets.HTML(f"<style>.primlab-{name} {{ zoom: {zoom:g} }}</style>")
