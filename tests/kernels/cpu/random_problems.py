@@ -125,7 +125,7 @@ def matmul_problems(seed):
         options["scales"], options["zero_points"] = "wei:per_oc", "dst:common:3"
     batch = [rng.randint(2, 3) for _ in range(rank - 2)]
     src_batch, wei_batch = ([rng.choice([1, size]) for size in batch] for _ in range(2))
-    few, some, many = [2, 3, 4], [5, 7, 16, 23, 50], [70, 129, 310]
+    few, some, many = [2, 3, 5, 8], [9, 11, 16, 23, 50], [70, 129, 310]
     for m, k, n in (few, many, many), (many, many, few), (some, some, some), (many, [1100], many):
         m, k, n = rng.choice(m), -(-rng.choice(k) // k_step) * k_step, rng.choice(n)
         yield pl.Matmul([*src_batch, m, k], [*wei_batch, k, n], **options)

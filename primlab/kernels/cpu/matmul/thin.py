@@ -11,7 +11,7 @@ from primlab.kernels.cpu.matmul.table import LEFT, RIGHT, Shared
 from primlab.kernels.cpu.matmul.views import DEPTH, OUTER, Factor, FactorLine, FactorStructure
 from primlab.memory.dtypes import DataType
 
-MAX_FEW = 4
+MAX_FEW = 8
 _STREAMS = 4  # lines of the big factor that are read side by side
 
 
