@@ -11,7 +11,7 @@ def blob_id_html(blob_id: CacheBlobId) -> str:
         return _card("An empty cache blob ID: this primitive has no compiled code to keep", [])
     rows = [_row("th", "field", "bytes", "value")]
     for name, text in blob_id.fields.items():
-        rows.append(_row("td", escape(name), str(len(text.encode())), _words(text, text)))
+        rows.append(_row("td", _unbroken(name), str(len(text.encode())), _words(text, text)))
     return _card(f"A cache blob ID of {len(blob_id)} bytes", rows)
 
 
@@ -19,12 +19,16 @@ def comparison_html(comparison: BlobIdComparison) -> str:
     differences, rows = comparison.differences, [_row("th", "field", "", "first", "second")]
     for name in FIELDS:
         one, other = (own.fields.get(name, "") for own in (comparison.first, comparison.second))
-        verdict = "<b>differs</b>" if name in differences else "same"
-        rows.append(_row("td", escape(name), verdict, _words(one, other), _words(other, one)))
+        verdict = f"<b>{_unbroken('differs')}</b>" if name in differences else _unbroken("same")
+        rows.append(_row("td", _unbroken(name), verdict, _words(one, other), _words(other, one)))
     title = (
         f"The IDs differ in: {', '.join(differences)}" if differences else "The IDs are the same"
     )
     return _card(title, rows)
+
+
+def _unbroken(text: str) -> str:
+    return f'<span style="white-space: nowrap">{escape(text)}</span>'
 
 
 def _words(text: str, other: str) -> str:
