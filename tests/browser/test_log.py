@@ -1,0 +1,32 @@
+from playwright.sync_api import expect
+
+import primlab as pl
+from tests.logs.made_up import LAYER, MODEL
+
+
+def test_from_a_paste_and_a_file_to_a_batch_and_the_explorer(lab):
+    output = lab.run("import primlab as pl\npanel = pl.explore(panels='log')\npanel")
+    output.get_by_label("log", exact=True).focus()
+    lab.page.evaluate("text => navigator.clipboard.writeText(text)", LAYER)
+    lab.page.keyboard.press("ControlOrMeta+V")
+    expect(output.locator(".headline")).to_contain_text("47% of the time goes to reorders")
+
+    # More than Jupyter takes in one message, and as PowerShell writes it.
+    data = (("other output " * 100 + "\n") * 4500 + MODEL).encode("utf-16")
+    file = {"name": "run.log", "mimeType": "text/plain", "buffer": data}
+    output.locator("input[type=file]").set_input_files(file)
+    expect(output.locator(".primlab-error")).to_contain_text("set the encoding to utf-16")
+    expect(output.locator(".headline")).to_contain_text("47%")
+    output.get_by_label("encoding").select_option("utf-16")
+    expect(output.locator(".headline")).to_contain_text("62% of the time goes to slow reference")
+
+    output.get_by_role("button", name="by primitive").click()
+    output.locator(".rows tr", has_text="reorder").filter(has_text="7.00 ms").press("Enter")
+    detail = output.locator(".primlab-detail")
+    expect(detail.locator(".primlab-layout")).to_contain_text("aBcd8b")
+    with lab.page.expect_download() as download:
+        detail.get_by_role("link", name="reorder").click()
+    first, _, _ = pl.parse_all("--reorder\n" + download.value.path().read_text())
+    detail.get_by_role("button", name="Open in the explorer").click()
+    expect(output.locator(".primlab-line input")).to_have_value(first.repro())
+    expect(detail.get_by_text("not those of the log")).to_be_visible()

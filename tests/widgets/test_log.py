@@ -1,0 +1,47 @@
+import ipywidgets
+import pytest
+
+import primlab as pl
+from tests.logs.made_up import CONVOLUTION, MODEL, SLOW_MATMUL, line
+
+SLOW = pl.parse("--matmul --stag=ab --dtag=ba --attr-post-ops=relu 4x6:6x8")
+
+
+def test_a_log_its_text_and_its_path_open_on_the_hot_spot(tmp_path):
+    (path := tmp_path / "run.log").write_text(MODEL)
+    for subject in pl.read_verbose(MODEL), MODEL, path:
+        panel = pl.explore(subject)
+        assert (panel.value.time_ms, panel.selected.problem) == (40, SLOW)
+        assert "62% of the time" in panel._repr_mimebundle_()["text/html"]
+
+
+def test_a_convolution_is_drawn_but_not_opened():
+    panel = pl.explore(MODEL)
+    panel.select(1)
+    panel.picture.tensor = "wei"
+    assert panel.picture.value == pl.MemoryDesc((16, 16, 3, 3), "f32", "OIhw8i8o")
+    with pytest.raises(pl.InvalidArguments, match="select a matmul"):
+        panel.open_in_explorer()
+    with pytest.raises(pl.InvalidArguments, match="the table has 5"):
+        panel.select(5)
+
+
+def test_an_opened_explorer_goes_with_its_row():
+    panel = pl.explore(MODEL, panels="layout")
+    panel.open_in_explorer()
+    assert panel.explorer.value == SLOW
+    count = len(ipywidgets.widgets.widget._instances)
+    panel.select(2)
+    assert panel.explorer is None
+    panel.select(0)
+    panel.open_in_explorer()
+    assert len(ipywidgets.widgets.widget._instances) == count
+
+
+def test_the_explorers_line_takes_a_verbose_line():
+    explorer = pl.explore(f"--reorder 2x3\n{line(SLOW_MATMUL)}", panels="layout")
+    assert explorer.value.driver == "reorder"
+    explorer.line.value = line(SLOW_MATMUL)
+    assert explorer.value == SLOW
+    explorer.line.value = line(CONVOLUTION)
+    assert "primlab has no convolution" in explorer.errors.message
