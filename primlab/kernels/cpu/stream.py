@@ -29,7 +29,7 @@ class BoxHeader(NamedTuple):
     tile_rows: Any
     tile_columns: Any
     streaming: Any  # whether dst bypasses the caches
-    prefetching: Any  # whether transposed operands come from beyond them
+    from_memory: Any  # whether the operands are too large to be in the caches
     may_overrun: Any  # whether a row's last vector may spill into the next row, written after it
 
 
@@ -89,7 +89,7 @@ def emit_stream(
                     columns=columns,
                     valid=(box.valid - left).at_most(columns).at_least(0),
                     streaming=box.streaming > 0,
-                    prefetching=box.prefetching > 0,
+                    from_memory=box.from_memory > 0,
                     may_overrun=box.may_overrun > 0,
                 ).write()
         with e.when(box.streaming > 0):

@@ -105,7 +105,7 @@ class Stream:
             tile_rows=tile.rows,
             tile_columns=tile.columns,
             streaming=streaming,
-            prefetching=traffic > host.caches().l3 // 2,
+            from_memory=traffic > host.caches().l3 // 2,
             may_overrun=rows_touch and box.lane.strides[0] == 1 and not is_read,
         )
 

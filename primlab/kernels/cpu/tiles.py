@@ -50,7 +50,7 @@ class Tile(NamedTuple):
     columns: Value
     valid: Value
     streaming: Value | None
-    prefetching: Value
+    from_memory: Value
     may_overrun: Value
 
     def write(self) -> None:
@@ -127,13 +127,26 @@ class Tile(NamedTuple):
     def _write_strips(self) -> None:
         """The whole strips of a tile with transposed operands, four rows at a time."""
         e, columns, rows = self.e, self.valid & -STRIP, self.rows & -4
-        with e.loop(0, rows, 4) as row, e.loop(0, columns, STRIP) as column:
-            with e.when(self.prefetching):
+        tops = self._column_offsets(range(STRIP))
+
+        def write(tile: Tile, row: Value, column: Value) -> None:
+            write_row = partial(tile._write_lanes, column=column, lanes=STRIP)
+            tile._write_four_rows(row, column, tops, write_row)
+
+        with e.either(self.from_memory) as (far, near):
+            # Memory wants dst written in long runs. The caches want each source line used up.
+            with far, e.loop(0, rows, 4) as row, e.loop(0, columns, STRIP) as column:
                 self._prefetch(row, column)
-            write = partial(self._write_lanes, column=column, lanes=STRIP)
-            self._write_four_rows(row, column, range(STRIP), write)
+                write(self, row, column)
+            with near, e.loop(0, columns, STRIP) as column, e.loop(0, rows, 4) as row:
+                write(self._replace(streaming=None), row, column)
         with e.loop(rows, self.rows) as row, e.loop(0, columns, STRIP) as column:
             self._write_lanes(self._row(row), column, STRIP)
+
+    def _column_offsets(self, columns: Sequence[Value | int]) -> dict[int, list[Value]]:
+        """For each transposed operand."""
+        operands = self.structure.operands(Access.transposed)
+        return {i: [self.lane_strides[i] * column for column in columns] for i in operands}
 
     def _prefetch(self, row: Value, column: Value) -> None:
         """Four rows ask for four lines of the next tile: hardware follows too few streams."""
@@ -157,11 +170,12 @@ class Tile(NamedTuple):
                     done.value = e.where(width.equals(lanes), self.rows, overrunning) & -4
                     tile = self if lanes == STRIP else self._replace(streaming=None)
                     write = partial(tile._write_lanes, column=first, lanes=lanes, live=live)
+                    tops = self._column_offsets(places[:lanes])
                     with e.loop(0, done.value, 4) as row:
-                        self._write_four_rows(row, first, places[:lanes], write)
+                        self._write_four_rows(row, first, tops, write)
             write = partial(self._write_lanes, column=first, lanes=STRIP, live=live, room=width)
             with e.loop(done.value, self.rows & -4, 4) as row:
-                self._write_four_rows(row, first, places, write, is_rare=True)
+                self._write_four_rows(row, first, self._column_offsets(places), write, is_rare=True)
             with e.loop(self.rows & -4, self.rows) as row:
                 write(self._row(row))
 
@@ -177,15 +191,16 @@ class Tile(NamedTuple):
         self,
         row: Value,
         first: Value,
-        columns: Sequence[Value | int],
+        tops: dict[int, list[Value]],
         write: Callable[[_Row], None],
         is_rare: bool = False,
     ) -> None:
-        e, lanes, turned = self.e, len(columns), {}
-        for operand in self.structure.operands(Access.transposed):
-            stride = self.lane_strides[operand]
-            buffer = self.buffers[operand].moved(row + first * stride)
-            turned[operand] = e.turned([buffer.load(stride * column, 4) for column in columns])
+        """Transpose four rows of the columns that lie at `tops` from column `first`."""
+        e, turned = self.e, {}
+        for operand, offsets in tops.items():
+            buffer = self.buffers[operand].moved(row + first * self.lane_strides[operand])
+            turned[operand] = e.turned([buffer.load(offset, 4) for offset in offsets])
+            lanes = len(offsets)
         below = self._replace(buffers=self._row(row).buffers)
         if self.structure.is_light and not is_rare:
             for i in range(4):
