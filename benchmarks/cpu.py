@@ -1,0 +1,73 @@
+"""The CPU speed list beside oneDNN and NumPy: python benchmarks/cpu.py [--match TEXT]
+
+Each ratio is the other's median time over ours, with the same tags and threads, every result
+checked, and the contenders taking turns. PRIMLAB_ISA=avx2 or portable times those code paths.
+"""
+
+import argparse
+import statistics
+from collections import defaultdict
+from pathlib import Path
+
+import primlab as pl
+from primlab import host
+from primlab.measure.ceilings import measure_ceilings
+from primlab.measure.rows import Ceilings, Machine, Row
+
+LIST = Path(__file__).with_name("cpu.batch")
+OPTIMISED = "onednn, without its ref"  # one problem on reference code would swamp a group's mean
+CEILING = "share of the ceiling"
+
+
+def share_of_ceiling(row: Row, ceilings: Ceilings, is_matmul: bool) -> float:
+    """The time that the lower roof allows, over ours. Only a matmul is held to the FMA roof."""
+    fits_in_cache = row.bytes <= host.caches().l3
+    copy_rate = ceilings.cache_gbps if fits_in_cache else ceilings.memory_gbps
+    return max((row.gbps or 0) / copy_rate, is_matmul * (row.gflops or 0) / ceilings.gflops)
+
+
+def summary(values: list[float]) -> str:
+    if not values:
+        return ""
+    return f"{statistics.geometric_mean(values):.2f}, {min(values):.2f} ({len(values)})"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--batch", type=Path, default=LIST)
+    parser.add_argument("--match", default="", help="only problems whose line holds this")
+    parser.add_argument("--engines", default="onednn,numpy", help="the others")
+    parser.add_argument("--max-ms", type=float, default=200, help="for each contender")
+    options = parser.parse_args()
+    others = options.engines.split(",")
+    ceilings = measure_ceilings(host.default_threads())
+    print(f"{Machine.here()}\n{ceilings}\n")
+
+    groups: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for problem in pl.parse_all(f'--batch="{options.batch}"'):
+        if options.match not in problem.repro():
+            continue
+        ours, *rows = pl.bench(problem, ["cpu", *others], max_ms=options.max_ms)
+        if not ours.timing:
+            raise SystemExit(f"{problem}: {ours.status}: {ours.note}")
+        group, cells = groups[problem.name], []
+        group[CEILING].append(share_of_ceiling(ours, ceilings, problem.driver == "matmul"))
+        for row in rows:
+            if row.timing:
+                group[row.engine].append(row.timing.median / ours.timing.median)
+            if row.timing and row.engine == "onednn" and not row.impl.startswith("ref"):
+                group[OPTIMISED].append(group[row.engine][-1])
+            ratio = f"{group[row.engine][-1]:.2f}" if row.timing else row.status
+            cells.append(f"{row.engine} {ratio:>8}")
+        busy = " (busy machine)" * ours.busy
+        print(f"{ours.timing.median * 1e3:9.3f} ms ", *cells, "", f"{problem}{busy}", flush=True)
+
+    columns = [*others, *[OPTIMISED] * ("onednn" in others), CEILING]
+    print("\nGeometric mean, worst case (problems compared)\n")
+    print("| group | " + " | ".join(columns) + " |\n" + "| --- " * (1 + len(columns)) + "|")
+    for name, group in groups.items():
+        print(f"| {name} | " + " | ".join(summary(group[key]) for key in columns) + " |")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,65 @@
+"""What a kernel costs apart from its work, and how time grows: python benchmarks/overheads.py"""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+
+import primlab as pl
+from primlab.measure.rows import Machine
+
+KERNELS = (
+    "--binary --stag=aBx8b:any --alg=mul --attr-post-ops=relu 8x22x46x34:1x22x1x1",
+    "--reorder --stag=nchw --dtag=nhwc 32x256x56x56",
+    "--matmul --wtag=ba --attr-post-ops=sum 256x768:768x3072",
+    "--matmul --dt=u8:s8:u8 --wtag=ab --bia_dt=f32 --attr-post-ops=gelu_erf 256x768:768x3072",
+)
+TINY = ("--binary 8:8", "--matmul 4x4:4x4")
+AGAINST_NUMPY = (
+    "--matmul --stag=ab --wtag=ab --dtag=ab 1024x1024:1024x1024",
+    "--binary 32x256x56x56:1x256x1x1",
+    "--reorder --stag=nchw --dtag=nhwc 32x256x56x56",
+)
+GROWING = {"--matmul --wtag=ab 500x500:500x500": "mkn", "--reorder --dtag=axb 16x256x56x56": "nc"}
+NEW_PROCESS = """
+import sys, time, primlab as pl
+pd = pl.create(sys.argv[1])
+start = time.perf_counter()
+pl.Primitive(pd)
+print(time.perf_counter() - start)
+"""
+
+
+def start_ms(line: str, cache: str) -> float:
+    """The time of `Primitive(pd)` as the first thing that a new process compiles."""
+    command = [sys.executable, "-c", NEW_PROCESS, line]
+    settings = os.environ | {"PRIMLAB_CACHE_DIR": cache}
+    return float(subprocess.check_output(command, env=settings)) * 1e3
+
+
+def seconds(problem: object, engines: tuple[str, ...] = ("cpu",)) -> list[float]:
+    return [row.timing.median for row in pl.bench(problem, engines, max_ms=300)]
+
+
+def main() -> None:
+    print(Machine.here())
+    for line in KERNELS:
+        with tempfile.TemporaryDirectory() as cache:
+            cold, *warm = (start_ms(line, cache) for _ in range(4))
+        print(f"compiled in {cold:4.0f} ms, loaded in {statistics.median(warm):4.1f} ms  {line}")
+    for line in TINY:
+        print(f"a call takes {seconds(line)[0] * 1e6:.1f} us  {line}")
+    for line in AGAINST_NUMPY:
+        ours, numpy = seconds(line, ("cpu", "numpy"))
+        print(f"{numpy / ours:.2f} times NumPy's speed  {line}")
+    for line, axes in GROWING.items():
+        problem = pl.parse(line)
+        grown = [problem.with_size(axis, 10 * problem.sizes()[axis]) for axis in axes]
+        base, *times = seconds([problem, *grown])
+        ratios = (f"{axis}: {time / base:.1f}" for axis, time in zip(axes, times, strict=True))
+        print(f"time with one axis ten times as long, {', '.join(ratios)}  {line}")
+
+
+if __name__ == "__main__":
+    main()
