@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from html import escape
 
 from primlab.runtime.diff import Diff, Field
+from primlab.views.markup import table
 from primlab.views.results import aligned, framed
 
 _HEAD = "field", "first", "second"
@@ -20,11 +21,7 @@ def as_text(diff: Diff) -> str:
 
 
 def _table(fields: Iterable[Field]) -> str:
-    def row(tag: str, cells: Iterable[str]) -> str:
-        return f"""<tr>{"".join(f'<{tag} class="words">{escape(c)}</{tag}>' for c in cells)}</tr>"""
-
-    rows = "".join(row("td", _cells(field)) for field in fields)
-    return f"<table>{row('th', _HEAD)}{rows}</table>"
+    return table(_HEAD, map(_cells, fields), "words")
 
 
 def to_html(diff: Diff) -> str:

@@ -12,8 +12,8 @@ from primlab.memory.dims import format_dims
 from primlab.ops import PROBLEMS
 from primlab.views import log_text as words
 from primlab.views.layout import Tensor
+from primlab.views.markup import table as plain_table
 from primlab.views.picture import STYLE as PICTURE_STYLE
-from primlab.views.values import table as plain_table
 
 STYLE = files(__package__).joinpath("log.css").read_text(encoding="utf-8")
 _SEGMENTS = 6

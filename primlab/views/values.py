@@ -1,6 +1,5 @@
 """How descriptors, memories, problems, primitives and jobs show themselves at the end of a cell."""
 
-from collections.abc import Iterable, Sequence
 from html import escape
 
 from primlab.errors import PrimlabError
@@ -13,8 +12,8 @@ from primlab.ops.problem import Problem
 from primlab.runtime.primitive import Job, Primitive
 from primlab.runtime.primitive_desc import PrimitiveDesc
 from primlab.views.layout import Tensor, layout_picture
+from primlab.views.markup import card, table
 from primlab.views.operands import operand_of
-from primlab.views.picture import STYLE
 
 
 def memory_desc_html(md: MemoryDesc) -> str:
@@ -45,22 +44,12 @@ def job_html(job: Job) -> str:
     return _dispatched("A job, bound to its buffers", job.pd, job.descriptor)
 
 
-def table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    def row(tag: str, cells: Sequence[object]) -> str:
-        return f"<tr>{''.join(f'<{tag}>{escape(str(cell))}</{tag}>' for cell in cells)}</tr>"
-
-    return f"<table>{row('th', head)}{''.join(row('td', cells) for cells in rows)}</table>"
-
-
 def _note(words: str) -> str:
     return f'<div class="note">{escape(words)}</div>'
 
 
 def _card(title: str, problem: Problem, body: str) -> str:
-    return (
-        f'<style>{STYLE}</style><div class="primlab-picture"><div class="title">{escape(title)}'
-        f"</div><div><code>{escape(problem.repro())}</code></div>{body}</div>"
-    )
+    return card(title, f"<div><code>{escape(problem.repro())}</code></div>{body}")
 
 
 def _dispatched(what: str, pd: PrimitiveDesc, descriptor: Descriptor) -> str:
