@@ -11,7 +11,7 @@ import ipywidgets
 import traitlets
 
 from primlab.views.picture import STYLE
-from primlab.widgets.panel import close_widgets, shared
+from primlab.widgets.panel import close_widgets, shared_parts
 
 W = TypeVar("W", bound=ipywidgets.DOMWidget)
 
@@ -20,6 +20,7 @@ def asset(name: str) -> str:
     return files(__package__).joinpath(name).read_text(encoding="utf-8")
 
 
+LINE_BREAK = "\N{DOWNWARDS ARROW WITH CORNER LEFTWARDS}"  # as copy.js pastes one
 STYLES = STYLE + asset("widgets.css")
 
 
@@ -31,9 +32,7 @@ def styled(widget: W, *names: str) -> W:
 
 def lean(kind: type[W], *args: Any, **options: Any) -> W:
     """A widget that only CSS classes dress. Its layout and style are shared: never change them."""
-    traits = kind.class_traits()
-    parts = {name: shared(traits[name].klass) for name in ("layout", "style") if name in traits}
-    return kind(*args, **parts, **options)
+    return kind(*args, **shared_parts(kind), **options)
 
 
 def set_visible(widget: ipywidgets.DOMWidget, is_visible: bool) -> None:
@@ -63,8 +62,8 @@ def field(caption: str, *controls: ipywidgets.Widget, flag: str = "", tip: str =
 
 def text_field(description: str = "", placeholder: str = "") -> ipywidgets.Text:
     """It reports on Enter or on leaving, so half a word is never an error."""
-    return ipywidgets.Text(
-        description=description, placeholder=placeholder, continuous_update=False
+    return lean(
+        ipywidgets.Text, description=description, placeholder=placeholder, continuous_update=False
     )
 
 
@@ -97,7 +96,7 @@ class Choice(ipywidgets.Box):
     ) -> None:
         text = text_field(description, placeholder)
         self._menu = lean(ipywidgets.Dropdown, options=tuple(choices), value=None)
-        super().__init__([text, self._menu])
+        super().__init__([text, self._menu], **shared_parts(type(self)))
         styled(self, "choice")
         traitlets.link((self, "value"), (text, "value"))
         self._menu.observe(self._take_suggestion, "value")
@@ -114,7 +113,7 @@ class Choice(ipywidgets.Box):
 
 
 class CopyButtons(anywidget.AnyWidget):
-    """A button for each of `texts`, by name, that copies it."""
+    """A button for each of `texts`, by name, that copies it. It also looks after pasted lines."""
 
     _esm = asset("copy.js")
     _css = STYLES

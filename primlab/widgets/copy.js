@@ -20,6 +20,17 @@ function render({ model, el }) {
     });
     el.append(button);
   }
+
+  // A text field turns a line break into a space, which would spoil comments and continued lines.
+  const keepLineBreaks = (event) => {
+    const isLine = event.target.closest?.(".primlab-line, .primlab-other");
+    const lines = event.clipboardData.getData("text").trim().split(/\r?\n/);
+    if (!isLine || event.defaultPrevented || lines.length < 2) return;
+    event.preventDefault();
+    document.execCommand("insertText", false, lines.join("\u21b5")); // this one can be undone
+  };
+  document.addEventListener("paste", keepLineBreaks);
+  return () => document.removeEventListener("paste", keepLineBreaks);
 }
 
 export default { render };

@@ -7,7 +7,7 @@ import ipywidgets
 from primlab.errors import InvalidArguments
 from primlab.formats.benchdnn import as_problem
 from primlab.ops.problem import Problem
-from primlab.widgets.controls import styled
+from primlab.widgets.controls import lean, styled
 from primlab.widgets.picture_panel import PicturePanel
 
 
@@ -17,7 +17,7 @@ class DeferredPanel(PicturePanel):
     def __init__(self, tools: Sequence[ipywidgets.Widget], problem: Problem | str | None) -> None:
         self._problem: Problem | None = None
         self._is_open, self._is_behind = True, False
-        super().__init__([styled(ipywidgets.Box(tools), "tools")])
+        super().__init__([styled(lean(ipywidgets.Box, tools), "tools")])
         if problem is not None:
             self.draw(as_problem(problem))
 
@@ -57,15 +57,3 @@ class DeferredPanel(PicturePanel):
     def to_html(self) -> str:
         """Nothing while the tab is closed, so that the explorer opens no slower for it."""
         return super().to_html() if self._is_open else ""
-
-
-def follow_tabs(tabs: ipywidgets.Tab) -> None:
-    """Tell the deferred panels among the tabs, now and later, whether they are open."""
-
-    def tell(_: object = None) -> None:
-        for place, panel in enumerate(tabs.children):
-            if isinstance(panel, DeferredPanel):
-                panel.set_open(place == (tabs.selected_index or 0))
-
-    tabs.observe(tell, "selected_index")
-    tell()

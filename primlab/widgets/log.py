@@ -18,9 +18,9 @@ from primlab.ops import PROBLEMS
 from primlab.ops.problem import Problem
 from primlab.views import log as log_view
 from primlab.views.log_text import TOP
-from primlab.widgets.controls import STYLES, Edits, asset, set_visible, styled
+from primlab.widgets.controls import LINE_BREAK, STYLES, Edits, asset, set_visible, styled
 from primlab.widgets.layout import LayoutPanel
-from primlab.widgets.panel import ErrorBox, close_widgets
+from primlab.widgets.panel import ErrorBox, WithStaticForm, close_widgets
 
 _MOST_ROWS = 500
 _MEASURED_HERE = (
@@ -42,7 +42,7 @@ class _Source(anywidget.AnyWidget):
     _css = STYLES + log_view.STYLE + asset("log.css")
 
 
-class LogPanel(ipywidgets.VBox):
+class LogPanel(WithStaticForm, ipywidgets.VBox):
     """`value` is the log, `selected` the row of one problem, and `explorer` what was opened."""
 
     def __init__(self, log: object, explore: Callable[[Problem], ipywidgets.Widget]) -> None:
@@ -173,9 +173,8 @@ class LogPanel(ipywidgets.VBox):
             log.name = self._file_name
             self.value = log
 
-    def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
-        """With the summary besides the widget, for viewers that have no kernel."""
-        return super()._repr_mimebundle_(**options) | {"text/html": log_view.to_html(self._log)}
+    def to_html(self) -> str:
+        return log_view.to_html(self._log)
 
     def __repr__(self) -> str:
         return "<Log panel>"
@@ -197,7 +196,8 @@ def is_log(subject: object) -> bool:
 
 
 def problem_of_line(line: str) -> Problem:
-    """The problem of a benchdnn line or of a verbose line."""
+    """The problem of a benchdnn line or of a verbose line, as a text field holds it."""
+    line = line.replace(LINE_BREAK, "\n")
     if not is_log(line):
         return parse(line)
     records = read_verbose(line).records

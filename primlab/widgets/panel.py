@@ -12,6 +12,7 @@ from typing import Any, ClassVar
 import ipywidgets
 
 from primlab.errors import InvalidArguments, PrimlabError, quoted
+from primlab.formats.benchdnn import as_problem
 from primlab.ops.problem import Problem
 
 # Styled in place, so that a panel needs no style sheet to show it.
@@ -27,7 +28,7 @@ class ErrorBox(ipywidgets.HTML):
     """Shows why something was refused. It has the class `primlab-error` only while it does."""
 
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__(**shared_parts(type(self)))
         self.message = ""
         self.add_class("primlab-message")
 
@@ -49,6 +50,22 @@ class ErrorBox(ipywidgets.HTML):
         except Exception as error:
             logging.getLogger("primlab").exception("a panel failed")
             self.report(f"a fault in primlab: {type(error).__name__}: {error}")
+
+
+class WithStaticForm:
+    """For a widget that is saved with its `to_html()`, for viewers that have no kernel."""
+
+    model_id: str
+    to_html: Callable[[], str]
+    _ipython_display_ = None  # ipywidgets 7 has one, which IPython would call in place of ours
+
+    def _repr_mimebundle_(self, **_: object) -> dict[str, Any]:
+        view = {"version_major": 2, "version_minor": 0, "model_id": self.model_id}
+        return {
+            "text/plain": repr(self),
+            "text/html": self.to_html(),
+            "application/vnd.jupyter.widget-view+json": view,
+        }
 
 
 class Panel(ipywidgets.VBox):
@@ -78,10 +95,10 @@ class Panel(ipywidgets.VBox):
         """What `pl.explore(panels=...)` calls it."""
         return cls.title.lower()
 
-    def show(self, problem: Problem) -> None:
+    def show(self, problem: Problem | str) -> None:
         """Draw the problem. If that fails, say why and keep the last good picture."""
         with self.errors.reporting():
-            self.draw(problem)
+            self.draw(as_problem(problem))
 
     def draw(self, problem: Problem) -> None:
         """Update the widgets, or raise before changing any. This must be quick: start no run."""
@@ -107,12 +124,17 @@ class Panel(ipywidgets.VBox):
         super().close()
 
 
-@functools.cache
-def shared(kind: type[ipywidgets.Widget]) -> ipywidgets.Widget:
-    """One layout or style for all the controls that leave theirs alone. It is never closed.
+def shared_parts(kind: type[ipywidgets.Widget]) -> dict[str, ipywidgets.Widget]:
+    """One layout and one style for all the controls that leave theirs alone. They never close.
 
     Each widget costs the browser a message, and these would be two in three of them.
     """
+    traits = (name for name in ("layout", "style") if hasattr(kind, name))
+    return {name: _shared(getattr(kind, name).klass) for name in traits}
+
+
+@functools.cache
+def _shared(kind: type[ipywidgets.Widget]) -> ipywidgets.Widget:
     widget = kind()
     _SHARED.add(widget)
     return widget

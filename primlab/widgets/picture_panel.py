@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Sequence
-from typing import Any
 
 import anywidget
 import ipywidgets
@@ -10,7 +9,7 @@ import traitlets
 
 from primlab.views.picture import Picture, Text
 from primlab.widgets.controls import STYLES, Edits, asset, lean, resize, styled
-from primlab.widgets.panel import Panel
+from primlab.widgets.panel import Panel, WithStaticForm
 
 
 class PictureView(anywidget.AnyWidget):
@@ -28,13 +27,13 @@ class PictureView(anywidget.AnyWidget):
         )
 
 
-class PicturePanel(Panel):
+class PicturePanel(WithStaticForm, Panel):
     """A subclass builds a `Picture` in `redraw`, from `self.starts`, and hands it to `present`."""
 
     def __init__(self, tools: Sequence[ipywidgets.Widget]) -> None:
         self.edits = Edits()
         self.starts: dict[str, int] = {}  # where the user has moved the window, by axis
-        self.view = PictureView()
+        self.view = lean(PictureView)
         self.sliders = styled(lean(ipywidgets.Box), "sliders")
         super().__init__([*tools, self.view, self.sliders])
         self.present(Picture([Text("Nothing to draw yet.", "aside")]))
@@ -68,10 +67,6 @@ class PicturePanel(Panel):
 
     def to_html(self) -> str:
         return self._picture.to_html(self.view.pinned)
-
-    def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
-        """With the picture besides the widget, for viewers that have no kernel."""
-        return super()._repr_mimebundle_(**options) | {"text/html": self.to_html()}
 
 
 def index_in(key: str) -> tuple[int, ...]:

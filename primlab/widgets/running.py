@@ -17,6 +17,7 @@ from primlab.measure.results import Results
 from primlab.ops.problem import Problem
 from primlab.views import report
 from primlab.views import results as results_view
+from primlab.widgets.controls import lean
 from primlab.widgets.panel import Panel
 
 _STALE = "Stale: the problem has changed since this was measured."
@@ -62,7 +63,7 @@ class RunPanel(Panel):
         self._cancel = button("Cancel", "Stop the run", self.cancel)
         self._cancel.add_class("primlab-cancel")
         self._bar = ipywidgets.FloatProgress(max=1, layout={"width": "140px"})
-        self._status, self._output, self._links = (ipywidgets.HTML() for _ in range(3))
+        self._status, self._output, self._links = (lean(ipywidgets.HTML) for _ in range(3))
         self._status.add_class("primlab-status")
         state = row(*beside_status, self._cancel, self._bar, self._status)
         super().__init__([row(*controls), state, self._output, self._links])

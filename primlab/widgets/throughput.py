@@ -30,6 +30,7 @@ _OTHER_SWEEPS = {
     "fused and unfused": "fusion",
     "warm and cold cache": "cache",
 }
+_GIVES_WAY = {"flex": "1 1 90px", "width": "90px", "max_width": "220px"}  # so that the row fits
 
 
 class ThroughputPanel(RunPanel):
@@ -52,7 +53,7 @@ class ThroughputPanel(RunPanel):
         sweep = button("Sweep", "Time variants of this problem", self._clicked(self._sweep_chosen))
         sweep.add_class("primlab-sweep")
         self._over = dropdown("over")
-        self._sizes = ipywidgets.Text(description="at", layout={"width": "200px"})
+        self._sizes = ipywidgets.Text(description="at", layout=_GIVES_WAY)
         self._sizes.style.description_width = "initial"
         self._plot = dropdown("plot", PLOTS)
         self._keep = button("Keep", "Keep these results beside the next ones", self.keep)

@@ -2,13 +2,14 @@
 
 import ipywidgets
 
-from primlab.formats.benchdnn import as_problem, parse
+from primlab.formats.benchdnn import as_problem
 from primlab.measure import what_if
 from primlab.measure.results import Results
 from primlab.ops.problem import Problem
 from primlab.runtime.diff import Diff, diff
 from primlab.views import to_html
-from primlab.widgets.controls import Edits, set_options, set_visible, styled, text_field
+from primlab.widgets.controls import Edits, set_options, set_visible, styled
+from primlab.widgets.log import problem_of_line
 from primlab.widgets.running import RunPanel, button, dropdown, row
 
 
@@ -25,8 +26,14 @@ class WhatIfPanel(RunPanel):
         self._edits = Edits()
         tip = "Time each change of a tag, type, mask, broadcast or post-op"
         start = button("Try one-step changes", tip, self._clicked(self.ask))
-        self._line = styled(text_field("compare with", "another problem's line"), "other")
-        self._line.style.description_width, self._line.layout.flex = "initial", "1 1 300px"
+        self._line = ipywidgets.Text(
+            description="compare with",
+            placeholder="another problem's line",
+            continuous_update=False,
+            style={"description_width": "initial"},
+            layout={"flex": "1 1 300px"},
+        )
+        styled(self._line, "other")
         self._changes = dropdown("or")
         self._changes.layout.max_width = "45%"
         self._swap = button(
@@ -81,7 +88,7 @@ class WhatIfPanel(RunPanel):
 
     def _read_line(self, line: str) -> None:
         with self.errors.reporting():
-            self.compare(parse(line) if line.strip() else None)
+            self.compare(problem_of_line(line) if line.strip() else None)
 
     def _pick(self, problem: Problem | None) -> None:
         with self.errors.reporting():

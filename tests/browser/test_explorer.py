@@ -118,6 +118,14 @@ def test_controls_errors_copying_and_the_keyboard(lab, page):
     expect(page.broadcast.locator('[aria-pressed="true"]:focus')).to_have_count(1)
 
 
+def test_a_pasted_command_keeps_its_comment_and_its_continued_line(lab, page):
+    command = "# the last layer\r\n$ ./benchdnn --matmul \\\n  --wtag=ba 4x5:5x6\n"
+    lab.page.evaluate("text => navigator.clipboard.writeText(text)", command)
+    for key in "ControlOrMeta+a", "ControlOrMeta+v", "Enter":
+        page.line.press(key)
+    expect(page.line).to_have_value("--matmul --wtag=ba 4x5:5x6")
+
+
 def test_rapid_edits_draw_only_the_last(lab, page):
     lab.python("explorer.panels['layout'].view.observe((drawn := []).append, 'scene')")
     page.line.evaluate("""field => {
@@ -153,4 +161,6 @@ def test_nothing_overflows_a_1280_pixel_window(lab, page):
         for tab in "Broadcast", "Layout":
             lab.open_tab(tab)
             assert page.root.evaluate(clipped) == []
+        run, forget = (page.root.get_by_role("button", name=name) for name in ("Run", "Forget"))
+        assert run.bounding_box()["y"] == forget.bounding_box()["y"]
         lab.command("application:toggle-left-area")

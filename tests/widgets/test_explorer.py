@@ -5,6 +5,7 @@ from xml.etree import ElementTree
 import ipywidgets
 import numpy as np
 import pytest
+from IPython.core.formatters import DisplayFormatter
 
 import primlab as pl
 from primlab.ops import PROBLEMS
@@ -230,6 +231,7 @@ def test_a_thousand_changes_leak_no_widget():
     pl.explore(PADDED).close()  # makes the layout and the styles that all controls share
     before = live_widgets()
     explorer = pl.explore("--eltwise 2")
+    assert complaints(explorer) == []  # which makes every panel
     opened = live_widgets()
     cheap = ["--eltwise 2", "--eltwise --attr-post-ops=add:f32 1x1"]
     lines = itertools.islice(itertools.cycle(cheap * 49 + [PADDED, "--reorder 99x99"]), 1000)
@@ -238,6 +240,39 @@ def test_a_thousand_changes_leak_no_widget():
     assert live_widgets() == opened
     explorer.close()
     assert live_widgets() == before
+
+
+def test_a_panel_is_made_when_it_is_first_opened_or_asked_for():
+    explorer = pl.explore(PADDED)
+    assert "kernel" in explorer.panels
+    assert list(explorer.panels.made) == ["layout", "throughput"]
+    explorer.value = "--binary 2x3:2x1"
+    explorer.panels.widget.children[0].selected_index = 1
+    assert explorer.panels.made["broadcast"].value.mask == 1
+    assert explorer.panels["answers"].problem == explorer.value
+    assert {*explorer.panels.made.values()} < {*descendants(explorer)}
+    explorer.close()
+
+
+def test_every_panel_takes_a_line_and_refuses_what_is_no_problem():
+    for name, panel in pl.explore("--eltwise 2").panels.items():
+        panel.show("--eltwise 3")
+        assert panel.errors.message == "", name
+        panel.show(None)
+        assert "None" in panel.errors.message
+        assert "fault" not in panel.errors.message
+
+
+def test_panel_names_are_read_as_people_write_them():
+    assert list(pl.explore(panels="Layout, post_ops").panels) == ["layout", "post-ops"]
+
+
+def test_the_saved_form_has_the_widget_the_line_and_the_picture():
+    explorer = pl.explore('--eltwise 2_n"<b>"', panels="layout")
+    bundle, _ = DisplayFormatter().format(explorer)
+    assert bundle["application/vnd.jupyter.widget-view+json"]["model_id"] == explorer.model_id
+    assert "2_n&quot;&lt;b&gt;" in bundle["text/html"]
+    assert "<svg" in bundle["text/html"]
 
 
 def test_an_empty_panel_says_what_it_needs():

@@ -1,0 +1,111 @@
+"""The explorer's panels. Each is made when its tab opens or Python asks for it."""
+
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import ipywidgets
+
+from primlab.ops.problem import Problem
+from primlab.widgets.answers import AnswersPanel
+from primlab.widgets.broadcast import BroadcastPanel
+from primlab.widgets.controls import lean, styled
+from primlab.widgets.deferred import DeferredPanel
+from primlab.widgets.dispatch import DispatchPanel
+from primlab.widgets.kernel import KernelPanel
+from primlab.widgets.layout import LayoutPanel
+from primlab.widgets.post_ops import PostOpsPanel
+from primlab.widgets.throughput import ThroughputPanel
+from primlab.widgets.what_if import WhatIfPanel
+
+TABS: tuple[Any, ...] = (
+    LayoutPanel,
+    BroadcastPanel,
+    PostOpsPanel,
+    DispatchPanel,
+    KernelPanel,
+    AnswersPanel,
+    WhatIfPanel,
+)
+BELOW: tuple[Any, ...] = (ThroughputPanel,)  # always in view, under the tabs
+KINDS = {kind.name(): kind for kind in (*TABS, *BELOW)}
+
+
+class Stage(Mapping[str, Any]):
+    """The panels by name. `widget` lays them out, and `made` has those that exist so far."""
+
+    def __init__(
+        self,
+        names: Sequence[str],
+        problem: Problem,
+        propose: Callable[[Problem], None],
+    ) -> None:
+        self._names, self._problem, self._propose = names, problem, propose
+        self.lock = threading.RLock()  # JupyterLab may run callbacks beside a cell's code
+        self.made: dict[str, Any] = {}
+        tabbed = [name for name in names if KINDS[name] in TABS]
+        self._pages = {name: lean(ipywidgets.VBox) for name in tabbed if len(tabbed) > 1}
+        self._open = next(iter(self._pages), None)
+        parts = [self._tabs()] if self._pages else [self[name] for name in tabbed]
+        parts += [self[name] for name in names if name not in tabbed]
+        self.widget = styled(lean(ipywidgets.VBox, parts), "stage")
+
+    def __getitem__(self, name: str) -> Any:
+        with self.lock:
+            if name not in self:
+                raise KeyError(f"no panel is called {name!r}: there are {', '.join(self)}")
+            if name not in self.made:
+                panel = self.made[name] = KINDS[name]()
+                panel.propose = self._propose
+                self._tell(name)
+                panel.show(self._problem)
+                if name in self._pages:
+                    self._pages[name].children = [panel]
+            return self.made[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def __repr__(self) -> str:
+        return f"<panels: {', '.join(self)}>"
+
+    def show(self, problem: Problem, then: Callable[[], object]) -> None:
+        """The panels in view draw first, which is what the user waits for, and closed ones last."""
+        with self.lock:
+            self._problem = problem
+            closed = [name for name in self.made if self._is_closed(name)]
+            for name, panel in self.made.items():
+                if name not in closed:
+                    panel.show(problem)
+            then()
+            for name in closed:
+                self.made[name].show(problem)
+
+    def _tabs(self) -> ipywidgets.Tab:
+        names = list(self._pages)
+        tabs = lean(ipywidgets.Tab, list(self._pages.values()))
+        for place, name in enumerate(names):
+            tabs.set_title(place, KINDS[name].title)
+        tabs.observe(lambda change: self._switch(names[change["new"] or 0]), "selected_index")
+        self._switch(names[0])
+        return tabs
+
+    def _switch(self, name: str) -> None:
+        with self.lock:
+            self._open = name
+            self[name]
+            for each in self.made:
+                self._tell(each)
+
+    def _is_closed(self, name: str) -> bool:
+        return name in self._pages and name != self._open
+
+    def _tell(self, name: str) -> None:
+        if isinstance(panel := self.made[name], DeferredPanel):
+            panel.set_open(not self._is_closed(name))
