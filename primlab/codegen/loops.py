@@ -117,7 +117,7 @@ def _dim_pieces(size: int, padded: int, edges: set[int], is_lane: bool) -> list[
     data = list(itertools.islice(_pieces(0, size, steps, stray), MAX_BOXES + 1))
     padding = itertools.islice(_pieces(size, padded, steps, stray), MAX_BOXES + 1)
     cleared = [piece._replace(valid=0) for piece in padding]
-    if is_lane and cleared and all(size % edge for edge in edges - {1}):
+    if is_lane and cleared and all(size % edge for edge in {*edges, *steps} - {1}):
         last, first = data.pop(), cleared.pop(0)  # one vector holds the end and its padding
         valid = last.extents[1]
         data.append(_Piece(last.start, {1: valid + first.extents[1]}, valid))

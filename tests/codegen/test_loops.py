@@ -22,17 +22,27 @@ def visits(box):
         yield dst, src if counters[-1] < box.valid else None
 
 
-@pytest.mark.parametrize("seed", range(60))
-def test_each_element_and_its_padding_is_visited_once(seed):
-    rng = random.Random(seed)
-    dims = [rng.choice([1, 2, 7, 16, 25, 53]) for _ in range(rng.randint(1, 2))]
-    src, dst = (pl.MemoryDesc(dims, "f32", tag(rng, len(dims), 0.8)) for _ in range(2))
+def assert_visited_once(dims, stag, dtag):
+    src, dst = pl.MemoryDesc(dims, "f32", stag), pl.MemoryDesc(dims, "f32", dtag)
     boxes = plan(pl.Reorder(dims, stag=src.tag, dtag=dst.tag).repro()).boxes
     want = dict.fromkeys(range(dst.size // 4))
     want |= {dst.offset(index): src.offset(index) for index in np.ndindex(*dims)}
     assert sorted((step for box in boxes for step in visits(box)), key=lambda s: s[0]) == [
         *want.items()
     ]
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_each_element_and_its_padding_is_visited_once(seed):
+    rng = random.Random(seed)
+    dims = [rng.choice([1, 2, 7, 16, 25, 53]) for _ in range(rng.randint(1, 2))]
+    assert_visited_once(dims, *(tag(rng, len(dims), 0.8) for _ in range(2)))
+
+
+@pytest.mark.parametrize(("stag", "dtag"), [("A6a", "A10a"), ("A10a", "A4a"), ("A2a9a", "A2a6a")])
+def test_blocks_that_do_not_nest_at_every_size(stag, dtag):
+    for size in range(1, 75):
+        assert_visited_once([size], stag, dtag)
 
 
 def test_contiguous_dims_become_one_loop():
