@@ -8,6 +8,7 @@ from primlab.errors import InvalidArguments, quoted
 from primlab.kernels.plan import Plan
 from primlab.kernels.store.blobs import joined, split
 from primlab.kernels.store.build import build_hash
+from primlab.memory.desc import MemoryDesc
 from primlab.memory.dims import format_dims
 from primlab.ops.arguments import Argument
 from primlab.ops.descriptor import Descriptor
@@ -85,12 +86,14 @@ def blob_id_of(plan: Plan, engine: str, place: int) -> CacheBlobId:
 def _argument(argument: Argument) -> str:
     md = argument.md
     layout = f"{md.encoding}+{md.nnz}" if md.encoding else md.tag
+    # Even the stride of a dim of size 1 can choose a routine, though it moves no element.
+    tag_tells_all = md.is_dense and md.strides == MemoryDesc(md.dims, md.dtype, md.tag).strides
     extras = {
-        "strides": format_dims(md.strides) * (not md.is_dense),
-        "groups": format_dims(argument.groups) * (max(argument.groups, default=1) > 1),
+        "strides": "" if tag_tells_all else format_dims(md.strides),
+        "groups": format_dims(argument.groups) if max(argument.groups, default=1) > 1 else "",
         "runtime": argument.runtime_mask,
     }
-    given = "any>" * (argument.given.format_kind == "any")
+    given = "any>" if argument.given.format_kind == "any" else ""
     words = f"{argument.name}:{md.dtype}:{format_dims(md.dims)}:{given}{layout}"
     return words + "".join(f":{name}={value}" for name, value in extras.items() if value)
 

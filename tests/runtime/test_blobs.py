@@ -51,6 +51,13 @@ def test_a_comparison_shows_where_ids_differ(old, new, fields):
     assert "<mark>" not in blob_id(LINE)._repr_html_()
 
 
+def test_equal_ids_mean_equal_routines():
+    routines = {}
+    for strides in "1x1", "9x1", "1x9", "9x3":
+        pd = pl.create(f"--matmul --strides={strides}:: 1x1:1x5")
+        assert routines.setdefault(pd.cache_blob_id, pd.plan.routines) == pd.plan.routines
+
+
 def test_threads_and_cpu_features_are_in_the_id(monkeypatch):
     monkeypatch.setattr("primlab.host.max_threads", lambda: 8)
     one, two = (blob_id(f"--ctx-exe={count} {LINE}") for count in (1, 2))
