@@ -27,7 +27,7 @@ class Plan(ABC):
     Making a plan compiles nothing. It raises `Unimplemented`, with the reason, to decline.
     """
 
-    copied_bytes = 0  # of the arguments, if a `RemoteLaunch` copies them into this machine's memory
+    bound_bytes = 0  # what `bind` allocates on this machine: tables, or copies of the arguments
     device = ""  # what the object code is for; empty if there is none to keep
 
     def __init__(self, descriptor: Descriptor, threads: int) -> None:

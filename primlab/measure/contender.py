@@ -79,7 +79,7 @@ class EngineContender(Contender):
         require_checkable(self.pd)
         self.descriptor, self.impl = self.pd.descriptor, self.pd.impl
         self.threads = self.pd.threads
-        self.scratch_bytes = self.pd.plan.scratch_bytes + self.pd.plan.copied_bytes
+        self.scratch_bytes = self.pd.plan.scratch_bytes + self.pd.plan.bound_bytes
 
     def bind(self, memories: Mapping[str, Memory]) -> Runner:
         start = time.perf_counter()

@@ -70,7 +70,7 @@ class OnednnPlan(Plan):
         tensors = (replace(t, md=offer.layouts.get(t.name, t.md)) for t in descriptor.tensors)
         super().__init__(replace(descriptor, tensors=tuple(tensors)), offer.threads)
         self.scratch_bytes = offer.scratch_bytes
-        self.copied_bytes = sum(bytes_needed(arg.md) for arg in self.descriptor.args.values())
+        self.bound_bytes = sum(bytes_needed(arg.md) for arg in self.descriptor.args.values())
         self._impl, self._remote = offer.impl, _Remote()
 
     def compile(self) -> None:

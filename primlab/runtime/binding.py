@@ -42,7 +42,7 @@ def shape_of_argument(value: Any) -> Dims:
 
 def bytes_to_allocate(plan: Plan, given: Mapping[str, Any] | None = None) -> int:
     """What binding allocates when the `given` arguments are passed."""
-    descriptor, total = plan.descriptor, plan.scratch_bytes + plan.copied_bytes
+    descriptor, total = plan.descriptor, plan.scratch_bytes + plan.bound_bytes
     for name, argument in descriptor.args.items():
         value, md = (given or {}).get(name), argument.md
         is_written = argument.is_output or name == _overwritten(descriptor)

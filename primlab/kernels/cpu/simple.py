@@ -5,7 +5,7 @@ It knows nothing of layouts. For each dim, a table says what each index adds to 
 
 import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from primlab.codegen.loops import offset_along
 from primlab.errors import Unimplemented
 from primlab.kernels.plan import Launch, Plan
 from primlab.memory.buffer import Memory
+from primlab.memory.dims import windows
 from primlab.memory.dtypes import DataType
 from primlab.ops.descriptor import Descriptor
 from primlab.ops.matmul import MatmulDescriptor
@@ -117,6 +118,9 @@ class SimplePlan(Plan):
         chain = descriptor.attributes.post_ops
         self.sum = next((op for op in chain if isinstance(op, SumOp)), None)
         self.activation = next((op for op in chain if isinstance(op, EltwiseOp)), EltwiseOp(""))
+        self._k = descriptor.k if isinstance(descriptor, MatmulDescriptor) else 0
+        if descriptor.dst.count:
+            self.bound_bytes = 8 * (4 * sum(descriptor.dst.dims) + 2 * self._k)
 
     def _kernel(self) -> Callable[..., None]:
         operation = forward_name(self.descriptor.alg or self.descriptor.kind)
@@ -125,11 +129,26 @@ class SimplePlan(Plan):
     def compile(self) -> None:
         self._kernel()
 
-    def _offsets(self, name: str, dim: int, size: int) -> np.ndarray:
-        """What each index along a dim adds to a tensor's offset; nothing if there is no tensor."""
-        indices: Any = np.arange(size, dtype=np.int64)
-        argument = self.descriptor.args.get(name)
-        return 0 * indices + (offset_along(argument, dim, indices) if argument else 0)
+    def _fill(self, column: np.ndarray, name: str, dim: int) -> None:
+        """Write what each index along a dim adds to a tensor's offset."""
+        for (part,) in windows(column.shape):
+            indices: Any = np.arange(part.start, part.stop, dtype=np.int64)
+            column[part.start : part.stop] = offset_along(self.descriptor.args[name], dim, indices)
+
+    def _tables(self, names: Sequence[str]) -> tuple[np.ndarray, ...]:
+        """The first line of each dim, the lines of all dims, and those of K. Tensors go across."""
+        dims = self.descriptor.dst.dims
+        is_matmul = isinstance(self.descriptor, MatmulDescriptor)
+        k_dims = {"src": len(dims) - 1, "wei": len(dims) - 2} if is_matmul else {}
+        starts = np.cumsum([0, *dims], dtype=np.int64)
+        tables, along_k = np.zeros((sum(dims), 4), np.int64), np.zeros((self._k, 2), np.int64)
+        for place, name in enumerate(names):
+            for d in range(len(dims)):
+                if d == k_dims.get(name):
+                    self._fill(along_k[:, place], name, d)
+                elif name:
+                    self._fill(tables[starts[d] : starts[d + 1], place], name, d)
+        return starts, tables, along_k
 
     def bind(self, memories: Mapping[str, Memory]) -> Launch:
         descriptor, kernel, dims = self.descriptor, self._kernel(), self.descriptor.dst.dims
@@ -143,24 +162,14 @@ class SimplePlan(Plan):
             else np.array([number], np.float32)
             for name, number in zip(names, absent, strict=True)
         ]
-        k, k_dims = 0, {}
-        if isinstance(descriptor, MatmulDescriptor):
-            k, k_dims = descriptor.k, {"src": len(dims) - 1, "wei": len(dims) - 2}
-        tables = [
-            np.stack([self._offsets(n * (k_dims.get(n) != d), d, size) for n in names], axis=1)
-            for d, size in enumerate(dims)
-        ]
-        along_k = [self._offsets(name, dim, k) for name, dim in k_dims.items()]
         total, after = self.sum or SumOp(), self.activation
         arguments = (
             *arrays,
             np.array(dims, np.int64),
-            np.cumsum([0, *dims], dtype=np.int64),
-            np.concatenate(tables),
-            np.stack(along_k, axis=1) if along_k else np.zeros((0, 2), np.int64),
+            *self._tables(names),
             tuple(map(np.float32, (total.scale, total.zero_point, after.alpha, after.beta))),
         )
-        count, step = math.prod(dims), max(1, _STEPS_A_SLICE // max(1, k // 4))
+        count, step = math.prod(dims), max(1, _STEPS_A_SLICE // max(1, self._k // 4))
 
         def launch() -> None:
             for begin in range(0, count, step):

@@ -1,3 +1,5 @@
+import tracemalloc
+
 import pytest
 
 import primlab as pl
@@ -15,6 +17,17 @@ from tests.kernels.cpu.guarded import assert_right
 )
 def test_simple_agrees_with_the_reference(line):
     assert_right(pl.parse(line), "simple")
+
+
+def test_the_tables_of_a_long_dim_are_budgeted():
+    plan = pl.create("--eltwise --alg=linear --tag=a 4000000", impl="simple").plan
+    memories = {name: pl.Memory(argument.md) for name, argument in plan.descriptor.args.items()}
+    plan.compile()
+    tracemalloc.start()
+    plan.bind(memories)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert plan.bound_bytes < peak < 1.5 * plan.bound_bytes
 
 
 @pytest.mark.parametrize(
