@@ -13,9 +13,11 @@ from primlab.codegen.ir import I64, Value
 from primlab.kernels.cpu.emitter import CpuEmitter
 from primlab.kernels.cpu.target import Target
 from primlab.kernels.store import disk
+from primlab.kernels.store.build import build_hash
 
 _SYMBOL = "routine"
 _LOCK = threading.RLock()
+build_hash()  # now, while the files are the ones being imported: an upgrade may replace them later
 
 
 class Routine(NamedTuple):
@@ -43,7 +45,7 @@ class Loaded:
 
     def __init__(self, code: bytes, target: Target) -> None:
         self.code, self.target = code, target
-        empty = llvm.parse_assembly("", llvm.create_context())
+        empty = llvm.parse_assembly("")
         self._engine = llvm.create_mcjit_compiler(empty, _machine(target))
         self._engine.remove_module(empty)  # an engine starts with a module, and would compile it
         self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
@@ -74,7 +76,8 @@ def _module(routine: Routine, machine: llvm.TargetMachine) -> llvm.ModuleRef:
     routine.emit(e, routine.structure, *(Value(e, argument) for argument in function.args))
     e.builder.ret_void()
 
-    parsed = llvm.parse_assembly(str(module), llvm.create_context())
+    # In the global context: the garbage collector could free another one before its module.
+    parsed = llvm.parse_assembly(str(module))
     parsed.verify()
     passes = llvm.create_new_module_pass_manager()  # the IR is vectorised already: -O3 only costs
     passes.add_sroa_pass()

@@ -7,6 +7,7 @@ from llvmlite import ir
 
 from primlab.codegen.ir import F32, I32, I64, Emitter, Pointer, Value, bits_of, type_suffix
 from primlab.kernels.cpu.target import Target
+from primlab.memory.buffer import ALIGNMENT
 
 
 class CpuEmitter(Emitter):
@@ -34,9 +35,8 @@ class CpuEmitter(Emitter):
 
     def stream(self, pointer: Pointer, value: Value) -> None:
         """Store past the caches. The address must be aligned, and `fence` must follow."""
-        store = self.builder.store(
-            value.raw, pointer.raw, value.lanes * bits_of(value.element) // 8
-        )
+        size = value.lanes * bits_of(value.element) // 8
+        store = self.builder.store(value.raw, pointer.raw, align=min(size, ALIGNMENT))
         store.set_metadata("nontemporal", self.builder.module.add_metadata([I32(1)]))
 
     def fence(self) -> None:

@@ -9,6 +9,7 @@ import functools
 import math
 import os
 import struct
+import sys
 import threading
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
@@ -37,9 +38,21 @@ class _Pool:
     is_usable = True
 
 
+def _pool_has_started() -> bool:
+    """By primlab, or by the user's own numba code."""
+    try:
+        return "numba" in sys.modules and bool(sys.modules["numba"].threading_layer())
+    except ValueError:
+        return False
+
+
 def _leave_pool_behind() -> None:
     """A forked child has none of its parent's threads, and GNU OpenMP would abort it."""
-    _Pool.lock, _Pool.is_usable = threading.Lock(), not _parallel_for.cache_info().currsize
+    _Pool.lock, _Pool.is_usable = threading.Lock(), not _pool_has_started()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_leave_pool_behind)
 
 
 class _Slice(NamedTuple):
@@ -64,8 +77,8 @@ def emit_fan_out(
 
 
 @functools.cache
-def _parallel_for() -> Callable[..., None]:
-    """The function that `numba.prange` compiles down to, on whichever threading layer is set.
+def _start_pool() -> tuple[Callable[..., None], int]:
+    """The function that `numba.prange` compiles down to, and how many threads it may be given.
 
     Calling it directly spares each new installation the seconds that compiling a `prange` takes.
     """
@@ -79,15 +92,12 @@ def _parallel_for() -> Callable[..., None]:
     finally:
         if not is_tuned:
             del os.environ["GOMP_SPINCOUNT"]  # other programs keep their own default
-    return _PARALLEL_FOR(llvm.address_of_symbol("numba_parallel_for"))
+    parallel_for = _PARALLEL_FOR(llvm.address_of_symbol("numba_parallel_for"))
+    return parallel_for, numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
 
 
 def fan_out_routine(target: Target) -> Routine:
     return Routine(emit_fan_out, None, target)
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_leave_pool_behind)
 
 
 def threads_for(seconds: float, available: int) -> int:
@@ -107,15 +117,22 @@ def table_of(entries: Iterable[int]) -> np.ndarray:
 def launcher(
     kernel: Loaded, table: np.ndarray, threads: int, seconds: float, *kept: object
 ) -> Launch:
-    """One execution of a kernel. `kept` is whatever else the table points to."""
+    """One execution of a kernel that takes one thread about `seconds`.
+
+    `kept` is whatever else the table points to.
+    """
     slices = max(1, math.ceil(seconds / threads / _SECONDS_A_SLICE))
     parts, table_address = slices * threads, table.ctypes.data
     call, own_lock = _KERNEL(kernel.address), threading.Lock()  # a job has one scratchpad
-    fan_out, parallel_for = load(fan_out_routine(kernel.target)), _parallel_for()
+    fan_out = load(fan_out_routine(kernel.target))
+    with _Pool.lock:
+        parallel_for, pool_size = _start_pool()
     work = table_of(_Slice(0, threads, 1, kernel.address, table_address, 0, parts))
-    at, first_part = work.ctypes.data, _Slice._fields.index("first_part")
+    first_part = _Slice._fields.index("first_part")
+    firsts, counts, steps = (work[place:].ctypes.data for place in range(3))
+    loop = fan_out.address, firsts, counts, steps, work.ctypes.data, 0, 1  # no inner dim, one array
     # Converted once: ctypes would otherwise spend as long on them as a small kernel runs.
-    arguments = (*map(ctypes.c_int64, (fan_out.address, at, at + 8, at + 16, at, 0, 1)), threads)
+    arguments = (*map(ctypes.c_int64, loop), min(threads, pool_size))
     alone = tuple(map(ctypes.c_int64, (table_address, 0, 0, 1)))
 
     def run_slice(first: int) -> None:

@@ -1,5 +1,6 @@
 """`simd`: generated vector code on threads, with the post-ops fused."""
 
+import threading
 from collections.abc import Mapping, Sequence
 from typing import Protocol
 
@@ -90,9 +91,11 @@ class SimdPlan(Plan):
             rest = pad.buffer[scratch - pad.address + self._shared_bytes :]
             memories = {**memories, _COPY: Memory(self._copy, rest)}
         launches = [one.bind(memories, scratch) for one in self.passes]
+        lock = threading.Lock()  # one pass reads what another writes
 
         def launch_all() -> None:
-            for launch in launches:
-                launch()
+            with lock:
+                for launch in launches:
+                    launch()
 
         return launches[0] if len(launches) == 1 else launch_all

@@ -20,6 +20,7 @@ from primlab.ops.arguments import Argument
 
 _TILE_SIZE = 4096  # elements: small enough to share out evenly, large enough to hide the set-up
 _SECONDS_AN_ELEMENT = 3e-11  # for each unit of weight; a rough guide for threads and slices
+_SECONDS_A_STRIDED_ELEMENT = 2e-9  # each may miss the caches, which slices must allow for
 _CONFLICT_BYTES = 2048  # columns a multiple of this apart compete for the same few cache sets
 
 
@@ -48,8 +49,10 @@ class Stream:
         self.routines = (Routine(emit_stream, structure, target),)
 
         elements = sum(box.count_with_padding for box in self.loops.boxes)
-        self._seconds = elements * _SECONDS_AN_ELEMENT * program.formula.weight
-        self.threads = launching.threads_for(self._seconds, threads)
+        seconds = elements * _SECONDS_AN_ELEMENT * program.formula.weight
+        self.threads = launching.threads_for(seconds, threads)
+        strided = elements * len(structure.operands(Access.strided))
+        self._seconds = seconds + strided * _SECONDS_A_STRIDED_ELEMENT
         self.scratch_bytes = 0
         self._turned = structure.operands(Access.transposed)
         self.tiles = list(map(self._tile, self.loops.boxes))
@@ -83,9 +86,8 @@ class Stream:
             for line in itertools.islice(itertools.chain(nest, itertools.repeat(once)), depth):
                 entries += line.extent, *line.strides
         table = launching.table_of(entries)
-        return launching.launcher(
-            load(*self.routines), table, self.threads, self._seconds, memories
-        )
+        kernel, kept = load(*self.routines), memories.values()
+        return launching.launcher(kernel, table, self.threads, self._seconds, *kept)
 
     def _box_header(
         self, box: Box, tile: TileShape, nest: list[Loop], addresses: list[int]

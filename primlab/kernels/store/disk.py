@@ -54,7 +54,7 @@ def read(key: str) -> bytes | None:
     except (OSError, InvalidArguments):
         return None
     with contextlib.suppress(OSError):
-        path.touch()  # the least recently used go first
+        os.utime(path)  # the least recently used go first
     return code
 
 

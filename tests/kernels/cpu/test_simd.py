@@ -2,6 +2,7 @@ import os
 import subprocess
 import sys
 import threading
+import weakref
 
 import numpy as np
 import pytest
@@ -142,6 +143,19 @@ def test_long_work_is_sliced_and_can_be_cancelled(monkeypatch):
             job()
 
 
+def test_a_job_holds_the_buffers_that_its_kernel_points_to():
+    for line in "--binary 9x9:9x9", "--matmul 9x9:9x9":
+        job = pl.prepare(line)
+        buffer = weakref.ref(job.memories["dst"].buffer)
+        job.memories.clear()
+        assert buffer() is not None
+
+
+def test_planning_refuses_a_table_as_large_as_the_problem():
+    with pytest.raises(pl.Unimplemented, match="blocks or groups of 2000000"):
+        pl.create("--matmul --wtag=AB2000000a2b 1x4000000:4000000x4", impl="simd")
+
+
 FOREIGN_TARGETS = {
     "linux arm64": Target("portable", "aarch64-unknown-linux-gnu", "neoverse-n1", frozenset()),
     "macos arm64": Target("portable", "arm64-apple-darwin", "apple-m1", frozenset()),
@@ -149,6 +163,7 @@ FOREIGN_TARGETS = {
     "avx512": Target(
         "avx512", "x86_64-unknown-linux-gnu", "znver4", frozenset({"+avx512vnni", "+avx512bf16"})
     ),
+    "avxvnni": Target("avx2", "x86_64-unknown-linux-gnu", "alderlake", frozenset({"+avxvnni"})),
 }
 
 
@@ -163,6 +178,8 @@ FOREIGN_TARGETS = {
         ("windows", "--eltwise --alg=exp --dt=f16 99", "mulps"),
         ("avx512", "--matmul --dt=u8:s8:f32 9x9:9x9", "vpdpbusd"),
         ("avx512", "--matmul --dt=bf16 9x9:9x9", "vdpbf16ps"),
+        ("avx512", "--reorder --ddt=u8 99", "vcvtps2dq"),  # saturation relies on its NaN result
+        ("avxvnni", "--matmul --dt=u8:s8:f32 9x9:9x9", "vpdpbusd"),
     ],
 )
 def test_kernels_are_generated_for_other_machines(name, line, instruction):
@@ -195,3 +212,53 @@ def test_launching_from_several_threads(layer):
     if layer != "workqueue" and "No threading layer could be loaded" in child.stderr:
         pytest.skip(f"numba cannot load {layer} here")
     assert child.stdout.split() == ["True", layer], child.stderr
+
+
+ADD = """
+import gc, os, numba, numpy as np, primlab as pl
+
+def add():
+    x = np.ones((900, 900), np.float32)
+    print((pl.binary(x, x) == 2).all(), flush=True)
+"""
+POOL_SMALLER_THAN_ASKED = """
+os.environ["NUMBA_THREADING_LAYER"] = numba.config.THREADING_LAYER = "workqueue"
+numba.get_num_threads()
+os.environ["NUMBA_NUM_THREADS"] = "16"
+add()
+"""
+FORK_AFTER_THE_USERS_OWN_POOL = """
+numba.get_num_threads()
+from primlab.kernels.cpu import launching
+os.wait() if hasattr(os, "fork") and os.fork() else add()
+"""
+INTERRUPTED_COMPILE = """
+import llvmlite.binding as llvm
+
+def interrupt(machine, module):
+    traceback_holder = [module]
+    traceback_holder.append(traceback_holder)
+    raise KeyboardInterrupt
+
+gc.disable()
+os.environ["PRIMLAB_CACHE_MB"] = "0"
+emit_object, llvm.TargetMachine.emit_object = llvm.TargetMachine.emit_object, interrupt
+try:
+    add()
+except KeyboardInterrupt:
+    llvm.TargetMachine.emit_object = emit_object
+gc.collect(0)
+add()
+"""
+
+
+@pytest.mark.parametrize(
+    "script",
+    [POOL_SMALLER_THAN_ASKED, FORK_AFTER_THE_USERS_OWN_POOL, INTERRUPTED_COMPILE],
+    ids=["small pool", "fork", "interrupt"],
+)
+def test_the_process_survives(script):
+    settings = os.environ | {"NUMBA_NUM_THREADS": "2"}
+    command = [sys.executable, "-c", ADD + script]
+    child = subprocess.run(command, env=settings, capture_output=True, text=True, timeout=60)
+    assert child.stdout.split() == ["True"], child.stderr

@@ -5,10 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from primlab.codegen.loops import Access, edges_along, offset_along
+from primlab.errors import Unimplemented
 from primlab.memory.dtypes import DataType
 from primlab.ops.arguments import Argument
 
 MAX_LANES = 16  # no routine loads more at once, and each load starts at a multiple of its lanes
+_MAX_PERIOD = 1 << 20  # of an axis, whose table has an entry for each index of one period
 
 
 class Axis(NamedTuple):
@@ -73,6 +75,10 @@ def axis_of(argument: Argument, dim: int, size: int) -> Axis:
     if not breaks:
         return unit
     period = max(offsets)
+    if min(period, size) > _MAX_PERIOD:
+        raise Unimplemented(
+            f"{argument.name} has blocks or groups of {period}, and the limit is {_MAX_PERIOD}"
+        )
     indices = np.arange(min(period, max(2, size)))
     within = np.broadcast_to(offset_along(argument, dim, indices), indices.shape)  # type: ignore[arg-type]
     access = unit.access if min(breaks) % MAX_LANES == 0 else Access.strided
