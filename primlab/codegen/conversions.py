@@ -36,10 +36,7 @@ def decode(code: Value, dtype: DataType, real: ir.Type) -> Value:
     if dtype is DataType.f16 and code.e.has_f16:
         return code.to(I16).view(F16).to(F32).to(real)
     if dtype is DataType.e8m0:
-        e, power = code.e, (code << 23).view(F32)
-        return e.where(code.equals(0), 2.0**-127, e.where(code.equals(255), math.nan, power)).to(
-            real
-        )
+        return _decode_exponent(code).to(real)
     return _decode_small_float(code, dtype).to(real)
 
 
@@ -56,7 +53,7 @@ def encode(x: Value, dtype: DataType) -> Value:
     if dtype is DataType.bf16:
         return x.e.where(x.differs(x), 0x7FC00000, _plus_half_to_even(bits, 16)) >> 16
     if dtype is DataType.e8m0:
-        return bits >> 23 & 0xFF
+        return (bits >> 23) & 0xFF
     if dtype is DataType.f16 and x.e.has_f16:
         return x.to(F16).view(I16).to(I32, signed=False)
     if dtype.bits == 8:  # oneDNN rounds twice, through f16
@@ -74,7 +71,7 @@ def _encode_integer(x: Value, dtype: DataType) -> Value:
 
 def _plus_half_to_even(bits: Value, dropped: int) -> Value:
     """Add what makes dropping the low bits round to the nearest, and ties to even."""
-    return bits + ((1 << dropped - 1) - 1) + (bits >> dropped & 1)
+    return bits + (2 ** (dropped - 1) - 1) + ((bits >> dropped) & 1)
 
 
 def _rebias(dtype: DataType) -> int:
@@ -85,26 +82,34 @@ def _rebias(dtype: DataType) -> int:
 def _overflow_code(dtype: DataType) -> int:
     """Infinity; or, in a type without one, the code with all bits set: NaN or the largest."""
     if dtype in (DataType.f16, DataType.f8_e5m2):
-        return (1 << dtype.exponent_bits) - 1 << dtype.mantissa_bits
-    return (1 << dtype.bits - 1) - 1
+        return (2**dtype.exponent_bits - 1) << dtype.mantissa_bits
+    return 2 ** (dtype.bits - 1) - 1
+
+
+def _decode_exponent(code: Value) -> Value:
+    """e8m0 is the exponent field of an f32, but has neither zero nor infinity."""
+    e, power = code.e, (code << 23).view(F32)
+    return e.where(code.equals(0), 2.0**-127, e.where(code.equals(255), math.nan, power))
 
 
 def _decode_small_float(code: Value, dtype: DataType) -> Value:
     e, sign_place, mantissa_bits = code.e, dtype.bits - 1, dtype.mantissa_bits
-    magnitude = code & (1 << sign_place) - 1
-    widened = magnitude << 23 - mantissa_bits
+    magnitude = code & (2**sign_place - 1)
+    widened = magnitude << (23 - mantissa_bits)
     subnormal = magnitude.to(F32) * 2.0 ** (dtype.min_exponent - mantissa_bits)
-    bits = e.where(magnitude < 1 << mantissa_bits, subnormal.view(I32), widened + _rebias(dtype))
+    bits = e.where(magnitude < 2**mantissa_bits, subnormal.view(I32), widened + _rebias(dtype))
     if dtype.bits > 4:  # the 4-bit types have neither infinity nor NaN
         bits = e.where(magnitude >= _overflow_code(dtype), widened | 0x7F800000, bits)
-    return (bits | code >> sign_place << 31).view(F32)
+    sign = (code >> sign_place) << 31
+    return (bits | sign).view(F32)
 
 
 def _encode_small_float(x: Value, dtype: DataType) -> Value:
-    e, dropped, all_set = x.e, 23 - dtype.mantissa_bits, (1 << dtype.bits - 1) - 1
+    e, dropped, sign_place = x.e, 23 - dtype.mantissa_bits, dtype.bits - 1
     size = abs(x)
     normal = _plus_half_to_even(size.view(I32) - _rebias(dtype), dropped) >> dropped
     magic = e.constant(2.0 ** (dtype.min_exponent + dropped), F32)  # adding it rounds a subnormal
     subnormal = (size + magic).view(I32) - magic.view(I32)
     code = e.where(size < 2.0**dtype.min_exponent, subnormal, normal.at_most(_overflow_code(dtype)))
-    return e.where(x.differs(x), all_set, code | x.view(I32) >> 31 << dtype.bits - 1)
+    is_nan, sign = x.differs(x), (x.view(I32) >> 31) << sign_place
+    return e.where(is_nan, 2**sign_place - 1, code | sign)

@@ -45,5 +45,8 @@ def evaluate(
 
     if formula.is_exact:
         term = formula.stores[0].term
-        return [load(term) if isinstance(term, Load) or total is None else total()]  # type: ignore[arg-type]
+        if isinstance(term, Load):
+            return [load(term)]
+        assert total is not None
+        return [total()]
     return [encode(value_of(store.term), store.dtype) for store in formula.stores]

@@ -79,14 +79,20 @@ class Formula(NamedTuple):
     @property
     def weight(self) -> int:
         """Roughly how many instructions a vector of elements takes."""
-        return sum(_weight(Load(*store[:2])) + _weight(store.term) for store in self.stores)
+        return sum(_conversion_weight(store.dtype) + _weight(store.term) for store in self.stores)
+
+
+def _conversion_weight(dtype: DataType) -> int:
+    """Nibbles and 8-bit floats are converted by shifting and masking."""
+    is_native = dtype.bits > 8 or (dtype.bits == 8 and dtype.is_integer)
+    return 1 if is_native else 10
 
 
 def _weight(term: Term) -> int:
     if isinstance(term, Apply):
         return (20 if term.algorithm in _APPROXIMATED else 1) + sum(map(_weight, term.inputs))
     if isinstance(term, Load):
-        return 1 if (term.dtype.is_integer and term.dtype.bits > 4) or term.dtype.bits > 8 else 10
+        return _conversion_weight(term.dtype)
     return 200 if isinstance(term, Uniform) else 0
 
 

@@ -29,7 +29,9 @@ def _shaped(element: ir.Type, lanes: int) -> ir.Type:
 
 def _operator(on_integers: str, on_floats: str = "", swap: bool = False) -> Callable[..., Value]:
     def apply(self: Value, other: Any) -> Value:
-        x, y = self.matched(other)[:: -1 if swap else 1]
+        x, y = self.matched(other)
+        if swap:
+            x, y = y, x
         instruction = getattr(self.e.builder, on_floats if x.is_float else on_integers)
         return Value(self.e, instruction(x.raw, y.raw))
 
@@ -78,6 +80,7 @@ class Value:
         raise TypeError("this value exists only when the kernel runs: use e.when or e.where")
 
     def matched(self, other: Any) -> tuple[Value, Value]:
+        """This value and another, or a number, with the same lanes."""
         if not isinstance(other, Value):
             return self, self.e.constant(other, self.element, self.lanes)
         return self.spread(other.lanes), other.spread(self.lanes)
@@ -104,6 +107,10 @@ class Value:
 
     def at_least(self, limit: Any) -> Value:
         return self.e.where(self < limit, limit, self)
+
+    def rounded_down(self, power_of_two: int) -> Value:
+        """The largest multiple of a power of two that is not above this integer."""
+        return self & -power_of_two
 
     def to(self, element: ir.Type, *, signed: bool = True) -> Value:
         """The same number in another type. Floats are truncated to integers."""

@@ -11,7 +11,7 @@ also writes the two lanes of padding.
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -113,11 +113,13 @@ def _pieces(start: int, stop: int, steps: list[int], stray: list[int]) -> Iterat
 
 
 def _dim_pieces(size: int, padded: int, edges: set[int], is_lane: bool) -> list[_Piece]:
+    """The pieces of a dim's data, then those of its padding."""
     steps, stray = _steps(edges)
     data = list(itertools.islice(_pieces(0, size, steps, stray), MAX_BOXES + 1))
     padding = itertools.islice(_pieces(size, padded, steps, stray), MAX_BOXES + 1)
     cleared = [piece._replace(valid=0) for piece in padding]
-    if is_lane and cleared and all(size % edge for edge in {*edges, *steps} - {1}):
+    ends_mid_block = all(size % edge for edge in {*edges, *steps} - {1})
+    if is_lane and cleared and ends_mid_block:
         last, first = data.pop(), cleared.pop(0)  # one vector holds the end and its padding
         valid = last.extents[1]
         data.append(_Piece(last.start, {1: valid + first.extents[1]}, valid))
@@ -148,6 +150,38 @@ def _access(strides: dict[Digit, int], lane: Digit, row: Digit | None, bits: int
     return Access.transposed if can_turn else Access.strided
 
 
+def _box(
+    operands: Sequence[Argument],
+    pieces: Sequence[_Piece],
+    digits: Sequence[Digit],
+    strides: Sequence[dict[Digit, int]],
+    row: Digit | None,
+) -> Box:
+    """The loop nest over one piece of each dim. `digits` starts at the lane."""
+    is_padding = any(piece.valid == 0 for piece in pieces)
+
+    def moves(by_operand: Iterable[int]) -> Dims:
+        """In padding only dst moves, as the other operands may have nothing there."""
+        dst, *others = by_operand
+        return (dst, *(0 if is_padding else other for other in others))
+
+    loops = []
+    for digit in digits:
+        extent = pieces[digit.dim].extents.get(digit.step, 1)
+        loops.append(Loop((digit,), extent, moves(own[digit] for own in strides)))
+    valid = 0 if is_padding else pieces[digits[0].dim].valid
+    across, *rest = _merged(loops, row, lane_is_whole=not valid)
+    once = Loop((), 1, (0,) * len(operands))
+    down = next((loop for loop in rest if row is None or row in loop.digits), once)
+    outer = tuple(loop for loop in reversed(rest) if loop is not down)
+    offsets = moves(
+        operand.md.offset0
+        + sum(offset_along(operand, d, piece.start) for d, piece in enumerate(pieces))
+        for operand in operands
+    )
+    return Box(offsets, outer, down, across, across.extent if valid is None else valid)
+
+
 def plan_loops(operands: Sequence[Argument], *, padding_only: bool = False) -> LoopPlan:
     """Loops over every element of the first operand, which is written, and over its padding."""
     dst = operands[0].md
@@ -167,6 +201,7 @@ def plan_loops(operands: Sequence[Argument], *, padding_only: bool = False) -> L
         strides = [{digits[0]: 1} for _ in operands]
     digits.sort(key=strides[0].__getitem__)
     lane = digits[0]
+    # The rows of a tile go where the first operand that the lanes stride through is contiguous.
     turned = (own for own in strides if own[lane] > 1)
     row = next((digit for own in turned for digit in digits[1:] if own[digit] == 1), None)
     accesses = tuple(
@@ -184,29 +219,6 @@ def plan_loops(operands: Sequence[Argument], *, padding_only: bool = False) -> L
             f"{MAX_BOXES} loop nests"
         )
 
-    def box(chosen: tuple[_Piece, ...]) -> Box:
-        is_padding = any(piece.valid == 0 for piece in chosen)
-        used = [
-            place == 0 or not is_padding for place in range(len(operands))
-        ]  # padding reads none
-        loops = [
-            Loop(
-                (digit,),
-                chosen[digit.dim].extents.get(digit.step, 1),
-                tuple(own[digit] * use for own, use in zip(strides, used, strict=True)),
-            )
-            for digit in digits
-        ]
-        valid = 0 if is_padding else chosen[lane.dim].valid
-        across, *rest = _merged(loops, row, lane_is_whole=not valid)
-        once = Loop((), 1, (0,) * len(operands))
-        down = next((loop for loop in rest if row is None or row in loop.digits), once)
-        offsets = tuple(
-            use * (op.md.offset0 + sum(offset_along(op, d, p.start) for d, p in enumerate(chosen)))
-            for op, use in zip(operands, used, strict=True)
-        )
-        outer = tuple(loop for loop in reversed(rest) if loop is not down)
-        return Box(offsets, outer, down, across, across.extent if valid is None else valid)
-
-    boxes = map(box, itertools.product(*pieces)) if dst.count else ()
+    combinations = itertools.product(*pieces) if dst.count else ()
+    boxes = (_box(operands, chosen, digits, strides, row) for chosen in combinations)
     return LoopPlan(accesses, tuple(box for box in boxes if not (padding_only and box.valid)))

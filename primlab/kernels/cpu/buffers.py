@@ -49,7 +49,8 @@ class Buffer:
         return stored.to(self.code_type, signed=is_signed_integer(self.dtype))
 
     def _nibbles(self, words: Value, places: Value) -> Value:
-        top = words << 28 - places * 4
+        """The nibble at a place in each i32: up to the top, and down again to extend its sign."""
+        top = words << (28 - places * 4)
         return top.signed_shift(28) if is_signed_integer(self.dtype) else top >> 28
 
     def element(self, offset: Value) -> Value:
@@ -122,7 +123,8 @@ class Buffer:
     def _store_whole(self, codes: Value, offset: Value, streaming: Value | None) -> None:
         e, target, lanes = self.e, self.at(offset), codes.lanes
         if self.is_packed:
-            codes = codes.shuffle(range(0, lanes, 2)) & 15 | codes.shuffle(range(1, lanes, 2)) << 4
+            low = codes.shuffle(range(0, lanes, 2)) & 15
+            codes = low | (codes.shuffle(range(1, lanes, 2)) << 4)
         stored = codes.to(self._base.element)
         if streaming is None or lanes * self.dtype.bits < 128:
             target.store(stored)
@@ -145,5 +147,5 @@ class Buffer:
             self.at(offset).store(code.to(self._base.element))
             return
         # Another thread may own the other half of the byte.
-        change = ((self.element(offset) ^ code) & 15) << self._half(offset).to(I32) * 4
+        change = ((self.element(offset) ^ code) & 15) << (self._half(offset).to(I32) * 4)
         self.e.builder.atomic_rmw("xor", self.at(offset).raw, change.to(I8).raw, "monotonic")

@@ -20,9 +20,8 @@ def emit_multiply_adds(
     e: CpuEmitter, _: None, table: Value, thread: Value, part: Value, parts: Value
 ) -> None:
     entries = e.pointer(table)
-    half = 1 / entries[0].to(F32).spread(
-        e.lanes
-    )  # from the table, or LLVM would do the sums itself
+    two = entries[0].to(F32)  # from the table, or LLVM would do the sums itself
+    half = 1 / two.spread(e.lanes)
     totals = [Variable(half + chain) for chain in range(_CHAINS)]
     with e.loop(0, _STEPS):
         for total in totals:

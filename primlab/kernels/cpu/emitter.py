@@ -27,10 +27,8 @@ class CpuEmitter(Emitter):
         return self.call(name, zeros.raw.type, pointer, self.constant(1, I32), mask, zeros)
 
     def store_some(self, pointer: Pointer, value: Value, count: Value) -> None:
-        name, mask = (
-            f"llvm.masked.store.{type_suffix(value)}.p0",
-            self.first_lanes(count, value.lanes),
-        )
+        name = f"llvm.masked.store.{type_suffix(value)}.p0"
+        mask = self.first_lanes(count, value.lanes)
         self.call(name, None, value, pointer, self.constant(1, I32), mask)
 
     def stream(self, pointer: Pointer, value: Value) -> None:

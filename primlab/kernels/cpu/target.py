@@ -64,7 +64,8 @@ def _host(wanted: str) -> Target:
         raise InvalidArguments(f"PRIMLAB_ISA is {wanted}, but this CPU has only {possible}")
     isa = wanted or possible[0]
     hidden = _HIDDEN[isa] if isa != possible[0] else ()
-    flags = ("+-"[name not in present or name.startswith(hidden)] + name for name in features)
+    used = {name for name in present if not name.startswith(hidden)}
+    flags = (f"+{name}" if name in used else f"-{name}" for name in features)
     return Target(isa, llvm.get_process_triple(), llvm.get_host_cpu_name(), frozenset(flags))
 
 

@@ -82,7 +82,7 @@ class Tile(NamedTuple):
 
     def _write_rows(self) -> None:
         e, wide = self.e, self.e.wide_lanes
-        whole = self.valid & -wide
+        whole = self.valid.rounded_down(wide)
         with e.loop(0, self.rows) as number:
             row = self._row(number)
             with e.loop(0, whole, wide) as column:
@@ -104,10 +104,8 @@ class Tile(NamedTuple):
         def load(term: Load) -> Value:
             if term.operand in row.known:
                 return row.known[term.operand]
-            buffer, stride = (
-                row.buffers[term.operand].viewed_as(term.dtype),
-                self.lane_strides[term.operand],
-            )
+            buffer = row.buffers[term.operand].viewed_as(term.dtype)
+            stride = self.lane_strides[term.operand]
             if self.structure.accesses[term.operand] is Access.contiguous:
                 return buffer.load(column, lanes, live)
             return buffer.gather(lambda lane: (column + lane) * stride, lanes, live)
@@ -126,7 +124,7 @@ class Tile(NamedTuple):
 
     def _write_strips(self) -> None:
         """The whole strips of a tile with transposed operands, four rows at a time."""
-        e, columns, rows = self.e, self.valid & -STRIP, self.rows & -4
+        e, columns, rows = self.e, self.valid.rounded_down(STRIP), self.rows.rounded_down(4)
         tops = self._column_offsets(range(STRIP))
 
         def write(tile: Tile, row: Value, column: Value) -> None:
@@ -151,14 +149,14 @@ class Tile(NamedTuple):
     def _prefetch(self, row: Value, column: Value) -> None:
         """Four rows ask for four lines of the next tile: hardware follows too few streams."""
         for operand in self.structure.operands(Access.transposed):
-            stride, first = self.lane_strides[operand], column + (row & STRIP - 1)
-            line = self.next_tile[operand] + (row & -STRIP) + first * stride
+            stride, first = self.lane_strides[operand], column + (row & (STRIP - 1))
+            line = self.next_tile[operand] + row.rounded_down(STRIP) + first * stride
             for i in range(4):
                 self.e.prefetch(self.buffers[operand].at(line + i * stride), level=2)
 
     def _write_edge(self) -> None:
         """The strip in which the data end. No load passes the last column: that one repeats."""
-        e, first = self.e, self.valid & -STRIP
+        e, first = self.e, self.valid.rounded_down(STRIP)
         live, width = self.valid - first, (self.columns - first).at_most(STRIP)
         done = Variable(e.integer(0))
         with e.when(live > 0):
@@ -166,22 +164,24 @@ class Tile(NamedTuple):
             # Where a whole store is safe, use the narrowest vector that covers the strip.
             for narrower, lanes in pairwise((0, 4, 8, STRIP) if self.structure.is_light else ()):
                 with e.when((width > narrower) & (width <= lanes)):
+                    # A store overruns into three rows at most, which must be this tile's own.
                     overrunning = e.where(self.may_overrun, (self.rows - 3).at_least(0), 0)
-                    done.value = e.where(width.equals(lanes), self.rows, overrunning) & -4
+                    safe_rows = e.where(width.equals(lanes), self.rows, overrunning)
+                    done.value = safe_rows.rounded_down(4)
                     tile = self if lanes == STRIP else self._replace(streaming=None)
                     write = partial(tile._write_lanes, column=first, lanes=lanes, live=live)
                     tops = self._column_offsets(places[:lanes])
                     with e.loop(0, done.value, 4) as row:
                         self._write_four_rows(row, first, tops, write)
             write = partial(self._write_lanes, column=first, lanes=STRIP, live=live, room=width)
-            with e.loop(done.value, self.rows & -4, 4) as row:
+            with e.loop(done.value, self.rows.rounded_down(4), 4) as row:
                 self._write_four_rows(row, first, self._column_offsets(places), write, is_rare=True)
-            with e.loop(self.rows & -4, self.rows) as row:
+            with e.loop(self.rows.rounded_down(4), self.rows) as row:
                 write(self._row(row))
 
     def _write_padding(self) -> None:
         """The strips that hold no data at all."""
-        e, first = self.e, (self.valid + (STRIP - 1)) & -STRIP
+        e, first = self.e, (self.valid + (STRIP - 1)).rounded_down(STRIP)
         zeros = e.constant(0, self.buffers[0].code_type, e.lanes)
         with e.loop(first, self.columns, e.lanes) as column, e.loop(0, self.rows) as row:
             dst = self.buffers[0].moved(row * self.row_strides[0])

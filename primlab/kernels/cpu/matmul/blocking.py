@@ -30,13 +30,16 @@ class Blocking(NamedTuple):
     areas: Areas
 
 
-def _even(size: int, parts: int, multiple: int) -> int:
+def _part_size(size: int, parts: int, multiple: int) -> int:
+    """The size of so many equal parts, rounded up to a multiple."""
     return round_up(ceil_div(max(1, size), parts), multiple)
 
 
-def _at_most(size: int, limit: int, multiple: int) -> int:
+def _part_size_within(size: int, limit: int, multiple: int) -> int:
     """The size of equal parts of at most about `limit`."""
-    return _even(size, ceil_div(max(1, size), max(multiple, limit - limit % multiple)), multiple)
+    return _part_size(
+        size, ceil_div(max(1, size), max(multiple, limit - limit % multiple)), multiple
+    )
 
 
 def _item_count(shape: Shape, rows: int, columns: int) -> int:
@@ -49,9 +52,9 @@ def _shared_out(
     """Rows and columns of an item, within limits, so that the slowest thread ends soonest."""
     choices = []
     for size, limit, multiple in zip((shape.m, shape.n), limits, multiples, strict=True):
-        fewest = ceil_div(max(1, size), _at_most(size, limit, multiple))
+        fewest = ceil_div(max(1, size), _part_size_within(size, limit, multiple))
         choices.append(
-            {_even(size, parts, multiple) for parts in range(fewest, fewest + 2 * threads)}
+            {_part_size(size, parts, multiple) for parts in range(fewest, fewest + 2 * threads)}
         )
 
     def time(item: tuple[int, ...]) -> int:
@@ -63,6 +66,7 @@ def _shared_out(
 
 
 def _areas(slots: int, **sizes: int) -> Areas:
+    """Lay out areas of so many bytes, each from a cache line. Those not named are empty."""
     sizes["origins"] = slots * 8
     padded = (round_up(sizes.get(name, 0), ALIGNMENT) for name in Areas._fields[:-1])
     return Areas(0, *itertools.accumulate(padded))
@@ -81,7 +85,7 @@ def packed_blocking(
     most_words = min(512, caches.l1 // 3 // (TILE_ROWS * word))
     if shape.m <= TILE_ROWS and not packs_right:  # right is read once, so best in long runs
         most_words = caches.l1 // 2 // (max(1, shape.m) * word)
-    depth = _at_most(shape.k, most_words * group, MAX_LANES * group)
+    depth = _part_size_within(shape.k, most_words * group, MAX_LANES * group)
     words, multiple = depth // group, max(MAX_LANES, arithmetic.panel_width)
     most_columns = max(multiple, min(1024, caches.l2 // 2 // (words * word)))
     most_rows = min(_MAX_ROWS, int(_MAX_PRODUCTS / most_columns / max(1, shape.k)))
@@ -103,14 +107,18 @@ def packed_blocking(
 
 
 def thin_blocking(shape: Shape, word: int, big_is_left: bool, threads: int, slots: int) -> Blocking:
+    """An item has all of the few lines. Their numbers stay in L1, and so do their sums."""
     few, many = (shape.n, shape.m) if big_is_left else (shape.m, shape.n)
     few = max(1, few)
     fits = _THIN_BYTES // word // few
     limit = min(fits // (4 if big_is_left else 1), int(_MAX_PRODUCTS / 16 / max(1, shape.k)))
     parts = ceil_div(max(1, many), max(MAX_LANES, limit))
-    step = _even(many, round_up(parts, threads // math.gcd(threads, shape.batch)), MAX_LANES)
+    step = _part_size(many, round_up(parts, threads // math.gcd(threads, shape.batch)), MAX_LANES)
     rows, columns = (step, few) if big_is_left else (few, step)
-    depth, tile_stride = _at_most(shape.k, fits, MAX_LANES), round_up(columns, MAX_LANES) * word
+    depth, tile_stride = (
+        _part_size_within(shape.k, fits, MAX_LANES),
+        round_up(columns, MAX_LANES) * word,
+    )
     items = _item_count(shape, rows, columns)
     blocks = Blocks(*shape[1:], rows, columns, depth, items, rows, tile_stride, rows)
     areas = _areas(
@@ -121,8 +129,8 @@ def thin_blocking(shape: Shape, word: int, big_is_left: bool, threads: int, slot
 
 def sparse_blocking(shape: Shape, word: int, threads: int, slots: int) -> Blocking:
     """Many small items, since some rows hold more nonzeros than others."""
-    rows = _at_most(shape.m, min(32, ceil_div(shape.m, 4 * threads)), 1)
-    columns = _at_most(shape.n, 256, 4 * MAX_LANES)
+    rows = _part_size_within(shape.m, min(32, ceil_div(shape.m, 4 * threads)), 1)
+    columns = _part_size_within(shape.n, 256, 4 * MAX_LANES)
     items = _item_count(shape, rows, columns)
     blocks = Blocks(*shape[1:], rows, columns, 1, items, rows, columns * word, rows)
     return Blocking(blocks, _areas(slots, totals=rows * columns * word))

@@ -86,6 +86,7 @@ def _multiply_blocks(
             )
         in_place = matrix(RIGHT, right.element) + n_first // calls.panel_width * right.line
         panels = e.where(right.pack.differs(0), right_area, in_place + first_word * right.word)
+        # `multiply` takes a factor as its address, two strides and its count of lines.
         right_block = panels, right.line, right.word, columns, words
         with e.when(calls.sums_columns > 0):
             ones, sums = (left.ones, 0, 0, 1), shared.area(shared.areas.column_sums)

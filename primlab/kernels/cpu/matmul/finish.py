@@ -53,7 +53,7 @@ def emit_finish(
         e.pointer(shared.calls.parameters, F64)[i] for i in range(formula.parameter_count)
     ]
     numbering, wide = View(shared, INDEX, structure.numbering), e.wide_lanes
-    whole = columns & -wide
+    whole = columns.rounded_down(wide)
 
     with e.loop(0, rows) as i:
         row = e.pointer(totals + i * shared.blocks.tile_stride, real_type(structure.total))

@@ -54,11 +54,11 @@ def emit_multiply(
         if narrow is None:
             return e.pointer(address, arithmetic.word).load(lanes)
         codes = Buffer(e, address, narrow).load(e.integer(0), values)
-        return (codes.to(I16) if narrow.is_integer else decode(codes, narrow, real)).view(
-            arithmetic.word
-        )
+        widened = codes.to(I16) if narrow.is_integer else decode(codes, narrow, real)
+        return widened.view(arithmetic.word)
 
     def tile(height: int, vectors: int, panel: Value, first_vector: Value) -> None:
+        """All of K for `height` rows by some `vectors` of one panel."""
         places = [
             e.pointer(totals + i * totals_stride, real) + (first_vector + v) * lanes
             for i in range(height)
@@ -81,9 +81,8 @@ def emit_multiply(
                 right_words(panel + w * right_stride + v * vector_bytes) for v in range(vectors)
             ]
             for i in range(height):
-                word = (
-                    e.pointer(left_rows[i] + w * left_stride, arithmetic.word).load().spread(lanes)
-                )
+                address = left_rows[i] + w * left_stride
+                word = e.pointer(address, arithmetic.word).load().spread(lanes)
                 for total, other in zip(sums[i * vectors :], across, strict=False):
                     total.value = arithmetic.multiply_add(e, total.value, word, other)
         with e.when(accumulate > 0):
@@ -95,7 +94,7 @@ def emit_multiply(
     vectors = (columns + (lanes - 1)) // lanes
     panels = vectors // arithmetic.vectors
     for height in range(2, TILE_ROWS + 1, 2):
-        with e.when(((rows + 1) & -2).equals(height)):
+        with e.when((rows + 1).rounded_down(2).equals(height)):  # an odd last row is done twice
             with e.loop(0, panels) as p:
                 tile(height, arithmetic.vectors, right + p * panel_stride, p * arithmetic.vectors)
             with e.loop(0, vectors % arithmetic.vectors) as v:

@@ -93,14 +93,13 @@ def _stacked(slots: dict[int, Matrices], count: int, m: int) -> dict[int, Matric
     stacked = {}
     for slot, matrices in slots.items():
         (rows, columns), (*batch, last) = matrices.axes, matrices.batch
-        if count == 1:
-            pass
-        elif RIGHT <= slot < INDEX:
-            if last != Axis():
-                return None
-        elif m == 1:
-            rows = last
-        elif not (last.is_linear and rows.is_linear and last.stride == m * rows.stride):
+        if RIGHT <= slot < INDEX:
+            can_stack = last == Axis()
+        else:
+            runs_on = last.is_linear and rows.is_linear and last.stride == m * rows.stride
+            can_stack = runs_on or m == 1
+            rows = last if m == 1 and count != 1 else rows
+        if count != 1 and not can_stack:
             return None
         stacked[slot] = matrices._replace(batch=tuple(batch), axes=(rows, columns))
     return stacked

@@ -48,11 +48,9 @@ def emit_pack(
         if structure.shift:
             x = x + structure.shift
             x = x if live is None else e.where(e.first_lanes(live, lanes), x, 0)
-        return (
-            x.view(I32) >> 16
-            if arithmetic.product is Product.bf16_pairs
-            else x.view(arithmetic.word)
-        )
+        if arithmetic.product is Product.bf16_pairs:
+            return x.view(I32) >> 16
+        return x.view(arithmetic.word)
 
     def copy_rows(start: Value, rows: Value, to: Value, pitch: Value) -> None:
         with e.loop(0, rows) as i:
@@ -80,7 +78,7 @@ def emit_pack(
                     x = packed(line, first + j, lanes, live)
                     if group > 1:  # beyond the end of K the word is filled with zeros
                         bits = arithmetic.packed.width
-                        x = (x & e.where(k < depth, e.constant(2**bits - 1, I32), 0)) << g * bits
+                        x = (x & e.where(k < depth, e.constant(2**bits - 1, I32), 0)) << (g * bits)
                     word |= x
                 (in_panel(j) + w * width).store(word)
 

@@ -152,11 +152,8 @@ class Matmul:
         )
 
     def _right_walk(self, pack: int, arrays: _Arrays) -> Walk:
-        width, word, group = (
-            self.arithmetic.panel_width,
-            self.arithmetic.word_bytes,
-            self.arithmetic.group,
-        )
+        arithmetic = self.arithmetic
+        width, word, group = arithmetic.panel_width, arithmetic.word_bytes, arithmetic.group
         if pack:
             return Walk(pack, self._packed_line(width), width * word, 0, arrays.ones(word // group))
         wei = self.descriptor.args["wei"].md

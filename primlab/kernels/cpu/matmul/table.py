@@ -47,9 +47,7 @@ class Walk(NamedTuple):
     line: Any  # from one row of left, or one panel of right, to the next
     word: Any
     element: Any  # the size of one, where it lies
-    ones: (
-        Any  # the address of words of ones; multiplying by them gives the sums of the other factor
-    )
+    ones: Any  # the address of words of ones: multiplying by them sums the other factor
     source_line: Any = 0  # from one row of left to the next where it lies, if it lies along K
 
 

@@ -33,10 +33,9 @@ def emit_thin(
     columns: Value,
 ) -> None:
     shared, real = Shared(e, table, scratch), real_type(structure.total)
-    sides = [(LEFT, m_first, rows), (RIGHT, n_first, columns)][
-        :: 1 if structure.big_is_left else -1
-    ]
-    (big_slot, first, count), (few_slot, few_first, few_count) = sides
+    left, right = (LEFT, m_first, rows), (RIGHT, n_first, columns)
+    big_slot, first, count = left if structure.big_is_left else right
+    few_slot, few_first, few_count = right if structure.big_is_left else left
     few = Factor(shared, few_slot, structure.few, real)
     totals = shared.area(shared.areas.totals, real)
     totals_pitch = shared.blocks.tile_stride // (structure.total.bits // 8)
@@ -101,7 +100,7 @@ class _Block(NamedTuple):
                 self.sum_at(i, j).store(total)
 
         with e.blocks(0, depth, _STREAMS) as (k, steps):
-            whole = e.where(steps < _STREAMS, 0, self.count & -wide)
+            whole = e.where(steps < _STREAMS, 0, self.count.rounded_down(wide))
             with e.when(whole > 0):
                 lines = [self.big.line(OUTER, k_first + k + step) for step in range(_STREAMS)]
                 ahead = self.big.views[0].offset(DEPTH, e.integer(_STREAMS))
@@ -118,7 +117,7 @@ class _Block(NamedTuple):
     def add_dot_products(self, k_first: Value, depth: Value) -> None:
         """The big factor lies along K: multiply its lines with two of the few at a time."""
         e, lanes, real = self.e, self.e.lanes, self.big.real
-        whole = depth & -lanes
+        whole = depth.rounded_down(lanes)
         with e.blocks(0, self.count, _STREAMS) as (j, live), e.loop(0, self.few_count, 2) as i:
             pair = i, (i + 1).at_most(self.few_count - 1)
             places = [self.first + j + (live - 1).at_most(step) for step in range(_STREAMS)]
