@@ -104,5 +104,5 @@ def error_plot(
         plot.dot(x, error, svg.hue(0, 1), key, 7 if key else 4)
     lost = int((~np.isfinite(errors)).sum())
     hint = f"; {lost} are not finite" if lost else "; click to follow one" * bool(keys)
-    caption = f"Stored minus exact{hint}" if errors.any() else "None: try a narrower type"
+    caption = f"Stored minus exact{hint}" if errors.any() else "No error: try a narrower type"
     return plot.figure(f"The error of {dtype}", caption)

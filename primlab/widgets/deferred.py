@@ -55,5 +55,5 @@ class DeferredPanel(PicturePanel):
         return super().to_svg()
 
     def to_html(self) -> str:
-        """Nothing while the tab is closed, so that the explorer opens no slower for it."""
-        return super().to_html() if self._is_open else ""
+        self.catch_up()
+        return super().to_html()

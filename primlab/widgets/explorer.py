@@ -84,11 +84,11 @@ class Explorer(WithStaticForm, ipywidgets.VBox):
             self.form.show(draft)
 
     def to_html(self) -> str:
-        """The line, and the pictures of the panels that have been opened."""
-        made = self.panels.made.values()
-        pictures = (panel.to_html() for panel in made if isinstance(panel, PicturePanel))
+        """The line, and the pictures of the panels in view."""
+        shown = self.panels.in_view().values()
+        pictures = (panel.to_html() for panel in shown if isinstance(panel, PicturePanel))
         line = f"<code>{html.escape(self.value.repro())}</code>"
-        return "<br>".join([line, *filter(None, pictures)])
+        return "<br>".join([line, *pictures])
 
     def __repr__(self) -> str:
         return f"<Explorer {self.value}>"

@@ -171,7 +171,7 @@ class LayoutPanel(PicturePanel):
 def _resolved(problem: Problem) -> Descriptor:
     """The descriptor with `any` as the CPU resolves it.
 
-    Dispatch imports numba, so it is asked only about factors, which a kernel may want packed.
+    Dispatch loads LLVM, so it is asked only about factors, which a kernel may want packed.
     """
     descriptor = problem.describe()
     if any(arg.given.tag == "any" and arg.spans != "dst" for arg in descriptor.tensors):

@@ -43,6 +43,8 @@ class Stage(Mapping[str, Any]):
         self._names, self._problem, self._propose = names, problem, propose
         self.lock = threading.RLock()  # JupyterLab may run callbacks beside a cell's code
         self.made: dict[str, Any] = {}
+        self._held: set[str] = set()  # Python has these, so they keep up even while closed
+        self._behind: set[str] = set()
         tabbed = [name for name in names if KINDS[name] in TABS]
         self._pages = {name: lean(ipywidgets.VBox) for name in tabbed if len(tabbed) > 1}
         self._open = next(iter(self._pages), None)
@@ -54,14 +56,8 @@ class Stage(Mapping[str, Any]):
         with self.lock:
             if name not in self:
                 raise KeyError(f"no panel is called {name!r}: there are {', '.join(self)}")
-            if name not in self.made:
-                panel = self.made[name] = KINDS[name]()
-                panel.propose = self._propose
-                self._tell(name)
-                panel.show(self._problem)
-                if name in self._pages:
-                    self._pages[name].children = [panel]
-            return self.made[name]
+            self._held.add(name)
+            return self._up_to_date(name)
 
     def __contains__(self, name: object) -> bool:
         return name in self._names
@@ -79,13 +75,28 @@ class Stage(Mapping[str, Any]):
         """The panels in view draw first, which is what the user waits for, and closed ones last."""
         with self.lock:
             self._problem = problem
-            closed = [name for name in self.made if self._is_closed(name)]
-            for name, panel in self.made.items():
-                if name not in closed:
-                    panel.show(problem)
+            self._behind = set(self.made)
+            for name in self.in_view():
+                self._up_to_date(name)
             then()
-            for name in closed:
-                self.made[name].show(problem)
+            for name in self._held:
+                self._up_to_date(name)
+
+    def in_view(self) -> dict[str, Any]:
+        return {name: panel for name, panel in self.made.items() if not self._is_closed(name)}
+
+    def _up_to_date(self, name: str) -> Any:
+        if name not in self.made:
+            panel = self.made[name] = KINDS[name]()
+            panel.propose = self._propose
+            self._tell(name)
+            panel.show(self._problem)
+            if name in self._pages:
+                self._pages[name].children = [panel]
+        elif name in self._behind:
+            self.made[name].show(self._problem)
+        self._behind.discard(name)
+        return self.made[name]
 
     def _tabs(self) -> ipywidgets.Tab:
         names = list(self._pages)
@@ -99,7 +110,7 @@ class Stage(Mapping[str, Any]):
     def _switch(self, name: str) -> None:
         with self.lock:
             self._open = name
-            self[name]
+            self._up_to_date(name)
             for each in self.made:
                 self._tell(each)
 

@@ -254,6 +254,15 @@ def test_a_panel_is_made_when_it_is_first_opened_or_asked_for():
     explorer.close()
 
 
+def test_a_closed_panel_draws_nothing_until_it_is_opened_again(explorer):
+    tabs, layout = explorer.panels.widget.children[0], explorer.panels.made["layout"]
+    tabs.selected_index = 1
+    explorer.value = "--eltwise 7x9"
+    assert "7x9" not in layout.view.scene
+    tabs.selected_index = 0
+    assert "7x9" in layout.view.scene
+
+
 def test_every_panel_takes_a_line_and_refuses_what_is_no_problem():
     for name, panel in pl.explore("--eltwise 2").panels.items():
         panel.show("--eltwise 3")
