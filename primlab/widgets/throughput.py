@@ -104,7 +104,8 @@ class ThroughputPanel(RunPanel):
         choices = [value for _, value in self._over.options]
         if over not in choices:
             raise unknown("sweep", over, choices)
-        text = sizes if isinstance(sizes, str) else " ".join(map(str, sizes))
+        is_list = isinstance(sizes, Iterable) and not isinstance(sizes, str)
+        text = " ".join(map(str, sizes)) if is_list else str(sizes)
         points, engines = sweeps.parse_sizes(text), self._ticked()
         self._start(lambda problem: self._beside_kept(self._swept(problem, over, points, engines)))
 

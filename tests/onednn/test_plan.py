@@ -137,7 +137,8 @@ def test_the_workers_copies_count_as_memory():
     assert EngineContender(pl.parse("--eltwise 1000"), "onednn").scratch_bytes == 2 * 4000
 
 
-def test_benchdnn_checks_and_times_on_it(capsys):
+def test_benchdnn_checks_and_times_on_it_by_the_workers_clock(capsys, monkeypatch):
+    monkeypatch.delattr("primlab.measure.timing.host_timer")
     words = "benchdnn --engine=onednn --mode=CP --fix-times-per-prb=2"
     assert main([*words.split(), *CLIFF.split()]) == 0
     assert "ref:any" in capsys.readouterr().out

@@ -163,3 +163,8 @@ def test_each_answer_takes_one_click(panel):
     answers.ask_fusing()
     assert answers.wait().title == "Does fusing help?"
     assert "no post-ops" in answers.errors.message
+
+
+def test_sizes_that_are_no_list_are_read_as_text():
+    with pytest.raises(pl.InvalidArguments, match="'None' is not a size"):
+        ThroughputPanel("--eltwise 2x3").sweep("c", None)
