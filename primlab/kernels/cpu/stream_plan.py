@@ -20,7 +20,6 @@ from primlab.ops.arguments import Argument
 
 _TILE_SIZE = 4096  # elements: small enough to share out evenly, large enough to hide the set-up
 _SECONDS_AN_ELEMENT = 3e-11  # for each unit of weight; a rough guide for threads and slices
-_SECONDS_A_STRIDED_ELEMENT = 2e-9  # each may miss the caches, which slices must allow for
 _CONFLICT_BYTES = 2048  # columns a multiple of this apart compete for the same few cache sets
 
 
@@ -52,7 +51,7 @@ class Stream:
         seconds = elements * _SECONDS_AN_ELEMENT * program.formula.weight
         self.threads = launching.threads_for(seconds, threads)
         strided = elements * len(structure.operands(Access.strided))
-        self._seconds = seconds + strided * _SECONDS_A_STRIDED_ELEMENT
+        self._seconds = seconds + strided * launching.SECONDS_A_STRIDED_ELEMENT
         self.scratch_bytes = 0
         self._turned = structure.operands(Access.transposed)
         self.tiles = list(map(self._tile, self.loops.boxes))

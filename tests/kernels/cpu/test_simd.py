@@ -143,6 +143,17 @@ def test_long_work_is_sliced_and_can_be_cancelled(monkeypatch):
             job()
 
 
+@pytest.mark.parametrize(
+    "line", ["--matmul --wtag=BA3a3b 1x4000:4000x4000", "--reorder --sdt=f64 --dtag=ba 4000x4000"]
+)
+def test_reading_lane_by_lane_gets_more_slices(line, monkeypatch):
+    pd, checkpoints = pl.create(f"--ctx-exe=1 {line}"), []
+    monkeypatch.setattr(launching, "checkpoint", lambda: checkpoints.append(True))
+    memories = {name: pl.Memory(argument.md) for name, argument in pd.descriptor.args.items()}
+    pl.Primitive(pd).bind(memories)()
+    assert checkpoints
+
+
 def test_a_job_holds_the_buffers_that_its_kernel_points_to():
     for line in "--binary 9x9:9x9", "--matmul 9x9:9x9":
         job = pl.prepare(line)

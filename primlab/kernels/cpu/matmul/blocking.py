@@ -14,6 +14,7 @@ from primlab.memory.dims import ceil_div, round_up
 
 _MAX_ROWS = 1056  # of an item: enough that packing right again is cheap
 _MAX_PRODUCTS = 4e9  # of an item, so that a slice of the work stays short
+_THIN_COST, _STRIDED_COST = 16, 128  # of reading an element, in products; the latter for each part
 _PACK_COST = 8  # packing a word takes about as long as this many multiply-adds
 _THIN_BYTES = 16 << 10  # for each of the two things that `thin` keeps in L1
 
@@ -106,12 +107,15 @@ def packed_blocking(
     return Blocking(blocks, areas)
 
 
-def thin_blocking(shape: Shape, word: int, big_is_left: bool, threads: int, slots: int) -> Blocking:
+def thin_blocking(
+    shape: Shape, word: int, big_is_left: bool, strided_parts: int, threads: int, slots: int
+) -> Blocking:
     """An item has all of the few lines. Their numbers stay in L1, and so do their sums."""
     few, many = (shape.n, shape.m) if big_is_left else (shape.m, shape.n)
     few = max(1, few)
     fits = _THIN_BYTES // word // few
-    limit = min(fits // (4 if big_is_left else 1), int(_MAX_PRODUCTS / 16 / max(1, shape.k)))
+    line_cost = (_THIN_COST + strided_parts * _STRIDED_COST) * max(1, shape.k)
+    limit = min(fits // (4 if big_is_left else 1), int(_MAX_PRODUCTS / line_cost))
     parts = ceil_div(max(1, many), max(MAX_LANES, limit))
     step = _part_size(many, round_up(parts, threads // math.gcd(threads, shape.batch)), MAX_LANES)
     rows, columns = (step, few) if big_is_left else (few, step)

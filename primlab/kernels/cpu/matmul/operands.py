@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 from primlab.codegen.formula import Program
+from primlab.codegen.loops import Access
 from primlab.kernels.cpu.matmul.axes import Axis, Matrices, matrices_of
 from primlab.kernels.cpu.matmul.blocking import Shape
 from primlab.kernels.cpu.matmul.table import FIRST_OPERAND, INDEX, LEFT, RIGHT, SCALES, ZERO_POINTS
@@ -20,6 +21,11 @@ class Operands(NamedTuple):
     batch: Dims
     shape: Shape
     alongs: dict[int, int]  # for left and right, the axis that lies innermost
+
+    def strided_parts(self, slot: int) -> int:
+        """How many of a factor's values, zero points and scales are read one lane at a time."""
+        parts = (self.slots.get(slot + part) for part in (0, ZERO_POINTS, SCALES))
+        return sum(own.axes[self.alongs[slot]].access is Access.strided for own in parts if own)
 
     def factor(self, slot: int, *, with_zero_points: bool = True) -> FactorStructure:
         along = self.alongs[slot]

@@ -60,8 +60,9 @@ class Matmul:
         else:
             self.named = self._choice.dense_routines(lies_in_panels(descriptor, self.arithmetic))
         self.unpacked = self._unpacked_routine()
-        self._seconds = self._estimate(target)
-        threads = launching.threads_for(self._seconds, threads)
+        seconds = self._estimate(target)
+        threads = launching.threads_for(seconds, threads)
+        self._seconds = seconds + self._strided_elements() * launching.SECONDS_A_STRIDED_ELEMENT
         self.blocking = self._blocking(threads)
         self.threads = max(1, min(threads, self.blocking.blocks.items))
         self.scratch_bytes = self.threads * self.blocking.areas.end
@@ -84,15 +85,22 @@ class Matmul:
         finishing = self.descriptor.dst.count * self.program.formula.weight * _SECONDS_AN_ELEMENT
         return vectors * _SECONDS_A_VECTOR + finishing
 
+    def _strided_elements(self) -> int:
+        """Of the dense factors. A sparse product reads too few of them to count."""
+        if self.unpacked == "sparse":
+            return 0
+        (batch, m, n, k), parts = self.operands.shape, self.operands.strided_parts
+        return batch * k * (m * parts(LEFT) + n * parts(RIGHT))
+
     def _blocking(self, threads: int) -> blocking.Blocking:
         shape, word = self.operands.shape, self.arithmetic.word_bytes
         slots = max(self.operands.slots) + 1
         if self.unpacked == "sparse":
             return blocking.sparse_blocking(shape, word, threads, slots)
         if self.unpacked:
-            return blocking.thin_blocking(
-                shape, word, self.unpacked == "few_columns", threads, slots
-            )
+            big_is_left = self.unpacked == "few_columns"
+            strided = self.operands.strided_parts(LEFT if big_is_left else RIGHT)
+            return blocking.thin_blocking(shape, word, big_is_left, strided, threads, slots)
         strip = TILE_ROWS if self.operands.alongs[LEFT] == DEPTH else WIDE_STRIP
         packs_right = "pack_right" in self.named
         return blocking.packed_blocking(shape, self.arithmetic, strip, packs_right, threads, slots)
