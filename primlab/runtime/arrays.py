@@ -12,7 +12,7 @@ import numpy as np
 
 from primlab.errors import InvalidArguments, about, quoted
 from primlab.memory import sparse
-from primlab.memory.buffer import Memory, own_layout
+from primlab.memory.buffer import Memory, has_numpy_view, own_layout
 from primlab.memory.desc import MemoryDesc
 from primlab.memory.dims import format_dims
 from primlab.memory.dtypes import DataType
@@ -130,10 +130,22 @@ def _operands(**values: Any) -> dict[str, Any]:
         if value is None and name in ("bia", "src2"):
             continue
         with about(name):
-            operands[name] = as_operand(value)
+            operands[name] = _nameable(as_operand(value))
         if type(value) in (int, float):
             operands[name] = operands[name].astype(_scalar_type(values))
     return operands
+
+
+def _nameable(value: Any) -> Any:
+    """A problem cannot name every submemory, so such a one goes as an array or as a dense copy."""
+    if not isinstance(value, Memory) or value.md.is_dense or value.md.encoding:
+        return value
+    md, array = value.md, value.to_numpy()
+    return (
+        array
+        if has_numpy_view(md)
+        else Memory.from_numpy(array, MemoryDesc(md.dims, md.dtype, md.tag))
+    )
 
 
 def _scalar_type(others: Mapping[str, Any]) -> Any:

@@ -88,3 +88,12 @@ def test_reorder_gives_a_memory_that_zero_pad_cleans():
 def test_never_makes_up_an_operand(call, reason):
     with pytest.raises(pl.InvalidArguments, match=reason):
         call()
+
+
+@pytest.mark.parametrize("tag", ["nChw8c", "nhwc"])
+def test_a_submemory_is_taken_in_any_layout(tag):
+    x = np.arange(2 * 20 * 3 * 3, dtype=np.float32).reshape(2, 20, 3, 3)
+    whole = pl.reorder(x, tag)
+    part = pl.Memory(whole.md.submemory((2, 12, 2, 3), (0, 8, 1, 0)), whole.buffer)
+    np.testing.assert_array_equal(pl.reorder(part).to_numpy(), x[:, 8:, 1:])
+    np.testing.assert_array_equal(pl.binary(part, part), 2 * x[:, 8:, 1:])
