@@ -1,6 +1,7 @@
 """What differs between the rows of a result, and what their timings allow one to say."""
 
 import functools
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -44,6 +45,13 @@ class Point(NamedTuple):
     series: str  # who ran: engine, implementation, variant, cache and run, as far as needed
     case: str  # what tells its problem from the others
     x: int = 0  # its place in a sweep
+
+    @property
+    def who(self) -> str:
+        """The series, naming only this row's implementation among those that the series used."""
+        impl = self.row.impl
+        listed = rf"\((?:[^()]*, )?{re.escape(impl)}(?:, [^()]*)?\)"
+        return re.sub(listed, lambda _: f"({impl})", self.series, count=1) if impl else self.series
 
 
 class Arrangement(NamedTuple):

@@ -86,7 +86,7 @@ def aligned(lines: Sequence[Sequence[str]]) -> str:
 
 
 def as_text(results: Results) -> str:
-    lines = [["", "", *_COLUMNS], *([p.case, p.series, *cells] for p, cells in _lines(results))]
+    lines = [["", "", *_COLUMNS], *([p.case, p.who, *cells] for p, cells in _lines(results))]
     return "\n".join([aligned(lines), *results.summary()])
 
 
@@ -101,7 +101,7 @@ def table(results: Results) -> str:
     parts = [f"<tr>{heads}{''.join(f'<th>{name}</th>' for name in _COLUMNS)}</tr>"]
     previous = None
     for point, cells in lines:
-        names = [point.case * (point.case != previous)] * has_cases + [point.series]
+        names = [point.case * (point.case != previous)] * has_cases + [point.who]
         markup = "".join(_name_cell(name) for name in names)
         if len(cells) == 1:
             style = "wrong" if point.row.status == "wrong" else "aside"

@@ -94,3 +94,10 @@ def test_results_read_as_text_too():
         results(row(ADD, 1e-3), row(ADD, 1.01e-3, "numpy"), row(ADD, None, "torch", note="?"))
     )
     assert re.search(r"numpy \(x\) +1.01 ms +±1% .* no clear difference", text)
+
+
+def test_a_table_names_each_rows_own_implementation():
+    rows = row(ADD, 1e-6, impl="jit:uni"), row("--binary 9x9:9x1", 1e-6, impl="ref:any")
+    first, second = repr(results(*rows)).splitlines()[1:3]
+    assert "(jit:uni)" in first
+    assert "(ref:any)" in second
