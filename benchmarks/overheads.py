@@ -24,18 +24,21 @@ AGAINST_NUMPY = (
 GROWING = {"--matmul --wtag=ab 500x500:500x500": "mkn", "--reorder --dtag=axb 16x256x56x56": "nc"}
 NEW_PROCESS = """
 import sys, time, primlab as pl
-pd = pl.create(sys.argv[1])
 start = time.perf_counter()
-pl.Primitive(pd)
-print(time.perf_counter() - start)
+pd = pl.create(sys.argv[1])
+created = time.perf_counter()
+primitive = pl.Primitive(pd)
+compiled = time.perf_counter()
+primitive.bind()
+print(created - start, compiled - created, time.perf_counter() - compiled)
 """
 
 
-def start_ms(line: str, cache: str) -> float:
-    """The time of `Primitive(pd)` as the first thing that a new process compiles."""
+def start_ms(line: str, cache: str) -> list[float]:
+    """The times of a new process's first `create`, `Primitive` and `bind`."""
     command = [sys.executable, "-c", NEW_PROCESS, line]
     settings = os.environ | {"PRIMLAB_CACHE_DIR": cache}
-    return float(subprocess.check_output(command, env=settings)) * 1e3
+    return [float(word) * 1e3 for word in subprocess.check_output(command, env=settings).split()]
 
 
 def seconds(problem: object, engines: tuple[str, ...] = ("cpu",)) -> list[float]:
@@ -46,8 +49,10 @@ def main() -> None:
     print(Machine.here())
     for line in KERNELS:
         with tempfile.TemporaryDirectory() as cache:
-            cold, *warm = (start_ms(line, cache) for _ in range(4))
-        print(f"compiled in {cold:4.0f} ms, loaded in {statistics.median(warm):4.1f} ms  {line}")
+            (_, cold, _), *later = (start_ms(line, cache) for _ in range(4))
+        create, warm, bind = map(statistics.median, zip(*later, strict=True))
+        print(f"compiled in {cold:.0f} ms, loaded in {warm:.1f} ms", end=" ")
+        print(f"(first create {create:.0f} ms, first bind {bind:.0f} ms)  {line}")
     for line in TINY:
         print(f"a call takes {seconds(line)[0] * 1e6:.1f} us  {line}")
     for line in AGAINST_NUMPY:

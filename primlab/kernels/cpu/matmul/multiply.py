@@ -15,6 +15,7 @@ from primlab.memory.buffer import ALIGNMENT
 from primlab.memory.dtypes import DataType
 
 _PREFETCH_BYTES = 2048
+_UNROLL = 2  # at 4, LLVM runs out of registers for the integer products
 
 
 class MultiplyStructure(NamedTuple):
@@ -70,21 +71,30 @@ def emit_multiply(
         # A narrower tile has no instructions to spare for prefetching.
         prefetched = [first_vector // 2 + i for i in range(2 if vectors > 2 else 0)]
         ahead = [upcoming + row.at_most(TILE_ROWS - 1) * upcoming_stride for row in prefetched]
-        with e.loop(0, words) as w:
+
+        def step(left_offset: Value, right_row: Value) -> None:
+            across = [right_words(right_row + v * vector_bytes) for v in range(vectors)]
+            for i in range(height):
+                word = e.pointer(left_rows[i] + left_offset, arithmetic.word).load().spread(lanes)
+                for total, other in zip(sums[i * vectors :], across, strict=False):
+                    total.value = arithmetic.multiply_add(e, total.value, word, other)
+
+        # With a tile this narrow, counting is a fifth of the loop. Known strides need no counting.
+        done, word_bytes, row_bytes = e.integer(0), arithmetic.word_bytes, vectors * vector_bytes
+        if height == TILE_ROWS and vectors == arithmetic.vectors == 2:
+            is_usual = left_stride.equals(word_bytes) & right_stride.equals(row_bytes)
+            done = e.where(is_usual, words.rounded_down(_UNROLL), 0)
+            with e.loop(0, done, _UNROLL) as w:
+                for i in range(_UNROLL):
+                    step(w * word_bytes + i * word_bytes, panel + w * row_bytes + i * row_bytes)
+        with e.loop(done, words) as w:
             if height == TILE_ROWS:
                 for row in ahead:
                     e.prefetch(e.pointer(row + w * left_stride), level=2)
             else:  # so few rows use up right faster than memory brings it
-                for start in range(0, vectors * vector_bytes, ALIGNMENT):
+                for start in range(0, row_bytes, ALIGNMENT):
                     e.prefetch(e.pointer(panel + w * right_stride + (_PREFETCH_BYTES + start)))
-            across = [
-                right_words(panel + w * right_stride + v * vector_bytes) for v in range(vectors)
-            ]
-            for i in range(height):
-                address = left_rows[i] + w * left_stride
-                word = e.pointer(address, arithmetic.word).load().spread(lanes)
-                for total, other in zip(sums[i * vectors :], across, strict=False):
-                    total.value = arithmetic.multiply_add(e, total.value, word, other)
+            step(w * left_stride, panel + w * right_stride)
         with e.when(accumulate > 0):
             for total, place in zip(sums, places, strict=True):
                 total.value += place.load(lanes)
