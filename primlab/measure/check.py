@@ -9,9 +9,9 @@ import numpy as np
 from primlab.cancel import checkpoint
 from primlab.errors import Unimplemented
 from primlab.measure.envelope import envelope
-from primlab.memory.buffer import Memory
+from primlab.memory.buffer import Memory, as_bits
 from primlab.memory.desc import MemoryDesc
-from primlab.memory.dims import Dims, Window, shape_of, window_shape, windows
+from primlab.memory.dims import Dims, Window, padding_windows, shape_of, window_shape, windows
 from primlab.memory.dtypes import DataType
 from primlab.ops.descriptor import Descriptor
 from primlab.ops.reference import Reader, evaluate
@@ -23,7 +23,6 @@ _SAMPLE_FLOPS = 1 << 31
 _SAMPLE_WINDOWS = 32
 _WINDOW_SIZE = 1 << 16
 _STALE = np.array([77.0])  # put where the kernel must write, so that an old result cannot pass
-_PLAIN_BITS = {4: "u4", 8: "u8", 16: "f16", 32: "s32", 64: "f64"}
 
 
 class Runnable(Protocol):
@@ -119,16 +118,9 @@ def _shrunk(shape: Dims, limit: int) -> Dims:
 
 
 def _padding(md: MemoryDesc) -> Iterator[Window]:
-    for d, (size, padded) in enumerate(zip(md.dims, md.padded_dims, strict=True)):
-        slab = (*md.padded_dims[:d], padded - size, *md.padded_dims[d + 1 :])
-        for window in sample(slab, window_shape(slab), SAMPLE_SIZE):
-            beyond = range(window[d].start + size, window[d].stop + size)
-            yield (*window[:d], beyond, *window[d + 1 :])
-
-
-def _as_bits(memory: Memory) -> Memory:
-    """The same bytes in a type that has a zero, which e8m0 lacks."""
-    return Memory(memory.md.with_dtype(_PLAIN_BITS[memory.md.dtype.bits]), memory.buffer)
+    return padding_windows(
+        md.dims, md.padded_dims, lambda slab: sample(slab, window_shape(slab), SAMPLE_SIZE)
+    )
 
 
 def _spoil(job: Runnable, outputs: Mapping[str, Memory], chosen: list[Window]) -> None:
@@ -144,12 +136,12 @@ def _spoil(job: Runnable, outputs: Mapping[str, Memory], chosen: list[Window]) -
                 memory.write(window, _STALE)
         if not is_read or descriptor.kind == "zero_pad":
             for window in _padding(memory.md):
-                _as_bits(memory).write(window, _STALE)
+                as_bits(memory).write(window, _STALE)
 
 
 def _padding_faults(name: str, memory: Memory) -> Iterator[tuple[int, str]]:
     for window in _padding(memory.md):
-        if (dirty := _as_bits(memory).read(window) != 0).any():
+        if (dirty := as_bits(memory).read(window) != 0).any():
             _, index = _first(dirty, window)
             yield int(dirty.sum()), f"{name}{index} is padding, but is not zero"
 

@@ -12,7 +12,7 @@ from primlab.display import Displayable
 from primlab.errors import InvalidArguments, quoted
 from primlab.memory import sparse
 from primlab.memory.desc import MemoryDesc
-from primlab.memory.dims import Window, format_dims, shape_of, slices_of, windows
+from primlab.memory.dims import Window, format_dims, padding_windows, shape_of, slices_of, windows
 from primlab.memory.dtypes import DataType, is_real
 
 ALIGNMENT = 64
@@ -187,13 +187,9 @@ class Memory(Displayable):
 
     def zero_pad(self) -> None:
         """Clear every bit of the padding."""
-        md = self.md
-        unsigned = {4: "u4", 8: "u8", 16: "f16", 32: "s32", 64: "f64"}[md.dtype.bits]
-        bits = Memory(md.with_dtype(unsigned), self.buffer)  # e8m0 has no value for all zeros
-        for d, (size, padded) in enumerate(zip(md.dims, md.padded_dims, strict=True)):
-            for window in windows((*md.padded_dims[:d], padded - size, *md.padded_dims[d + 1 :])):
-                moved = range(window[d].start + size, window[d].stop + size)
-                bits.write((*window[:d], moved, *window[d + 1 :]), np.zeros(1))
+        bits = as_bits(self)
+        for window in padding_windows(self.md.dims, self.md.padded_dims):
+            bits.write(window, np.zeros(1))
 
     @property
     def _elements(self) -> np.ndarray:
@@ -214,6 +210,12 @@ class Memory(Displayable):
         grids = np.ix_(*(np.arange(part.start, part.stop) for part in window))
         along = (self.md.offsets_along(d, grid) for d, grid in enumerate(grids))
         return sum(along, np.array(self.md.offset0))
+
+
+def as_bits(memory: Memory) -> Memory:
+    """The same bytes in a type that has a zero, which e8m0 lacks."""
+    plain = {4: "u4", 8: "u8", 16: "f16", 32: "s32", 64: "f64"}[memory.md.dtype.bits]
+    return Memory(memory.md.with_dtype(plain), memory.buffer)
 
 
 def has_numpy_view(md: MemoryDesc) -> bool:

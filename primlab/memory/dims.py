@@ -3,7 +3,7 @@
 import itertools
 import math
 import operator
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from primlab.cancel import checkpoint
 from primlab.errors import InvalidArguments, quoted
@@ -40,6 +40,17 @@ def round_up(count: int, step: int) -> int:
     return ceil_div(count, step) * step
 
 
+def part_size(size: int, parts: int, multiple: int) -> int:
+    """The size of so many equal parts, rounded up to a multiple."""
+    return round_up(ceil_div(max(1, size), parts), multiple)
+
+
+def part_size_within(size: int, limit: int, multiple: int) -> int:
+    """The size of equal parts of at most about `limit`."""
+    parts = ceil_div(max(1, size), max(multiple, limit - limit % multiple))
+    return part_size(size, parts, multiple)
+
+
 def whole(dims: Dims) -> Window:
     return tuple(range(size) for size in dims)
 
@@ -72,3 +83,13 @@ def windows(dims: Dims, shape: Dims | None = None) -> Iterator[Window]:
             range(start, min(start + step, size))
             for start, step, size in zip(corner, steps, dims, strict=True)
         )
+
+
+def padding_windows(
+    dims: Dims, padded_dims: Dims, cover: Callable[[Dims], Iterable[Window]] = windows
+) -> Iterator[Window]:
+    """Windows in the padding. `cover` gives those of a shape: all of it, or a sample."""
+    for d, (size, padded) in enumerate(zip(dims, padded_dims, strict=True)):
+        for window in cover((*padded_dims[:d], padded - size, *padded_dims[d + 1 :])):
+            beyond = range(window[d].start + size, window[d].stop + size)
+            yield (*window[:d], beyond, *window[d + 1 :])

@@ -26,6 +26,7 @@ from primlab.kernels.plan import Launch
 
 _SECONDS_WORTH_A_THREAD = 4e-6  # a launch on the pool costs about this much more
 _SECONDS_A_SLICE = 0.02  # at full speed; a slow path may take ten times as long
+SECONDS_AN_INSTRUCTION = 3e-11  # roughly, for each element and unit of a formula's weight
 SECONDS_A_STRIDED_ELEMENT = 2e-9  # each may miss the caches, which slices must allow for
 # GNU OpenMP's own default spins for milliseconds. Once another program takes a core, a thread then
 # spins on the very core that the thread it waits for needs, and each launch takes that long.

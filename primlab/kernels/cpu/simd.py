@@ -73,11 +73,16 @@ class SimdPlan(Plan):
     def routines(self) -> tuple[Routine, ...]:
         return tuple(dict.fromkeys(routine for one in self.passes for routine in one.routines))
 
+    @property
+    def _needed(self) -> tuple[Routine, ...]:
+        """All that a launch calls, in the order of `code`."""
+        return *self.routines, launching.fan_out_routine(self._target)
+
     def compile(self) -> None:
-        self._loaded = list(map(load, (*self.routines, launching.fan_out_routine(self._target))))
+        self._loaded = list(map(load, self._needed))
 
     def adopt(self, code: Sequence[bytes]) -> None:
-        pairs = zip((*self.routines, launching.fan_out_routine(self._target)), code, strict=True)
+        pairs = zip(self._needed, code, strict=True)
         self._loaded = [load(routine, piece) for routine, piece in pairs]
 
     @property

@@ -15,11 +15,10 @@ from primlab.kernels.cpu.target import Target
 from primlab.kernels.cpu.tiles import STRIP, StreamStructure
 from primlab.kernels.plan import Launch
 from primlab.memory.buffer import ALIGNMENT, Memory
-from primlab.memory.dims import ceil_div, round_up
+from primlab.memory.dims import ceil_div, part_size_within, round_up
 from primlab.ops.arguments import Argument
 
 _TILE_SIZE = 4096  # elements: small enough to share out evenly, large enough to hide the set-up
-_SECONDS_AN_ELEMENT = 3e-11  # for each unit of weight; a rough guide for threads and slices
 _CONFLICT_BYTES = 2048  # columns a multiple of this apart compete for the same few cache sets
 
 
@@ -48,7 +47,7 @@ class Stream:
         self.routines = (Routine(emit_stream, structure, target),)
 
         elements = sum(box.count_with_padding for box in self.loops.boxes)
-        seconds = elements * _SECONDS_AN_ELEMENT * program.formula.weight
+        seconds = elements * launching.SECONDS_AN_INSTRUCTION * program.formula.weight
         self.threads = launching.threads_for(seconds, threads)
         strided = elements * len(structure.operands(Access.strided))
         self._seconds = seconds + strided * launching.SECONDS_A_STRIDED_ELEMENT
@@ -113,9 +112,7 @@ class Stream:
 
 def _even_step(extent: int, limit: int, multiple: int) -> int:
     """The size of equal parts of at most `limit`, or all of `extent` if that fits."""
-    if extent <= limit:
-        return extent
-    return round_up(ceil_div(extent, ceil_div(extent, limit - limit % multiple)), multiple)
+    return extent if extent <= limit else part_size_within(extent, limit, multiple)
 
 
 def _plain_tile(box: Box) -> TileShape:

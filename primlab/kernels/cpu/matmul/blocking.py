@@ -10,7 +10,7 @@ from primlab.kernels.cpu.matmul.axes import MAX_LANES
 from primlab.kernels.cpu.matmul.finish import ROW_SUM_BYTES
 from primlab.kernels.cpu.matmul.table import Areas, Blocks
 from primlab.memory.buffer import ALIGNMENT
-from primlab.memory.dims import ceil_div, round_up
+from primlab.memory.dims import ceil_div, part_size, part_size_within, round_up
 
 _MAX_ROWS = 1056  # of an item: enough that packing right again is cheap
 _MAX_PRODUCTS = 4e9  # of an item, so that a slice of the work stays short
@@ -31,18 +31,6 @@ class Blocking(NamedTuple):
     areas: Areas
 
 
-def _part_size(size: int, parts: int, multiple: int) -> int:
-    """The size of so many equal parts, rounded up to a multiple."""
-    return round_up(ceil_div(max(1, size), parts), multiple)
-
-
-def _part_size_within(size: int, limit: int, multiple: int) -> int:
-    """The size of equal parts of at most about `limit`."""
-    return _part_size(
-        size, ceil_div(max(1, size), max(multiple, limit - limit % multiple)), multiple
-    )
-
-
 def _item_count(shape: Shape, rows: int, columns: int) -> int:
     return shape.batch * ceil_div(shape.m, rows) * ceil_div(shape.n, columns)
 
@@ -53,9 +41,9 @@ def _shared_out(
     """Rows and columns of an item, within limits, so that the slowest thread ends soonest."""
     choices = []
     for size, limit, multiple in zip((shape.m, shape.n), limits, multiples, strict=True):
-        fewest = ceil_div(max(1, size), _part_size_within(size, limit, multiple))
+        fewest = ceil_div(max(1, size), part_size_within(size, limit, multiple))
         choices.append(
-            {_part_size(size, parts, multiple) for parts in range(fewest, fewest + 2 * threads)}
+            {part_size(size, parts, multiple) for parts in range(fewest, fewest + 2 * threads)}
         )
 
     def time(item: tuple[int, ...]) -> int:
@@ -86,7 +74,7 @@ def packed_blocking(
     most_words = min(512, caches.l1 // 3 // (TILE_ROWS * word))
     if shape.m <= TILE_ROWS and not packs_right:  # right is read once, so best in long runs
         most_words = caches.l1 // 2 // (max(1, shape.m) * word)
-    depth = _part_size_within(shape.k, most_words * group, MAX_LANES * group)
+    depth = part_size_within(shape.k, most_words * group, MAX_LANES * group)
     words, multiple = depth // group, max(MAX_LANES, arithmetic.panel_width)
     most_columns = max(multiple, min(1024, caches.l2 // 2 // (words * word)))
     most_rows = min(_MAX_ROWS, int(_MAX_PRODUCTS / most_columns / max(1, shape.k)))
@@ -117,10 +105,10 @@ def thin_blocking(
     line_cost = (_THIN_COST + strided_parts * _STRIDED_COST) * max(1, shape.k)
     limit = min(fits // (4 if big_is_left else 1), int(_MAX_PRODUCTS / line_cost))
     parts = ceil_div(max(1, many), max(MAX_LANES, limit))
-    step = _part_size(many, round_up(parts, threads // math.gcd(threads, shape.batch)), MAX_LANES)
+    step = part_size(many, round_up(parts, threads // math.gcd(threads, shape.batch)), MAX_LANES)
     rows, columns = (step, few) if big_is_left else (few, step)
     depth, tile_stride = (
-        _part_size_within(shape.k, fits, MAX_LANES),
+        part_size_within(shape.k, fits, MAX_LANES),
         round_up(columns, MAX_LANES) * word,
     )
     items = _item_count(shape, rows, columns)
@@ -133,8 +121,8 @@ def thin_blocking(
 
 def sparse_blocking(shape: Shape, word: int, threads: int, slots: int) -> Blocking:
     """Many small items, since some rows hold more nonzeros than others."""
-    rows = _part_size_within(shape.m, min(32, ceil_div(shape.m, 4 * threads)), 1)
-    columns = _part_size_within(shape.n, 256, 4 * MAX_LANES)
+    rows = part_size_within(shape.m, min(32, ceil_div(shape.m, 4 * threads)), 1)
+    columns = part_size_within(shape.n, 256, 4 * MAX_LANES)
     items = _item_count(shape, rows, columns)
     blocks = Blocks(*shape[1:], rows, columns, 1, items, rows, columns * word, rows)
     return Blocking(blocks, _areas(slots, totals=rows * columns * word))

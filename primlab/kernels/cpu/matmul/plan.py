@@ -23,9 +23,7 @@ from primlab.kernels.plan import Launch
 from primlab.memory.buffer import Memory
 from primlab.ops.matmul import MatmulDescriptor
 
-# Rough guides for threads and slices.
-_SECONDS_A_VECTOR = 2e-10  # of multiply-adds
-_SECONDS_AN_ELEMENT = 3e-11  # of dst, for each unit of the epilogue's weight
+_SECONDS_A_VECTOR = 2e-10  # of multiply-adds; a rough guide for threads and slices
 
 
 class _Arrays(list[np.ndarray]):
@@ -82,7 +80,11 @@ class Matmul:
         vectors = batch * max(m, 4) * max(n, 4) * max(k, 8) / target.lanes
         if (left := self._left.md).encoding:
             vectors *= 8 * (left.nnz + m) / max(1, left.count)
-        finishing = self.descriptor.dst.count * self.program.formula.weight * _SECONDS_AN_ELEMENT
+        finishing = (
+            self.descriptor.dst.count
+            * self.program.formula.weight
+            * launching.SECONDS_AN_INSTRUCTION
+        )
         return vectors * _SECONDS_A_VECTOR + finishing
 
     def _strided_elements(self) -> int:
