@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 
-from primlab.codegen.approximations import exp, expm1, log, log1p, normal_cdf, power, tanh
+from primlab.codegen.approximations import damped, exp, expm1, log, log1p, normal_cdf, power, tanh
 from primlab.codegen.ir import Value
 
 
@@ -37,7 +37,7 @@ def _mish(x: Value, alpha: Value, beta: Value) -> Value:
 
 def _gelu_tanh(x: Value, alpha: Value, beta: Value) -> Value:
     k = -2 * math.sqrt(2 / math.pi)  # (1 + tanh(u)) / 2 = 1 / (1 + exp(-2u))
-    return x / (1 + exp(x * x.e.fma(x * x, k * 0.044715, k)))
+    return damped(x, x * x.e.fma(x * x, k * 0.044715, k))
 
 
 ALGORITHMS: dict[str, Callable[..., Value]] = {
@@ -56,8 +56,8 @@ ALGORITHMS: dict[str, Callable[..., Value]] = {
     "log": lambda x, a, b: log(x),
     "pow": lambda x, a, b: a * power(x, b),
     "tanh": lambda x, a, b: tanh(x),
-    "logistic": lambda x, a, b: 1 / (1 + exp(-x)),
-    "swish": lambda x, a, b: x / (1 + exp(-a * x)),
+    "logistic": lambda x, a, b: damped(1, -x),
+    "swish": lambda x, a, b: damped(x, -a * x),
     "elu": lambda x, a, b: _where(x > 0, x, a * expm1(x)),
     "soft_relu": _soft_relu,
     "mish": _mish,

@@ -69,6 +69,17 @@ def exp(x: Value) -> Value:
     return _exp_in_range(x.at_least(-87.5).at_most(89))
 
 
+def _is_quick(x: Value) -> bool:
+    return x.e.has_special_functions and x.element == F32
+
+
+def damped(x: Value | float, z: Value) -> Value:
+    """x / (1 + exp(z)), which the sigmoids are made of."""
+    if _is_quick(z):
+        return x * z.e.quick_inverse(1 + z.e.quick_exp2(z * math.log2(math.e)))
+    return x / (1 + exp(z))
+
+
 @_in_f32
 def expm1(x: Value) -> Value:
     half_scale, r = _reduced(x.at_least(-87.5).at_most(88))
@@ -114,7 +125,10 @@ def normal_cdf(x: Value) -> Value:
     if x.element == F64:
         return _c_library("erfc", x * -math.sqrt(0.5)) / 2
     t = abs(x).at_most(_NORMAL_TAIL_END)
-    tail = _exp_in_range(_polynomial(t, _log_normal_tail()).at_least(-87.5))
+    if _is_quick(x):
+        tail = x.e.quick_exp2(_polynomial(t, [c / math.log(2) for c in _log_normal_tail()]))
+    else:
+        tail = _exp_in_range(_polynomial(t, _log_normal_tail()).at_least(-87.5))
     return x.e.where(x > 0, 1 - tail, tail)
 
 

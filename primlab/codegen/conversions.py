@@ -8,7 +8,7 @@ import math
 
 from llvmlite import ir
 
-from primlab.codegen.ir import F16, F32, F64, I16, I32, I64, Value
+from primlab.codegen.ir import F32, F64, I32, I64, Value
 from primlab.memory.dtypes import HIGHEST_S32_IN_F32, DataType
 
 
@@ -33,8 +33,8 @@ def decode(code: Value, dtype: DataType, real: ir.Type) -> Value:
         return code.view(real_type(dtype)).to(real)
     if dtype is DataType.bf16:
         return (code << 16).view(F32).to(real)
-    if dtype is DataType.f16 and code.e.has_f16:
-        return code.to(I16).view(F16).to(F32).to(real)
+    if (number := code.e.hardware_decode(code, dtype)) is not None:
+        return number.to(real)
     if dtype is DataType.e8m0:
         return _decode_exponent(code).to(real)
     return _decode_small_float(code, dtype).to(real)
@@ -50,12 +50,12 @@ def encode(x: Value, dtype: DataType) -> Value:
     bits = x.view(I32)
     if dtype is DataType.f32:
         return bits
+    if (code := x.e.hardware_encode(x, dtype)) is not None:
+        return code
     if dtype is DataType.bf16:
         return x.e.where(x.differs(x), 0x7FC00000, _plus_half_to_even(bits, 16)) >> 16
     if dtype is DataType.e8m0:
         return (bits >> 23) & 0xFF
-    if dtype is DataType.f16 and x.e.has_f16:
-        return x.to(F16).view(I16).to(I32, signed=False)
     if dtype.bits == 8:  # oneDNN rounds twice, through f16
         x = decode(encode(x, DataType.f16), DataType.f16, F32)
     return _encode_small_float(x, dtype)

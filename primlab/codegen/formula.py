@@ -6,6 +6,7 @@ addresses and values are launch arguments.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -80,6 +81,16 @@ class Formula(NamedTuple):
     def weight(self) -> int:
         """Roughly how many instructions a vector of elements takes."""
         return sum(_conversion_weight(store.dtype) + _weight(store.term) for store in self.stores)
+
+
+def terms_of(formula: Formula) -> Iterator[Term]:
+    """Each term once, even if several others take it."""
+    seen, waiting = set(), [store.term for store in formula.stores]
+    while waiting:
+        if id(term := waiting.pop()) not in seen:
+            seen.add(id(term))
+            waiting += term.inputs if isinstance(term, Apply) else ()
+            yield term
 
 
 def _conversion_weight(dtype: DataType) -> int:

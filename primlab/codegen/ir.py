@@ -11,6 +11,8 @@ from typing import Any, TypeVar
 
 from llvmlite import ir
 
+from primlab.memory.dtypes import DataType
+
 I8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
 F16, F32, F64 = ir.HalfType(), ir.FloatType(), ir.DoubleType()
 _POINTER = ir.PointerType()
@@ -185,7 +187,7 @@ class Variable:
 class Emitter:
     """Writes one function."""
 
-    has_f16 = False  # whether the target converts between f16 and f32 by itself
+    has_special_functions = False  # whether `quick_exp2` and `quick_inverse` exist
 
     def __init__(self, builder: ir.IRBuilder) -> None:
         self.builder = builder
@@ -263,6 +265,20 @@ class Emitter:
         """The nearest i32 in a range, with ties to even. NaN gives `lowest`."""
         return self.intrinsic("rint", self.where(x > lowest, x, lowest).at_most(highest)).to(I32)
 
+    def quick_exp2(self, x: Value) -> Value:
+        """Of an f32, to about two units in the last place."""
+        raise NotImplementedError
+
+    def quick_inverse(self, x: Value) -> Value:
+        raise NotImplementedError
+
+    def hardware_decode(self, code: Value, dtype: DataType) -> Value | None:
+        """A small float as an f32, if the target has an instruction for that."""
+        return None
+
+    def hardware_encode(self, x: Value, dtype: DataType) -> Value | None:
+        return None
+
     def when(self, condition: Value) -> contextlib.AbstractContextManager[Any]:
         return self.builder.if_then(condition.raw)
 
@@ -274,25 +290,35 @@ class Emitter:
         self, condition: Value, then: Callable[[], Value], otherwise: Callable[[], Value]
     ) -> Value:
         """Like `where`, but only the chosen side is computed."""
-        results = []
+        return self.choose_all(condition, lambda: [then()], lambda: [otherwise()])[0]
+
+    def choose_all(
+        self,
+        condition: Value,
+        then: Callable[[], Sequence[Value]],
+        otherwise: Callable[[], Sequence[Value]],
+    ) -> list[Value]:
+        sides = []
         with self.either(condition) as branches:
             for branch, compute in zip(branches, (then, otherwise), strict=True):
                 with branch:
-                    results.append((compute().raw, self.builder.block))
-        merged = self.builder.phi(results[0][0].type)
-        for raw, block in results:
-            merged.add_incoming(raw, block)
-        return Value(self, merged)
+                    sides.append((compute(), self.builder.block))
+        merged = [self.builder.phi(value.raw.type) for value in sides[0][0]]
+        for values, block in sides:
+            for phi, value in zip(merged, values, strict=True):
+                phi.add_incoming(value.raw, block)
+        return [Value(self, phi) for phi in merged]
 
     @contextlib.contextmanager
     def loop(self, start: Any, stop: Any, step: Any = 1) -> Iterator[Value]:
         """`for i in range(start, stop, step)`."""
-        builder, start = self.builder, self.integer(start)
+        builder = self.builder
+        start = stop.matched(start)[1] if isinstance(stop, Value) else self.integer(start)
         body, done = builder.append_basic_block("loop"), builder.append_basic_block("done")
         builder.cbranch((start < stop).raw, body, done)
         before = builder.block
         builder.position_at_end(body)
-        index = Value(self, builder.phi(I64))
+        index = Value(self, builder.phi(start.element))
         index.raw.add_incoming(start.raw, before)
         yield index
         following = index + step

@@ -5,9 +5,21 @@ from typing import Any
 
 from llvmlite import ir
 
-from primlab.codegen.ir import F32, I32, I64, Emitter, Pointer, Value, bits_of, type_suffix
+from primlab.codegen.ir import (
+    F16,
+    F32,
+    I16,
+    I32,
+    I64,
+    Emitter,
+    Pointer,
+    Value,
+    bits_of,
+    type_suffix,
+)
 from primlab.kernels.cpu.target import Target
 from primlab.memory.buffer import ALIGNMENT
+from primlab.memory.dtypes import DataType
 
 
 class CpuEmitter(Emitter):
@@ -16,6 +28,13 @@ class CpuEmitter(Emitter):
         self.target, self.lanes = target, target.lanes
         self.wide_lanes = min(16, 2 * self.lanes)  # two vectors at once hide each other's latency
         self.has_f16 = target.has("f16c") or target.triple.startswith(("aarch64", "arm64"))
+
+    def hardware_decode(self, code: Value, dtype: DataType) -> Value | None:
+        return code.to(I16).view(F16).to(F32) if self.has_f16 and dtype is DataType.f16 else None
+
+    def hardware_encode(self, x: Value, dtype: DataType) -> Value | None:
+        is_able = self.has_f16 and dtype is DataType.f16
+        return x.to(F16).view(I16).to(I32, signed=False) if is_able else None
 
     def can_mask(self, element: ir.Type) -> bool:
         """Whether one instruction loads or stores some lanes of a vector of such elements."""
