@@ -310,7 +310,9 @@ class Emitter:
         return [Value(self, phi) for phi in merged]
 
     @contextlib.contextmanager
-    def loop(self, start: Any, stop: Any, step: Any = 1) -> Iterator[Value]:
+    def loop(
+        self, start: Any, stop: Any, step: Any = 1, *, may_unroll: bool = True
+    ) -> Iterator[Value]:
         """`for i in range(start, stop, step)`."""
         builder = self.builder
         start = stop.matched(start)[1] if isinstance(stop, Value) else self.integer(start)
@@ -323,7 +325,12 @@ class Emitter:
         yield index
         following = index + step
         index.raw.add_incoming(following.raw, builder.block)
-        builder.cbranch((following < stop).raw, body, done)
+        back = builder.cbranch((following < stop).raw, body, done)
+        if not may_unroll:
+            module = builder.module
+            hints = module.add_metadata([body.name, builder.function.name])  # a node of its own
+            hints.operands = hints, module.add_metadata(["llvm.loop.unroll.disable"])
+            back.set_metadata("llvm.loop", hints)
         builder.position_at_end(done)
 
     @contextlib.contextmanager

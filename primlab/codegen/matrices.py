@@ -3,17 +3,33 @@
 import math
 from typing import NamedTuple
 
+from primlab.codegen.axes import Axis, Matrices, ViewStructure, matrices_of
 from primlab.codegen.formula import Program
 from primlab.codegen.loops import Access
-from primlab.kernels.cpu.matmul.axes import Axis, Matrices, matrices_of
-from primlab.kernels.cpu.matmul.blocking import Shape
-from primlab.kernels.cpu.matmul.table import FIRST_OPERAND, INDEX, LEFT, RIGHT, SCALES, ZERO_POINTS
-from primlab.kernels.cpu.matmul.views import DEPTH, OUTER, FactorStructure
 from primlab.memory.desc import MemoryDesc
 from primlab.memory.dims import Dims, dense_strides
 from primlab.memory.dtypes import DataType
 from primlab.ops.arguments import Argument
 from primlab.ops.matmul import MatmulDescriptor
+
+# Each tensor has a slot. A factor has three: its values, its zero points and its scales.
+LEFT, RIGHT, INDEX, FIRST_OPERAND = 0, 3, 6, 7
+ZERO_POINTS, SCALES = 1, 2
+OUTER, DEPTH = 0, 1  # the axes of a factor: M or N, then K
+
+
+class Shape(NamedTuple):
+    batch: int
+    m: int
+    n: int
+    k: int
+
+
+class FactorStructure(NamedTuple):
+    values: ViewStructure
+    zero_points: ViewStructure | None  # those that are subtracted before multiplying
+    scales: ViewStructure | None  # those that vary along K
+    along: int  # the axis that lies innermost in memory
 
 
 class Operands(NamedTuple):

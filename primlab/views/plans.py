@@ -6,10 +6,10 @@ from functools import partial
 from typing import NamedTuple
 
 from primlab.codegen.loops import Box, Digit
+from primlab.codegen.matrices import LEFT, RIGHT
 from primlab.kernels.cpu import compiler
 from primlab.kernels.cpu.matmul.arithmetic import TILE_ROWS
 from primlab.kernels.cpu.matmul.plan import Matmul
-from primlab.kernels.cpu.matmul.table import LEFT, RIGHT
 from primlab.kernels.cpu.simd import SimdPlan
 from primlab.kernels.cpu.simple import SimplePlan
 from primlab.kernels.cpu.stream_plan import Stream

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 from primlab.codegen.formula import copy_program, program_of
+from primlab.codegen.matrices import lies_by_rows
 from primlab.kernels.cpu import launching
 from primlab.kernels.cpu.compiler import Loaded, Routine, load
-from primlab.kernels.cpu.matmul.operands import lies_by_rows
 from primlab.kernels.cpu.matmul.plan import Matmul
 from primlab.kernels.cpu.matmul.weights import with_packed_weights
 from primlab.kernels.cpu.stream_plan import Stream

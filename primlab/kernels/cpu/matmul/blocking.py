@@ -5,8 +5,9 @@ import math
 from typing import NamedTuple
 
 from primlab import host
+from primlab.codegen.axes import MAX_LANES
+from primlab.codegen.matrices import Shape
 from primlab.kernels.cpu.matmul.arithmetic import TILE_ROWS, Arithmetic
-from primlab.kernels.cpu.matmul.axes import MAX_LANES
 from primlab.kernels.cpu.matmul.finish import ROW_SUM_BYTES
 from primlab.kernels.cpu.matmul.table import Areas, Blocks
 from primlab.memory.buffer import ALIGNMENT
@@ -17,13 +18,6 @@ _MAX_PRODUCTS = 4e9  # of an item, so that a slice of the work stays short
 _THIN_COST, _STRIDED_COST = 16, 128  # of reading an element, in products; the latter for each part
 _PACK_COST = 8  # packing a word takes about as long as this many multiply-adds
 _THIN_BYTES = 16 << 10  # for each of the two things that `thin` keeps in L1
-
-
-class Shape(NamedTuple):
-    batch: int
-    m: int
-    n: int
-    k: int
 
 
 class Blocking(NamedTuple):

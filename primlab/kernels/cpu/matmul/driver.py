@@ -6,10 +6,11 @@ A block of right is packed once and stays in L2, while strips of left pass throu
 from typing import Any
 
 from primlab.codegen.ir import I64, Pointer, Value, Variable
+from primlab.codegen.matrices import LEFT, RIGHT
 from primlab.kernels.cpu.emitter import CpuEmitter
 from primlab.kernels.cpu.matmul.arithmetic import TILE_ROWS
 from primlab.kernels.cpu.matmul.finish import ROW_SUM_BYTES
-from primlab.kernels.cpu.matmul.table import LEFT, RIGHT, Shared
+from primlab.kernels.cpu.matmul.table import Shared
 from primlab.kernels.cpu.matmul.views import VIEW_SIZE, Rule
 
 

@@ -2,14 +2,15 @@
 
 from typing import NamedTuple
 
+from primlab.codegen.axes import ViewStructure
 from primlab.codegen.conversions import real_type
 from primlab.codegen.evaluation import evaluate
 from primlab.codegen.formula import Formula, Load
 from primlab.codegen.ir import F64, I32, I64, Pointer, Value
+from primlab.codegen.matrices import FIRST_OPERAND, INDEX, LEFT, OUTER, RIGHT, ZERO_POINTS
 from primlab.kernels.cpu.emitter import CpuEmitter
-from primlab.kernels.cpu.matmul.axes import ViewStructure
-from primlab.kernels.cpu.matmul.table import FIRST_OPERAND, INDEX, LEFT, RIGHT, ZERO_POINTS, Shared
-from primlab.kernels.cpu.matmul.views import OUTER, View
+from primlab.kernels.cpu.matmul.table import Shared
+from primlab.kernels.cpu.matmul.views import View
 from primlab.memory.dtypes import DataType
 
 ROW_SUM_BYTES = 64  # `multiply` writes a whole vector for each row

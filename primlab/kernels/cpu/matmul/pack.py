@@ -6,13 +6,14 @@ loop reads consecutive memory. Left can also be packed as plain *rows*, if it li
 
 from typing import NamedTuple
 
+from primlab.codegen.axes import MAX_LANES
 from primlab.codegen.conversions import real_type
 from primlab.codegen.ir import I32, Pointer, Value
+from primlab.codegen.matrices import DEPTH, OUTER, FactorStructure
 from primlab.kernels.cpu.emitter import CpuEmitter
 from primlab.kernels.cpu.matmul.arithmetic import Arithmetic, Product
-from primlab.kernels.cpu.matmul.axes import MAX_LANES
 from primlab.kernels.cpu.matmul.table import Shared
-from primlab.kernels.cpu.matmul.views import DEPTH, OUTER, Factor, FactorLine, FactorStructure
+from primlab.kernels.cpu.matmul.views import Factor, FactorLine
 
 _PREFETCH_LINES = 8  # how far ahead along K
 

@@ -5,18 +5,18 @@ from typing import Any
 
 import numpy as np
 
+from primlab.codegen.axes import MAX_LANES, Axis
 from primlab.codegen.formula import program_of
+from primlab.codegen.matrices import DEPTH, LEFT, OUTER, RIGHT, operands_of
 from primlab.kernels.cpu import launching
 from primlab.kernels.cpu.compiler import Routine, load
 from primlab.kernels.cpu.matmul import blocking
 from primlab.kernels.cpu.matmul.arithmetic import TILE_ROWS
-from primlab.kernels.cpu.matmul.axes import MAX_LANES, Axis
-from primlab.kernels.cpu.matmul.operands import operands_of
 from primlab.kernels.cpu.matmul.routines import WIDE_STRIP, Choice
 from primlab.kernels.cpu.matmul.sparse import nonzeros_of
-from primlab.kernels.cpu.matmul.table import LEFT, RIGHT, Calls, Walk, table_entries
+from primlab.kernels.cpu.matmul.table import Calls, Walk, table_entries
 from primlab.kernels.cpu.matmul.thin import MAX_FEW
-from primlab.kernels.cpu.matmul.views import DEPTH, OUTER, Rule
+from primlab.kernels.cpu.matmul.views import Rule
 from primlab.kernels.cpu.matmul.weights import arithmetic_for, lies_in_panels
 from primlab.kernels.cpu.target import Target
 from primlab.kernels.plan import Launch

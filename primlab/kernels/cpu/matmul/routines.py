@@ -4,18 +4,26 @@ from typing import NamedTuple
 
 from primlab.codegen.formula import Formula
 from primlab.codegen.loops import Access
+from primlab.codegen.matrices import (
+    DEPTH,
+    FIRST_OPERAND,
+    INDEX,
+    LEFT,
+    OUTER,
+    RIGHT,
+    SCALES,
+    ZERO_POINTS,
+    Operands,
+)
 from primlab.errors import Unimplemented
 from primlab.kernels.cpu.compiler import Routine
 from primlab.kernels.cpu.matmul.arithmetic import Arithmetic, Product
 from primlab.kernels.cpu.matmul.driver import emit_driver
 from primlab.kernels.cpu.matmul.finish import Excess, FinishStructure, emit_finish
 from primlab.kernels.cpu.matmul.multiply import MultiplyStructure, emit_multiply
-from primlab.kernels.cpu.matmul.operands import Operands
 from primlab.kernels.cpu.matmul.pack import PackStructure, emit_pack
 from primlab.kernels.cpu.matmul.sparse import SparseStructure, emit_sparse
-from primlab.kernels.cpu.matmul.table import FIRST_OPERAND, INDEX, LEFT, RIGHT, SCALES, ZERO_POINTS
 from primlab.kernels.cpu.matmul.thin import ThinStructure, emit_thin
-from primlab.kernels.cpu.matmul.views import DEPTH, OUTER
 from primlab.kernels.cpu.target import Target
 
 WIDE_STRIP = 48  # rows of left that are packed across K: whole tiles, and whole vectors

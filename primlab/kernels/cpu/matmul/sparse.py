@@ -4,12 +4,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from primlab.codegen.axes import ViewStructure
 from primlab.codegen.conversions import decode, real_type
 from primlab.codegen.ir import Value, Variable
+from primlab.codegen.matrices import LEFT, OUTER, RIGHT, FactorStructure
 from primlab.kernels.cpu.emitter import CpuEmitter
-from primlab.kernels.cpu.matmul.axes import ViewStructure
-from primlab.kernels.cpu.matmul.table import LEFT, RIGHT, Shared
-from primlab.kernels.cpu.matmul.views import OUTER, Factor, FactorStructure, View
+from primlab.kernels.cpu.matmul.table import Shared
+from primlab.kernels.cpu.matmul.views import Factor, View
 from primlab.memory.buffer import Memory
 from primlab.memory.dtypes import DataType
 from primlab.memory.sparse import row_pointers

@@ -7,10 +7,6 @@ from llvmlite import ir
 from primlab.codegen.ir import I64, Pointer, Value
 from primlab.kernels.cpu.emitter import CpuEmitter
 
-# Each tensor has a slot. A factor has three: its values, its zero points and its scales.
-LEFT, RIGHT, INDEX, FIRST_OPERAND = 0, 3, 6, 7
-ZERO_POINTS, SCALES = 1, 2
-
 
 class Blocks(NamedTuple):
     """Sizes. A work item is `rows` by `columns` of one dst matrix, summed `depth` at a time."""

@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 from primlab.codegen.conversions import real_type
 from primlab.codegen.ir import Pointer, Value, Variable
+from primlab.codegen.matrices import DEPTH, LEFT, OUTER, RIGHT, FactorStructure
 from primlab.kernels.cpu.emitter import CpuEmitter
-from primlab.kernels.cpu.matmul.table import LEFT, RIGHT, Shared
-from primlab.kernels.cpu.matmul.views import DEPTH, OUTER, Factor, FactorLine, FactorStructure
+from primlab.kernels.cpu.matmul.table import Shared
+from primlab.kernels.cpu.matmul.views import Factor, FactorLine
 from primlab.memory.dtypes import DataType
 
 MAX_FEW = 8

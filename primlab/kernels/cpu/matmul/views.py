@@ -4,15 +4,15 @@ from typing import Any, NamedTuple
 
 from llvmlite import ir
 
+from primlab.codegen.axes import ViewStructure
 from primlab.codegen.conversions import decode
 from primlab.codegen.ir import Value
 from primlab.codegen.loops import Access
+from primlab.codegen.matrices import SCALES, ZERO_POINTS, FactorStructure
 from primlab.kernels.cpu.buffers import Buffer
 from primlab.kernels.cpu.emitter import CpuEmitter
-from primlab.kernels.cpu.matmul.axes import ViewStructure
-from primlab.kernels.cpu.matmul.table import SCALES, ZERO_POINTS, Shared
+from primlab.kernels.cpu.matmul.table import Shared
 
-OUTER, DEPTH = 0, 1  # the axes of a factor: M or N, then K
 VIEW_SIZE = 7  # entries of a slot in the table: an address, then a rule for each axis
 
 
@@ -70,13 +70,6 @@ class Line(NamedTuple):
             self.buffer.store(codes, self.offset(index), count)
         else:
             self.buffer.scatter(codes, lambda lane: self.offset(index + lane), count)
-
-
-class FactorStructure(NamedTuple):
-    values: ViewStructure
-    zero_points: ViewStructure | None  # those that are subtracted before multiplying
-    scales: ViewStructure | None  # those that vary along K
-    along: int  # the axis that lies innermost in memory
 
 
 class Factor:

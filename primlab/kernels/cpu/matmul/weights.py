@@ -1,8 +1,8 @@
 """Which arithmetic a matmul gets, and the weights layout that suits it."""
 
+from primlab.codegen.axes import MAX_LANES
+from primlab.codegen.matrices import is_mirrored
 from primlab.kernels.cpu.matmul.arithmetic import Arithmetic, Product, best_product
-from primlab.kernels.cpu.matmul.axes import MAX_LANES
-from primlab.kernels.cpu.matmul.operands import is_mirrored
 from primlab.kernels.cpu.target import Target
 from primlab.memory.desc import MemoryDesc
 from primlab.memory.dtypes import DataType
