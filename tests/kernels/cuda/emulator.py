@@ -225,6 +225,7 @@ INSTRUCTIONS = {
     r"cp\.async\.cg": _copy_async,
     r"ldmatrix\.sync\.aligned\.m8n8\.x(\d)(\.trans)?": _load_matrices,
     r"mma\.sync\.aligned\.m16n8k\d+\.row\.col\.\w+\.(\w+)\.(\w+)": _multiply,
+    r"cvt\.rna\.tf32": lambda e, match, word: [word + 2**12],
     r"cvt\.rn\.(\w+)x2\.f32": lambda e, match, high, low: [
         encode(high.to(F32), DataType(match[1])) << 16 | encode(low, DataType(match[1]))
     ],
