@@ -1,0 +1,112 @@
+"""Planning a matmul: the calls that repack its factors, multiply them and add up slices of K."""
+
+import functools
+from collections.abc import Callable
+
+from primlab.codegen.formula import program_of
+from primlab.codegen.matrices import FIRST_OPERAND, INDEX, LEFT, RIGHT, Operands, operands_of
+from primlab.kernels.cuda.calls import Address, Call, parameters_of
+from primlab.kernels.cuda.card import Card
+from primlab.kernels.cuda.matmul.compensation import compensated
+from primlab.kernels.cuda.matmul.epilogue import Ending
+from primlab.kernels.cuda.matmul.factors import Panel, multiplied_types, panel_of, repack, source_of
+from primlab.kernels.cuda.matmul.mma import Mma
+from primlab.kernels.cuda.matmul.scratch import Scratch
+from primlab.kernels.cuda.matmul.split import split
+from primlab.kernels.cuda.matmul.tiled import Tiled
+from primlab.kernels.cuda.matmul.views import Source
+from primlab.kernels.cuda.matmul.wgmma import Wgmma
+from primlab.memory.tags import LETTERS
+from primlab.ops.matmul import MatmulDescriptor
+
+
+class Matmul:
+    """With no `tensor_cores`, it is the tiled kernel."""
+
+    def __init__(
+        self, descriptor: MatmulDescriptor, card: Card, tensor_cores: type[Wgmma | Mma] | None
+    ) -> None:
+        if tensor_cores:
+            tensor_cores.require(card)
+        self.descriptor, self.card = _with_weights_along_k(descriptor), card
+        self.program = program_of(descriptor)
+        self.facts: dict[str, str] = {}
+        self.calls: tuple[Call, ...] = ()
+        self._scratch = Scratch()
+        if descriptor.dst.count:
+            self._plan(tensor_cores)
+        self.scratch_bytes = self._scratch.size
+
+    def _plan(self, tensor_cores: type[Wgmma | Mma] | None) -> None:
+        card, total = self.card, self.descriptor.accumulator
+        multiplier: Wgmma | Mma | Tiled
+        if tensor_cores:
+            operands, panels = self._repacked()
+            ending, sums = compensated(
+                self._ending(operands), operands, panels, self._scratch, card
+            )
+            self.calls += tuple(sums)
+            multiplier = tensor_cores(operands, panels, total, card)
+        else:
+            operands = operands_of(self.descriptor, self.program)
+            ending, multiplier = self._ending(operands), Tiled(operands, total, card)
+        tile, slices = multiplier.tiling
+        self.facts |= {
+            "tile (M x N x K)": str(tile),
+            "slices of K": str(slices),
+            **multiplier.facts,
+        }
+        self.operands, self.ending = operands, ending
+        if slices == 1:
+            self.calls += (multiplier.call(ending),)
+        else:
+            partial, adding = split(operands, ending, slices, self._scratch, card)
+            self.calls += multiplier.call(partial), adding
+
+    def _ending(self, operands: Operands) -> Ending:
+        slots = range(FIRST_OPERAND, FIRST_OPERAND + len(self.program.operands))
+        return Ending(
+            self.program.formula,
+            [source_of(operands.slots[slot], {}) for slot in slots],
+            Source(operands.slots[INDEX], 0),
+            parameters_of(self.program),
+            self.descriptor.accumulator,
+        )
+
+    def _repacked(self) -> tuple[Operands, list[Panel]]:
+        """Repack one factor at a time, until tensor cores can load both."""
+        descriptor, dtypes = self.descriptor, multiplied_types(self.descriptor, self.card)
+        moved: dict[str, Address] = {}
+        while True:
+            operands, panels = operands_of(descriptor, self.program), []
+            for slot, outer in (LEFT, operands.shape.m), (RIGHT, operands.shape.n):
+                name = (matrices := operands.slots[slot]).name
+                has_type = matrices.dtype is dtypes[name]
+                panel = has_type and panel_of(source_of(matrices, moved), outer, descriptor.k)
+                if not panel:
+                    break
+                panels.append(panel)
+            else:
+                return operands, panels
+            assert name not in moved
+            descriptor, moved[name], stream = repack(
+                descriptor, name, dtypes[name], self._scratch, self.card
+            )
+            self.calls += stream.calls
+            why = "its lines are blocked, unaligned or not along K"
+            self.facts[f"{name} is repacked"] = why if has_type else f"to {dtypes[name]}"
+
+
+def _with_weights_along_k(descriptor: MatmulDescriptor) -> MatmulDescriptor:
+    """Resolve `any` weights to the layout that tensor cores load in every type."""
+    wei, letters = descriptor.args["wei"], LETTERS[: descriptor.dst.ndims]
+    if wei.given.format_kind != "any" or wei.runtime_mask:
+        return descriptor
+    return descriptor.with_layout("wei", letters[:-2] + letters[-1] + letters[-2])
+
+
+IMPLEMENTATIONS: dict[str, Callable[[MatmulDescriptor, Card], Matmul]] = {
+    "wgmma": functools.partial(Matmul, tensor_cores=Wgmma),
+    "mma": functools.partial(Matmul, tensor_cores=Mma),
+    "tiled": functools.partial(Matmul, tensor_cores=None),
+}

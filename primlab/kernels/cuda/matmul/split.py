@@ -1,0 +1,68 @@
+"""Split K: each slice leaves its totals in scratch, and a second kernel adds them up in order."""
+
+from typing import Any
+
+from primlab.codegen.axes import Matrices, matrices_of
+from primlab.codegen.conversions import real_type
+from primlab.codegen.formula import Formula, Store, Total
+from primlab.codegen.ir import I32, Variable
+from primlab.codegen.matrices import Operands
+from primlab.kernels.cuda.buffers import Buffer
+from primlab.kernels.cuda.calls import Call
+from primlab.kernels.cuda.card import Card
+from primlab.kernels.cuda.emitter import CudaEmitter
+from primlab.kernels.cuda.matmul.epilogue import (
+    Ending,
+    Epilogue,
+    EpilogueArguments,
+    EpilogueStructure,
+    Run,
+)
+from primlab.kernels.cuda.matmul.grid import Grid
+from primlab.kernels.cuda.matmul.scratch import Scratch, padded_rows
+from primlab.kernels.cuda.matmul.tiling import Tile
+from primlab.kernels.cuda.matmul.views import Source, View
+from primlab.ops.arguments import Argument
+
+_TILE = Tile(4, 64, 1)  # a thread an element
+
+
+def emit_add_slices(
+    e: CudaEmitter,
+    structure: EpilogueStructure,
+    grid: Grid,
+    ending: EpilogueArguments,
+    partial: View,
+    slices: Any,
+) -> None:
+    place, real = grid.place(e.block, _TILE), real_type(structure.total)
+    row, column = place.row + e.thread // _TILE.columns, place.column + e.thread % _TILE.columns
+    with e.when((row < grid.m.to(I32)) & (column < grid.n.to(I32))):
+        sums, total = Buffer(e, partial.address, structure.total), Variable(e.constant(0, real))
+        offset = partial.axes[0].offset(row) + partial.axes[1].offset(column)
+        with e.loop(0, slices.to(I32)) as number:
+            origin = partial.origin([number, *place.batch[1:]])
+            total.value += sums.element(origin + offset).view(real)
+        Epilogue(e, structure, ending, grid, place.batch).write([Run(row, column, [total.value])])
+
+
+def split(
+    operands: Operands, ending: Ending, slices: int, scratch: Scratch, card: Card
+) -> tuple[Ending, Call]:
+    """The ending that stores partial sums in place of `ending`, and the call that follows it."""
+    dims = (*operands.batch, operands.shape.m, operands.shape.n)
+    md = padded_rows((slices, *dims), ending.total)
+    stacked = matrices_of(Argument("dst", md, md), md.dims)
+    matrices = Matrices("partial sums", ending.total, stacked.batch[1:], stacked.axes)
+    partial = Source(matrices, scratch.take(md), slice_stride=md.strides[0])
+    formula = Formula((Store(0, ending.total, Total()),), ending.total, True, 0)
+    grid = Grid.of(operands, _TILE)
+    call = Call.of(
+        emit_add_slices,
+        ending.structure,
+        (grid, ending.arguments(grid.n), partial.view, slices),
+        capability=card.capability,
+        threads=_TILE.rows * _TILE.columns,
+        blocks=grid.tiles,
+    )
+    return Ending(formula, [partial], ending.numbering, (), ending.total), call
