@@ -30,7 +30,7 @@ def main(words: list[str]) -> int:
         print(f"{label:10}{text}")
     print()
     works = {}
-    for engine in dict.fromkeys([*ENGINES, "cuda", *LIBRARIES]):
+    for engine in (*ENGINES, *LIBRARIES):
         works[engine], text = _baseline(engine) if engine in LIBRARIES else _engine(engine)
         print(f"{engine:10}{'available' if works[engine] else 'not available'}: {text}", flush=True)
     return int(not works["cpu"])

@@ -4,17 +4,18 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 
 from primlab.memory.buffer import Memory
+from primlab.memory.desc import MemoryDesc
 from primlab.ops.descriptor import Descriptor
 
 Launch = Callable[[], None]  # one execution
 
 
 class RemoteLaunch(ABC):
-    """A launch that runs elsewhere, on copies of the buffers, and so keeps its own clock."""
+    """A launch that runs elsewhere, in a worker or on a GPU, and so keeps its own clock."""
 
     @abstractmethod
     def __call__(self) -> None:
-        """Copy the inputs there, execute, and copy the outputs back."""
+        """Execute, and wait for it. Memories that are not there are copied there and back."""
 
     @abstractmethod
     def seconds(self, calls: int, is_warm: bool, then: Sequence["RemoteLaunch"] = ()) -> float:
@@ -27,6 +28,7 @@ class Plan(ABC):
     Making a plan compiles nothing. It raises `Unimplemented`, with the reason, to decline.
     """
 
+    memory_engine = "cpu"  # where the memories are that it works on
     bound_bytes = 0  # what `bind` allocates on this machine: tables, or copies of the arguments
     device = ""  # what the object code is for; empty if there is none to keep
 
@@ -47,6 +49,13 @@ class Plan(ABC):
     def adopt(self, code: Sequence[bytes]) -> None:
         """Load the `code` of an equal plan, so that `compile` has nothing left to do."""
         raise NotImplementedError("only a plan with a device has code")
+
+    def new_memory(self, md: MemoryDesc) -> Memory:
+        return Memory(md)
+
+    def resident(self, memory: Memory) -> Memory:
+        """A memory of the host, or else its copy in the place where the plan works."""
+        return memory
 
     @abstractmethod
     def bind(self, memories: Mapping[str, Memory]) -> Launch:

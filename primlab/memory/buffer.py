@@ -83,8 +83,24 @@ class Memory(Displayable):
     def address(self) -> int:
         return self.buffer.ctypes.data
 
+    @property
+    def nbytes(self) -> int:
+        return self.buffer.size
+
+    @property
+    def is_writable(self) -> bool:
+        return self.buffer.flags.writeable
+
     def __repr__(self) -> str:
         return f"Memory({self.md!r})"
+
+    def viewed(self, md: MemoryDesc, start: int = 0) -> "Memory":
+        """The same bytes from `start` on, as `md` describes them, such as a submemory."""
+        return Memory(md, self.buffer[start:])
+
+    def on_host(self) -> "Memory":
+        """This memory, or a copy if it is on a GPU."""
+        return self
 
     @classmethod
     def from_numpy(cls, array: Any, md: MemoryDesc | None = None) -> Self:
@@ -215,7 +231,7 @@ class Memory(Displayable):
 def as_bits(memory: Memory) -> Memory:
     """The same bytes in a type that has a zero, which e8m0 lacks."""
     plain = {4: "u4", 8: "u8", 16: "f16", 32: "s32", 64: "f64"}[memory.md.dtype.bits]
-    return Memory(memory.md.with_dtype(plain), memory.buffer)
+    return memory.viewed(memory.md.with_dtype(plain))
 
 
 def has_numpy_view(md: MemoryDesc) -> bool:
@@ -249,9 +265,13 @@ def _as_bytes(buffer: np.ndarray, md: MemoryDesc) -> np.ndarray:
         raise InvalidArguments("a sparse memory has several buffers: use Memory.from_numpy")
     if not (isinstance(buffer, np.ndarray) and is_real(buffer.dtype) and buffer.flags.c_contiguous):
         raise InvalidArguments("a buffer must be a contiguous NumPy array of numbers")
-    if buffer.nbytes < md.reach:
-        raise InvalidArguments(f"{md!r} needs {md.reach} bytes; the buffer has {buffer.nbytes}")
+    check_room(md, buffer.nbytes)
     return buffer.reshape(-1).view(np.uint8)
+
+
+def check_room(md: MemoryDesc, size: int) -> None:
+    if size < md.reach:
+        raise InvalidArguments(f"{md!r} needs {md.reach} bytes; the buffer has {size}")
 
 
 def _check_shape(shape: Sequence[int], md: MemoryDesc) -> None:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from primlab.errors import InvalidArguments, about, quoted
+from primlab.kernels.cuda.memory import DeviceMemory
 from primlab.memory import sparse
 from primlab.memory.buffer import Memory, has_numpy_view, own_layout
 from primlab.memory.desc import MemoryDesc
@@ -85,7 +86,8 @@ def reorder(src: Any, dtag: str = "abx", *, inputs: Inputs = None, **options: An
     md = _describe(given["src"])
     found: dict[str, Any] = {"sdt": md.dtype, "ddt": md.dtype, "dtag": dtag}
     found |= {"stag": md.tag} if md.is_dense else {"strides": (_gapped_strides(md), ())}
-    return _execute(Reorder, (md,), found, options, given, inputs).memories["dst"]
+    result = _execute(Reorder, (md,), found, options, given, inputs).memories["dst"]
+    return result if isinstance(given["src"], DeviceMemory) else result.on_host()
 
 
 def zero_pad(memory: Memory) -> None:

@@ -1,12 +1,15 @@
 """From what the user passes to a checked memory for every argument."""
 
 from collections.abc import Mapping
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from primlab import host
 from primlab.errors import InvalidArguments, about, quoted, unknown
+from primlab.kernels.cuda import driver
+from primlab.kernels.cuda.memory import DeviceMemory
 from primlab.kernels.plan import Plan
 from primlab.memory import sparse
 from primlab.memory.buffer import Memory, bytes_needed, has_numpy_view, lies_as, real_array
@@ -54,6 +57,24 @@ def bytes_to_allocate(plan: Plan, given: Mapping[str, Any] | None = None) -> int
     return total
 
 
+def require_room(plan: Plan, given: Mapping[str, Any], more_on_host: int = 0) -> None:
+    """Refuse before anything is allocated, if binding the `given` arguments would not fit."""
+    what = f"this {plan.descriptor.kind}"
+    if plan.memory_engine == "cuda":
+        driver.require_memory(_bytes_on_card(plan, given), what)
+    host.require_memory(bytes_to_allocate(plan, given) + more_on_host, what)
+
+
+def _bytes_on_card(plan: Plan, given: Mapping[str, Any]) -> int:
+    descriptor = plan.descriptor
+    absent = (
+        argument.md
+        for name, argument in descriptor.args.items()
+        if not (isinstance(given.get(name), DeviceMemory) or (name == "dst" and descriptor.inplace))
+    )
+    return plan.scratch_bytes + sum(map(bytes_needed, absent))
+
+
 def _overwritten(descriptor: Descriptor) -> str | None:
     """The source whose buffer is also dst."""
     return descriptor.tensors[0].name if descriptor.inplace else None
@@ -78,7 +99,7 @@ def bind_memories(
         raise InvalidArguments(f"in place, dst is {_overwritten(descriptor)}: pass only that")
     target = _target(descriptor.args["dst"], out)
     lent = {**given, "dst": target} if target else given
-    host.require_memory(bytes_to_allocate(plan, lent), f"this {descriptor.kind}")
+    require_room(plan, lent)
 
     memories: dict[str, Memory] = {}
     for name, argument in descriptor.args.items():
@@ -87,11 +108,12 @@ def bind_memories(
             if name == "dst" and (target or descriptor.inplace):
                 memories[name] = target or memories[descriptor.tensors[0].name]
             elif name == "dst" or (name == _overwritten(descriptor) and not target):
-                memories[name] = _writable(argument, value, name != "dst" or descriptor.reads_dst)
+                is_read = name != "dst" or descriptor.reads_dst
+                memories[name] = _writable(plan, argument, value, is_read)
             else:
-                memories[name] = _memory(argument, value)
+                memories[name] = _memory(plan, argument, value)
     if plan.scratch_bytes:
-        memories["scratchpad"] = _scratchpad(plan.scratch_bytes, given.get("scratchpad"))
+        memories["scratchpad"] = _scratchpad(plan, given.get("scratchpad"))
     _check_outputs(descriptor, memories)
     if out is not None and "dst" in given:
         with about("dst"):
@@ -112,16 +134,18 @@ def _target(dst: Argument, out: Any) -> Memory | None:
         return Memory.from_numpy(out, dst.md)
 
 
-def _writable(argument: Argument, value: Any, is_read: bool) -> Memory:
+def _writable(plan: Plan, argument: Argument, value: Any, is_read: bool) -> Memory:
     """A memory that the primitive overwrites. An array is copied, so that it is spared."""
     if isinstance(value, Memory):
         return _as_it_is(argument, value)
+    if value is None and not is_read:
+        return plan.new_memory(argument.md)
     memory = Memory(argument.md)
-    if value is not None:
-        memory.fill(value)
-    elif is_read:
+    if value is None:
         seeded.fill(memory, argument.name)
-    return memory
+    else:
+        memory.fill(value)
+    return plan.resident(memory)
 
 
 def _copy(argument: Argument, value: Any, target: Memory) -> None:
@@ -133,22 +157,19 @@ def _copy(argument: Argument, value: Any, target: Memory) -> None:
         target.write(window, source.read(window))
 
 
-def _memory(argument: Argument, value: Any) -> Memory:
+def _memory(plan: Plan, argument: Argument, value: Any) -> Memory:
     md = argument.md
     if isinstance(value, Memory):
         return _as_it_is(argument, value)
     if value is None:
         if md.encoding:
             return seeded.sparse(md, argument.name)
-        memory = Memory(md)
-        if not argument.is_output:
-            seeded.fill(memory, argument.name)
-        return memory
+        return _writable(plan, argument, None, is_read=not argument.is_output)
     if argument.name == "dropout.mask":
         raise InvalidArguments("it is an output: pass a Memory for it, or nothing")
     if not sparse.is_scipy(value):
         value = _reshaped(argument, np.asarray(value))
-    return Memory.from_numpy(value, md)
+    return plan.resident(Memory.from_numpy(value, md))
 
 
 def _reshaped(argument: Argument, array: np.ndarray) -> np.ndarray:
@@ -169,13 +190,13 @@ def _as_it_is(argument: Argument, memory: Memory) -> Memory:
     want, got = argument.md, memory.md
     is_plain = got == MemoryDesc(got.dims, want.dtype)
     if argument.is_quantization and is_plain and got.count == want.count:
-        return Memory(want, memory.buffer)
+        return memory.viewed(want)
     is_same_tensor = (got.dims, got.dtype) == (want.dims, want.dtype)
     if want.encoding and is_same_tensor and got.encoding == want.encoding:
         memory.coordinates()  # refuses indices that lead outside the tensor
         return memory
     if got.format_kind == "blocked" and got.offset0 and got.offset0 * got.dtype.bits % 8 == 0:
-        memory = Memory(got.at_origin(), memory.buffer[got.dtype.bytes_for(got.offset0) :])
+        memory = memory.viewed(got.at_origin(), got.dtype.bytes_for(got.offset0))
     if memory.md != want:
         raise InvalidArguments(
             f"a Memory is used as it is, but this one is {got!r} and the primitive takes "
@@ -184,12 +205,14 @@ def _as_it_is(argument: Argument, memory: Memory) -> Memory:
     return memory
 
 
-def _scratchpad(size: int, value: Any) -> Memory:
-    md = MemoryDesc((size,), "u8")
-    if value is None:
-        return Memory(md)
-    with about("scratchpad"):
-        return Memory(md, value.buffer if isinstance(value, Memory) else value)
+def _scratchpad(plan: Plan, value: Any) -> Memory:
+    md = MemoryDesc((plan.scratch_bytes,), "u8")
+    if value is not None:
+        with about("scratchpad"):
+            lent = value.viewed(md) if isinstance(value, Memory) else Memory(md, value)
+        if lent.engine == plan.memory_engine:  # a GPU has no use for scratch on the host
+            return lent
+    return plan.new_memory(md)
 
 
 def _check_outputs(descriptor: Descriptor, memories: Mapping[str, Memory]) -> None:
@@ -198,7 +221,7 @@ def _check_outputs(descriptor: Descriptor, memories: Mapping[str, Memory]) -> No
         raise InvalidArguments(f"in place, dst is the buffer of {first}: pass no other as out")
     for name in memories.keys() & {"dst", "dropout.mask", "scratchpad"}:
         output = memories[name]
-        if not output.buffer.flags.writeable:
+        if not output.is_writable:
             raise InvalidArguments(f"{name} is written, but its buffer is read-only")
         for other, memory in memories.items():
             if other == name or not _overlap(output, memory):
@@ -218,14 +241,27 @@ def _may_be_dst(descriptor: Descriptor, name: str) -> bool:
 
 
 def _overlap(output: Memory, other: Memory) -> bool:
-    written = output.buffer[: output.md.reach]
+    start, end = output.address, output.address + output.md.reach
     parts = other.parts if other.md.encoding else (other,)
-    if not any(np.may_share_memory(written, part.buffer[: part.md.reach]) for part in parts):
+    if not any(max(start, p.address) < min(end, p.address + p.md.reach) for p in parts):
         return False
     if has_numpy_view(output.md) and has_numpy_view(other.md):  # they may only interleave
         try:
             effort: Any = 10_000  # NumPy documents any count; its type stubs allow only 0 and -1
-            return np.shares_memory(output.to_numpy(), other.to_numpy(), max_work=effort)
+            return np.shares_memory(_outline(output), _outline(other), max_work=effort)
         except np.exceptions.TooHardError:
             return True
     return True
+
+
+def _outline(memory: Memory) -> np.ndarray:
+    """An array for arithmetic on addresses. It must not be read: they may be those of a GPU."""
+    md, size = memory.md, memory.md.dtype.numpy.itemsize
+    interface = {
+        "version": 3,
+        "data": (memory.address + md.offset0 * size, True),
+        "shape": md.dims,
+        "strides": tuple(stride * size for stride in md.strides),
+        "typestr": f"|V{size}",
+    }
+    return np.asarray(SimpleNamespace(__array_interface__=interface))

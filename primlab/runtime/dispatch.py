@@ -18,7 +18,7 @@ def create(problem: Problem | str, engine: str = "cpu", impl: str | None = None)
 
     `impl` keeps only the implementations whose name starts with it.
     """
-    problem = as_problem(problem)
+    problem, engine = as_problem(problem), "cuda" if engine == "gpu" else engine
     descriptor = problem.describe()
     threads = min(problem.threads or host.default_threads(), host.max_threads())
     candidates = implementations(engine, descriptor, threads)

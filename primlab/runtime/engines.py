@@ -4,7 +4,8 @@ import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
-from primlab.errors import Unimplemented, unknown
+from primlab.errors import unknown
+from primlab.kernels.cuda import driver
 from primlab.kernels.plan import Plan
 from primlab.ops.descriptor import Descriptor
 
@@ -28,6 +29,13 @@ def _cpu(descriptor: Descriptor, threads: int) -> list[Implementation]:
     ]
 
 
+def _cuda(descriptor: Descriptor, threads: int) -> list[Implementation]:
+    card = driver.current_card()
+    from primlab.kernels.cuda import plan
+
+    return [Implementation(*entry) for entry in plan.implementations(descriptor, card)]
+
+
 def _onednn(descriptor: Descriptor, threads: int) -> list[Implementation]:
     from primlab.onednn import plan
 
@@ -37,6 +45,7 @@ def _onednn(descriptor: Descriptor, threads: int) -> list[Implementation]:
 # An engine's modules load when it is first asked for. oneDNN's list depends on the problem.
 ENGINES: dict[str, Callable[[Descriptor, int], list[Implementation]]] = {
     "cpu": _cpu,
+    "cuda": _cuda,
     "onednn": _onednn,
 }
 
@@ -44,6 +53,4 @@ ENGINES: dict[str, Callable[[Descriptor, int], list[Implementation]]] = {
 def implementations(engine: str, descriptor: Descriptor, threads: int) -> list[Implementation]:
     if engine in ENGINES:
         return ENGINES[engine](descriptor, threads)
-    if engine in ("cuda", "gpu"):
-        raise Unimplemented(f"this primlab has no {engine} engine: use {' or '.join(ENGINES)}")
     raise unknown("engine", engine, ENGINES)

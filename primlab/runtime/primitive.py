@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from primlab import host
 from primlab.display import Displayable
 from primlab.errors import InvalidArguments, quoted
 from primlab.kernels.plan import Launch, Plan, RemoteLaunch
@@ -122,7 +121,7 @@ def run(
     plan = _plan_for(pd, given)
     outputs = (arg.md for arg in plan.descriptor.args.values() if arg.is_output)
     copies = sum(md.count * md.dtype.numpy.itemsize for md in outputs if not has_numpy_view(md))
-    host.require_memory(binding.bytes_to_allocate(plan, given) + copies, f"this {pd.kind}")
+    binding.require_room(plan, given, copies)
     job = Primitive(pd).bind(given)
     job()
     return job.outputs()

@@ -1,0 +1,138 @@
+"""From calls, which are plain data, to launches that only need a stream."""
+
+import ctypes
+import functools
+import threading
+import weakref
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from primlab.kernels.cuda import compiler, driver
+from primlab.kernels.cuda.calls import Address, Call, Kernel, Table, TensorMap, leaves, word_of
+from primlab.kernels.cuda.driver import checked
+from primlab.memory.dims import round_up
+
+_MAP_BYTES = 128  # the size and the alignment of a tensor map
+_MAP_TYPES = {1: "UINT8", 2: "UINT16", 4: "UINT32", 8: "UINT64"}
+_LOCK = threading.RLock()
+
+
+class Code:
+    """A cubin. It goes onto the card when it is first bound, and leaves with this value."""
+
+    def __init__(self, cubin: bytes) -> None:
+        self.cubin = cubin
+
+    @functools.cached_property
+    def function(self) -> Any:
+        doing, card = "loading a kernel", driver.current_card()
+        with driver.context() as cu:
+            module = checked(cu.cuModuleLoadData(self.cubin), doing)
+            driver.release_with(self, cu.cuModuleUnload, module)
+            function = checked(cu.cuModuleGetFunction(module, compiler.ENTRY.encode()), doing)
+            limit = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+            checked(cu.cuFuncSetAttribute(function, limit, card.shared_bytes), doing)
+        return function
+
+
+_held: weakref.WeakValueDictionary[Kernel, Code] = weakref.WeakValueDictionary()
+
+
+def code_of(kernel: Kernel, cubin: bytes | None = None) -> Code:
+    """The kernel's code: held already, or else from `cubin`, the disk or its generator."""
+    with _LOCK:
+        if (code := _held.get(kernel)) is None:
+            code = _held[kernel] = Code(cubin or compiler.cubin(kernel))
+        return code
+
+
+class Prepared:
+    """Calls with their parameters packed. `addresses` tells where each buffer lies."""
+
+    def __init__(self, calls: Sequence[Call], addresses: Mapping[str, int]) -> None:
+        self._addresses = addresses
+        self._places, self._constants = self._upload_constants(calls)
+        self._kept: list[object] = []
+        self._launches = [self._packed(call) for call in calls]
+        self._launch, self._stream = driver.api().cuLaunchKernelEx, driver.DEFAULT_STREAM
+
+    def enqueue(self, stream: int) -> None:
+        """The context must be current."""
+        if stream != self._stream:
+            self._stream = stream
+            for config, _, _, _ in self._launches:
+                config.hStream = stream
+        for config, function, parameters, doing in self._launches:
+            checked(self._launch(config, function, parameters, 0), doing)
+
+    def _upload_constants(self, calls: Sequence[Call]) -> tuple[dict[Any, int], object]:
+        """The address of each table and tensor map, and the allocation that holds them all."""
+        offsets, data = {}, bytearray()
+        for leaf in leaves(tuple(call.arguments for call in calls)):
+            if isinstance(leaf, Table | TensorMap) and leaf not in offsets:
+                offsets[leaf], piece = len(data), self._bytes_of(leaf)
+                data += piece.ljust(round_up(len(piece), _MAP_BYTES), b"\0")
+        if not offsets:
+            return {}, None
+        allocation = driver.Allocation(len(data))
+        driver.copy(allocation.address, np.frombuffer(data, np.uint8).ctypes.data, len(data))
+        return {leaf: allocation.address + offset for leaf, offset in offsets.items()}, allocation
+
+    def _bytes_of(self, leaf: Table | TensorMap) -> bytes:
+        if isinstance(leaf, Table):
+            return np.array(leaf.entries, np.int64).tobytes()
+        return _encoded(leaf, self._word(leaf.start))
+
+    def _word(self, leaf: Any) -> int:
+        if isinstance(leaf, Address):
+            return self._addresses[leaf.buffer] + leaf.offset
+        return self._places[leaf] if isinstance(leaf, Table | TensorMap) else word_of(leaf)
+
+    def _packed(self, call: Call) -> tuple[Any, Any, int, str]:
+        code = code_of(call.kernel)
+        words = np.array([*map(self._word, leaves(call.arguments))], np.uint64)
+        pointers = words.ctypes.data + words.itemsize * np.arange(len(words), dtype=np.uint64)
+        self._kept += code, words, pointers
+        doing = f"launching the kernel {call.kernel.name}"
+        return _config(call), code.function, pointers.ctypes.data, doing
+
+
+def _config(call: Call) -> Any:
+    cu = driver.api()
+    config = cu.CUlaunchConfig()
+    config.gridDimX, config.gridDimY, config.gridDimZ = call.blocks, 1, 1
+    config.blockDimX, config.blockDimY, config.blockDimZ = call.kernel.threads, 1, 1
+    config.sharedMemBytes = call.shared_bytes
+    if call.cluster > 1:
+        attribute = cu.CUlaunchAttribute()
+        attribute.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
+        shape = attribute.value.clusterDim
+        shape.x, shape.y, shape.z = call.cluster, 1, 1
+        config.attrs, config.numAttrs = [attribute], 1
+    return config
+
+
+def _encoded(tensor: TensorMap, address: int) -> bytes:
+    row = tensor.box[0] * tensor.element_bytes
+    swizzle = f"{row}B" if row in (32, 64, 128) else "NONE"
+    with driver.context() as cu:
+        result = cu.cuTensorMapEncodeTiled(
+            getattr(
+                cu.CUtensorMapDataType,
+                f"CU_TENSOR_MAP_DATA_TYPE_{_MAP_TYPES[tensor.element_bytes]}",
+            ),
+            len(tensor.dims),
+            address,
+            [*map(cu.cuuint64_t, tensor.dims)],
+            [*map(cu.cuuint64_t, tensor.strides)],
+            [*map(cu.cuuint32_t, tensor.box)],
+            [cu.cuuint32_t(1)] * len(tensor.dims),
+            cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
+            getattr(cu.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{swizzle}"),
+            cu.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+            cu.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+        )
+    encoded = checked(result, f"describing {tensor}")
+    return ctypes.string_at(encoded.getPtr(), _MAP_BYTES)
