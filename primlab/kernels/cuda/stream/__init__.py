@@ -1,0 +1,1 @@
+"""Streaming kernels: binary, eltwise, reorder and zero-pad, in any layout."""

@@ -1,0 +1,181 @@
+"""The generators of the two streaming kernels. Each launch covers one box of a loop plan.
+
+`direct` goes through the box in the order of dst. `tiled` is for a source that is contiguous along
+another loop than dst: a block copies a tile of it to shared memory, and reads it back turned.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from primlab.codegen.conversions import code_type
+from primlab.codegen.evaluation import evaluate
+from primlab.codegen.formula import Formula, Load, terms_of
+from primlab.codegen.ir import I32, Value
+from primlab.codegen.loops import Access
+from primlab.kernels.cuda.calls import ACCESS_BYTES, Divisor
+from primlab.kernels.cuda.emitter import CudaEmitter
+from primlab.kernels.cuda.stream.routes import THREADS, Place, Route, Share
+from primlab.kernels.cuda.stream.sweep import Bounds, SharedBuffer, Sweep, offset_of
+from primlab.memory.dtypes import DataType
+
+Codes = Mapping[Load, Sequence[Value]]  # of a thread's elements
+
+
+class Structure(NamedTuple):
+    """All that the code depends on."""
+
+    formula: Formula
+    accesses: tuple[Access, ...]  # for each operand
+    share: Share
+    staged: tuple[Load, ...]  # what goes through shared memory
+
+    def staging_share(self, dtype: DataType) -> Share:
+        run = min(self.share.elements, ACCESS_BYTES * 8 // dtype.bits)
+        return Share(self.share.elements // run, run)
+
+
+class Axes(NamedTuple):
+    """The three loops that a tile spans. It has several planes only if it has all the rows."""
+
+    columns: Any  # dst is contiguous along these,
+    rows: Any  # and the staged operands along these
+    planes: Any
+
+
+class Grid(NamedTuple):
+    """The loops over tiles, whose flat index is the number of the block."""
+
+    periods: tuple[Divisor, ...]
+    jumps: tuple[tuple[Any, ...], ...]  # for each operand
+    corner: Axes  # the jumps of a tile's first column, row and plane
+    tile: Axes
+    box: Axes
+    valid: Any  # the columns of the box that hold data
+
+
+class Staging(NamedTuple):
+    """How one operand gets to shared memory."""
+
+    route: Route  # down the rows first; its operands are the source and the tile
+    tile: Place
+    strides: Axes  # of the source
+
+
+def loads_of(formula: Formula) -> list[Load]:
+    loads = {term for term in terms_of(formula) if isinstance(term, Load)}
+    return sorted(loads, key=lambda load: (load.operand, load.dtype.value))
+
+
+def emit_direct(
+    e: CudaEmitter,
+    structure: Structure,
+    parameters: Sequence[Value],
+    places: Sequence[Place],
+    route: Route,
+    bounds: Bounds,
+) -> None:
+    sweep = Sweep(e, structure.share, route, e.block * (THREADS * structure.share.elements))
+    bounds = Bounds(*(bound.to(I32) for bound in bounds))
+    _compute(sweep, structure, parameters, places, bounds, read_staged=dict)
+
+
+def emit_tiled(
+    e: CudaEmitter,
+    structure: Structure,
+    parameters: Sequence[Value],
+    places: Sequence[Place],
+    route: Route,
+    grid: Grid,
+    stagings: Sequence[Staging],
+) -> None:
+    places = [
+        place._replace(start=place.start.to(I32) + offset_of(e.block, grid.periods, jumps))
+        for place, jumps in zip(places, grid.jumps, strict=True)
+    ]
+    tile, box = (Axes(*(size.to(I32) for size in axes)) for axes in (grid.tile, grid.box))
+    corner = Axes(*(offset_of(e.block, grid.periods, jumps) for jumps in grid.corner))
+    real = Axes(
+        *((end - at).at_most(size) for end, at, size in zip(box, corner, tile, strict=True))
+    )
+    valid = (grid.valid.to(I32) - corner.columns).at_most(real.columns)
+    count = ((real.planes - 1) * tile.rows + real.rows) * tile.columns
+    sweep = Sweep(e, structure.share, route)
+
+    def read_staged() -> Codes:
+        staged = dict(zip(structure.staged, stagings, strict=True))
+        for load, staging in staged.items():
+            share = structure.staging_share(load.dtype)
+            _stage(
+                e, share, load.dtype, places[load.operand], staging, real._replace(columns=valid)
+            )
+        e.sync()
+        return {
+            load: sweep.gather(
+                SharedBuffer(e, staging.tile.address, load.dtype),
+                staging.tile,
+                route.walks[load.operand],
+            )
+            for load, staging in staged.items()
+        }
+
+    _compute(sweep, structure, parameters, places, Bounds(count, real.columns, valid), read_staged)
+
+
+def _stage(
+    e: CudaEmitter, share: Share, dtype: DataType, source: Place, staging: Staging, needed: Axes
+) -> None:
+    """Copy a tile to shared memory, in the order that suits its source."""
+    end = source.start
+    for size, stride in zip(needed, staging.strides, strict=True):
+        end += (size - 1) * stride.to(I32)
+    last = (end | (share.run - 1)).at_most(source.last.to(I32))  # fetch nothing past a ragged tile
+    sweep, (from_source, to_tile) = Sweep(e, share, staging.route), staging.route.walks
+    codes = sweep.read(dtype, Access.contiguous, source._replace(last=last), from_source)
+    sweep.scatter(SharedBuffer(e, staging.tile.address, dtype), to_tile, codes)
+
+
+def _compute(
+    sweep: Sweep,
+    structure: Structure,
+    parameters: Sequence[Value],
+    places: Sequence[Place],
+    bounds: Bounds,
+    read_staged: Callable[[], Codes],
+) -> None:
+    """Read a thread's elements, apply the formula to each, and write them."""
+    e, formula, walks = sweep.e, structure.formula, sweep.route.walks
+    elements = range(structure.share.elements)
+
+    def read(*accesses: Access) -> Codes:
+        return {
+            load: sweep.read(load.dtype, access, places[load.operand], walks[load.operand])
+            for load in loads_of(formula)
+            if (access := structure.accesses[load.operand]) in accesses
+            and load not in structure.staged
+        }
+
+    def results() -> list[Value]:
+        # The long waits come first, so that they overlap.
+        codes = {**read(Access.contiguous), **read_staged()}
+        codes |= read(Access.broadcast, Access.strided, Access.transposed)
+        by_element = ({load: own[i] for load, own in codes.items()} for i in elements)
+        return [
+            code for own in by_element for code in evaluate(formula, parameters, own.__getitem__)
+        ]
+
+    zeros = [e.constant(0, code_type(store.dtype)) for _ in elements for store in formula.stores]
+    outputs = e.choose_all(bounds.valid > 0, results, lambda: zeros)
+    for number, (operand, dtype, _) in enumerate(formula.stores):
+        codes = outputs[number :: len(formula.stores)]
+        if operand == 0:
+            codes = _with_padding(sweep, codes, bounds)
+        # The padding of dst is not that of another output.
+        own = bounds._replace(columns=bounds.valid) if operand else bounds
+        sweep.write(dtype, places[operand], walks[operand], codes, own)
+
+
+def _with_padding(sweep: Sweep, codes: list[Value], bounds: Bounds) -> list[Value]:
+    has_padding = bounds.valid < bounds.columns
+    return sweep.e.choose_all(
+        has_padding, lambda: sweep.cleared(codes, bounds.valid), lambda: codes
+    )
