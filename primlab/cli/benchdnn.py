@@ -15,11 +15,12 @@ from primlab.cli.perf_report import Measurement
 from primlab.errors import InvalidArguments, NotEnoughMemory, Unimplemented
 from primlab.formats import harness
 from primlab.formats.benchdnn import Task, read_words
+from primlab.kernels.cpu.ref import ReferencePlan
 from primlab.measure import check, timing
 from primlab.measure.exclusive import exclusive
 from primlab.ops import PROBLEMS
 from primlab.ops.descriptor import CannotBeInPlace
-from primlab.runtime.binding import bytes_to_allocate
+from primlab.runtime.binding import bind_memories, bytes_to_allocate
 from primlab.runtime.dispatch import FilteredOut, create
 from primlab.runtime.primitive import Job, Primitive
 
@@ -107,7 +108,7 @@ def _run(task: Task) -> _Outcome:
     if settings.mode == "I":
         return _Outcome("INITIALIZED")
 
-    job = primitive.bind()
+    job = _checkable(primitive) if "C" in settings.mode else primitive.bind()
     if settings.mode == "B":
         return _Outcome("PASSED" if _agree(job, primitive.bind()) else "FAILED")
     if settings.mode == "R":
@@ -122,6 +123,14 @@ def _run(task: Task) -> _Outcome:
     return outcome._replace(measurement=Measurement(pd, _time(job, settings), *creation))
 
 
+def _checkable(primitive: Primitive) -> Job:
+    """A job with its memories on the host, where the check reads them a window at a time."""
+    pd = primitive.pd
+    memories = bind_memories(ReferencePlan(pd.descriptor, 1), {}, None, pd.problem.common_values())
+    out = memories.pop("dst")
+    return primitive.bind(memories, out)
+
+
 def _agree(first: Job, second: Job) -> bool:
     """Whether two jobs on the same data give the same bits."""
     first()
@@ -130,18 +139,19 @@ def _agree(first: Job, second: Job) -> bool:
 
 
 def _time(job: Job, settings: harness.Harness) -> timing.Timing:
-    is_cold = settings.cold_cache != "none"
+    is_cold, is_on_card = settings.cold_cache != "none", job.pd.engine == "cuda"
+    if job.remote and settings.cold_cache == "wei":
+        raise Unimplemented(f"the {job.pd.engine} engine has no --cold-cache=wei: use all")
     others = (memory for name, memory in job.memories.items() if name != "wei")
     warm = [memory.buffer for memory in others if settings.cold_cache == "wei"]
     before = functools.partial(timing.Evictor(), warm) if is_cold else None
     schedule = timing.Schedule(settings.max_ms_per_prb, settings.fix_times_per_prb, is_cold)
-    if job.remote and warm:
-        raise Unimplemented(f"the {job.pd.engine} engine has no --cold-cache=wei: use all")
-    timer = (
-        timing.remote_timer([job.remote], before) if job.remote else timing.host_timer(job, before)
-    )
+    if job.remote:
+        timer = timing.remote_timer([job.remote], before, is_on_card)
+    else:
+        timer = timing.host_timer(job, before)
     with exclusive():
-        return timing.race([timer], schedule)[0]
+        return timing.race([timer], schedule.on_card() if is_on_card else schedule)[0]
 
 
 def _help(words: list[str]) -> Iterator[str]:

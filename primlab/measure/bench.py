@@ -2,24 +2,28 @@
 
 import functools
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from primlab.errors import InvalidArguments, about, quoted, unknown
 from primlab.formats.benchdnn import parse_all
+from primlab.kernels.cuda import driver
 from primlab.measure.baselines.baseline import Baseline
 from primlab.measure.baselines.libraries import LIBRARIES
-from primlab.measure.ceilings import measure_ceilings
+from primlab.measure.baselines.on_card import TORCH_ON_CARD, CardBaseline
+from primlab.measure.ceilings import measure_card_ceilings, measure_ceilings
 from primlab.measure.chains import Unfused
 from primlab.measure.contender import EngineContender
 from primlab.measure.own_kernel import Kernel, OwnKernel, kernel_name
 from primlab.measure.results import Results
-from primlab.measure.rows import Ceilings, Row, most_threads
+from primlab.measure.rows import most_threads
 from primlab.measure.session import Entry, enter, measure
 from primlab.measure.timing import Schedule
 from primlab.ops.problem import Problem
 from primlab.runtime.engines import ENGINES
 
 Engine = str | Kernel
+BASELINES = (*LIBRARIES, TORCH_ON_CARD)
 _CACHES = {"warm": ("warm",), "cold": ("cold",), "both": ("warm", "cold")}
 _MAX_PROBLEMS = 10_000
 
@@ -38,8 +42,9 @@ def bench(
 
     >>> results = bench("--binary --stag=abx,axb 8x64x56x56:1x64x1x1")  # doctest: +SKIP
 
-    An engine is a name (`cpu`, `numpy`, `torch`), a name with an implementation (`cpu:simple`), or
-    a function of your own that takes the input arrays and then dst. `cache` is warm, cold or both.
+    An engine is a name (`cpu`, `cuda`, `numpy`, `torch`, `torch:cuda`), a name with an
+    implementation (`cpu:simple`), or a function of your own that takes the input arrays and then
+    dst. `cache` is warm, cold or both.
     `unfused` adds each chain of post-ops as separate primitives, and `roofline` measures the
     machine's ceilings too. Each contender is timed for about `max_ms`, or else exactly `times`.
     """
@@ -54,11 +59,19 @@ def bench(
     rows = measure(groups, schedule, _CACHES[cache])
     options = {"cache": cache, "unfused": unfused, "roofline": roofline}
     code = _code(chosen, entrants, options | {"max_ms": max_ms, "times": int(times)})
-    return Results(rows, ceilings_for(rows) if roofline else (), code=code)
+    results = Results(rows, code=code)
+    return with_ceilings(results) if roofline else results
 
 
-def ceilings_for(rows: Sequence[Row]) -> tuple[Ceilings, ...]:
-    return (measure_ceilings(most_threads(rows)),)
+def with_ceilings(results: Results) -> Results:
+    """Measure the roofs that it lacks: the CPU's, the GPU's or both, by where its rows ran."""
+    on_host = [row for row in results if row.timing and not row.card]
+    if on_host and not results.ceilings:
+        results = replace(results, ceilings=(measure_ceilings(most_threads(on_host)),))
+    cards = {row.card for row in results} - {"", *(roof.card for roof in results.card_ceilings)}
+    if cards and not driver.why_unavailable() and driver.current_card().name in cards:
+        results = replace(results, card_ceilings=(*results.card_ceilings, measure_card_ceilings()))
+    return results
 
 
 def entries(problem: Problem, engines: Sequence[Engine], unfused: bool = False) -> list[Entry]:
@@ -69,9 +82,9 @@ def entries(problem: Problem, engines: Sequence[Engine], unfused: bool = False) 
             if callable(engine):
                 make = functools.partial(OwnKernel, problem, engine)
                 found.append(enter(problem, kernel_name(engine), "", make))
-            elif engine in LIBRARIES:
+            elif engine in BASELINES:
                 found.append(
-                    enter(problem, engine, "", functools.partial(Baseline, problem, engine))
+                    enter(problem, engine, "", functools.partial(baseline, problem, engine))
                 )
             else:
                 name, _, impl = engine.partition(":")
@@ -87,6 +100,10 @@ def entries(problem: Problem, engines: Sequence[Engine], unfused: bool = False) 
                         )
                     )
     return found
+
+
+def baseline(problem: Problem, name: str) -> Baseline:
+    return CardBaseline(problem) if name == TORCH_ON_CARD else Baseline(problem, LIBRARIES[name]())
 
 
 def _problems(given: object) -> list[Problem]:
@@ -113,8 +130,8 @@ def checked_engines(given: object) -> list[Engine]:
         raise InvalidArguments('there is no engine to time: give one, as in ["cpu", "numpy"]')
     for engine in engines:
         name = str(engine).partition(":")[0]
-        if not (callable(engine) or name in (*ENGINES, "cuda") or str(engine) in LIBRARIES):
-            raise unknown("engine", engine, [*ENGINES, *LIBRARIES])
+        if not (callable(engine) or name in (*ENGINES, "gpu") or str(engine) in BASELINES):
+            raise unknown("engine", engine, [*ENGINES, *BASELINES])
     return engines
 
 

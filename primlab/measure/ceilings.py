@@ -1,8 +1,12 @@
 """The most that this machine computes and moves in a second: the roofs of the roofline."""
 
+import functools
+
 from primlab import host
+from primlab.kernels.cuda import driver
+from primlab.kernels.cuda.card import AMPERE
 from primlab.measure.exclusive import exclusive
-from primlab.measure.rows import Ceilings
+from primlab.measure.rows import CardCeilings, Ceilings
 from primlab.measure.timing import Schedule, eviction_bytes, host_timer, race
 
 
@@ -20,3 +24,24 @@ def measure_ceilings(threads: int) -> Ceilings:
     pairs = zip(kernels, timings, strict=True)
     gflops, memory, *cached = (amount / timing.fastest / 1e9 for (_, amount), timing in pairs)
     return Ceilings(threads, gflops, max(cached), memory)
+
+
+def measure_card_ceilings() -> CardCeilings:
+    from primlab.kernels.cuda import ceilings, clock
+    from primlab.kernels.cuda.loading import Prepared
+
+    card, stream = driver.current_card(), driver.DEFAULT_STREAM
+    size = 8 * card.l2_bytes
+    with exclusive():
+        source, target = driver.Allocation(size), driver.Allocation(size)
+        copy = functools.partial(driver.enqueue_copy, target.address, source.address, size, stream)
+        works = [(copy, 2 * size)]
+        for make in ceilings.fma_call, *[ceilings.tensor_core_call] * (card.capability >= AMPERE):
+            call, flops = make(card)
+            prepared = Prepared([call], {ceilings.SINK: target.address})
+            works.append((functools.partial(prepared.enqueue, stream), flops))
+        timers = [functools.partial(clock.seconds, enqueue) for enqueue, _ in works]
+        timings = race(timers, Schedule(max_ms=60).on_card())
+    pairs = zip(works, timings, strict=True)
+    memory, gflops, *tensor = (amount / timing.fastest / 1e9 for (_, amount), timing in pairs)
+    return CardCeilings(card.name, gflops, memory, *tensor)

@@ -30,7 +30,7 @@ class _Chain(Contender):
         link = EngineContender(problem, self._engine, self._impl)
         self._links.append((link, wiring))
         self.impl = " + ".join(dict.fromkeys(link.impl for link, _ in self._links))
-        self.threads = link.threads
+        self.threads, self.card = link.threads, link.card
         self.scratch_bytes += link.scratch_bytes
         return link
 
@@ -41,7 +41,8 @@ class _Chain(Contender):
         return name
 
     def bind(self, memories: Mapping[str, Memory]) -> Runner:
-        known = {**memories, **{name: Memory(md) for name, md in self._temporaries.items()}}
+        kind = type(memories["dst"])  # on the host or on a GPU
+        known = {**memories, **{name: kind(md) for name, md in self._temporaries.items()}}
         runners = []
         for link, wiring in self._links:
             sources = {name: wiring.get(name, name) for name in link.descriptor.args}

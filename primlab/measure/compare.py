@@ -206,10 +206,19 @@ def _tally(ratios: Sequence[float | None]) -> str:
     return ", ".join([*parts, *[f"{NO_DIFFERENCE} in {ratios.count(None)}"] * (None in ratios)])
 
 
+def transfers(rows: Sequence[Row]) -> Iterator[str]:
+    """What the GPU's timings leave out."""
+    ratios = [row.transfer_s / row.timing.median for row in rows if row.timing and row.transfer_s]
+    if ratios:
+        low, high = times(min(ratios)), times(max(ratios))
+        span = high if low == high else f"{low.removesuffix(' times')} to {high}"
+        yield f"The GPU is timed on data that is there. Copying in and out takes {span} as long."
+
+
 def doubts(rows: Sequence[Row]) -> Iterator[str]:
     if wrong := dict.fromkeys(row.engine for row in rows if row.status == "wrong"):
         yield f"Wrong results, which were not timed, came from {', '.join(wrong)}."
     if any(row.busy for row in rows):
         yield "The machine was busy, which can slow threaded kernels manyfold: run it again."
-    if len({row.machine for row in rows}) > 1:
+    if len({row.machine for row in rows}) > 1 or len({row.card for row in rows} - {""}) > 1:
         yield "These rows come from different machines or versions."

@@ -5,21 +5,28 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from primlab import host
 from primlab.kernels.cpu.ref import ReferencePlan
+from primlab.kernels.cuda import driver
+from primlab.kernels.cuda.memory import DeviceMemory
 from primlab.kernels.plan import RemoteLaunch
 from primlab.measure.check import require_checkable
 from primlab.measure.timing import Timer, host_timer, remote_timer
+from primlab.measure.transfers import Transfers
 from primlab.memory.buffer import Memory, bytes_needed
 from primlab.memory.desc import MemoryDesc
 from primlab.memory.dtypes import DataType
 from primlab.ops.descriptor import Descriptor
 from primlab.ops.problem import Problem
+from primlab.runtime import seeded
 from primlab.runtime.binding import bind_memories, bytes_to_allocate
 from primlab.runtime.dispatch import create
 from primlab.runtime.primitive import Primitive
+
+_MOST_DRAWN = 1 << 22  # elements
+_PERIOD = 1_048_573  # a prime, so that a wrong stride does not land on the same values
 
 
 @dataclass
@@ -33,6 +40,7 @@ class Runner:
     # Entered around executions but outside the timing, as to set a library's thread count.
     setting: Callable[[], AbstractContextManager[object]] = contextlib.nullcontext
     remotes: Sequence[RemoteLaunch] = ()  # the steps of `launch`, if they time themselves
+    transfers: Transfers | None = None  # if it runs on a GPU
 
     def __call__(self) -> None:
         with self.setting():
@@ -41,7 +49,7 @@ class Runner:
     def timer(self, evict: Callable[[], None] | None) -> Timer:
         """`evict` asks for cold caches."""
         if self.remotes:
-            return remote_timer(self.remotes, evict)
+            return remote_timer(self.remotes, evict, is_on_card=bool(self.transfers))
         clock = host_timer(self.launch, evict)
 
         def timer(calls: int) -> float:
@@ -64,6 +72,7 @@ class Contender(ABC):
     threads: int  # that it may use, or 0 if that is not known
     scratch_bytes = 0  # what it allocates beyond the descriptor's arguments
     shares_buffers = True
+    card = ""  # the GPU that it runs on, if any
     precision: DataType | None = None  # of results between steps, if not the compute type
 
     @abstractmethod
@@ -79,6 +88,7 @@ class EngineContender(Contender):
         require_checkable(self.pd)
         self.descriptor, self.impl = self.pd.descriptor, self.pd.impl
         self.threads = self.pd.threads
+        self.card = driver.current_card().name if self.pd.engine == "cuda" else ""
         self.scratch_bytes = self.pd.plan.scratch_bytes + self.pd.plan.bound_bytes
 
     def bind(self, memories: Mapping[str, Memory]) -> Runner:
@@ -100,10 +110,32 @@ class Buffers:
 
     def __init__(self) -> None:
         self._shared: dict[tuple[str, MemoryDesc], Memory] = {}
+        self._twins: dict[Memory, DeviceMemory] = {}
+
+    def bind(self, contender: Contender) -> Runner:
+        """Its memories are on the host. On a GPU, each call copies them there and back."""
+        memories = self.memories_for(contender)
+        if not contender.card:
+            return contender.bind(memories)
+        for memory in {*memories.values()} - self._twins.keys():
+            self._twins[memory] = DeviceMemory(memory.md)
+        twins = {name: self._twins[memory] for name, memory in memories.items()}
+        runner, transfers = contender.bind(twins), Transfers(contender.descriptor, memories, twins)
+
+        def launch() -> None:
+            transfers.upload()
+            runner()
+            transfers.download()
+
+        return replace(runner, memories=memories, launch=launch, transfers=transfers)
 
     def memories_for(self, contender: Contender) -> dict[str, Memory]:
         keys = _shareable(contender)
         given = {name: self._shared[name, md] for name, md in keys if (name, md) in self._shared}
+        for name, md in keys:
+            is_input = not contender.descriptor.args[name].is_output
+            if name not in given and is_input and md.is_dense and md.count > _MOST_DRAWN:
+                given[name] = _repeating(name, md)
         plan = ReferencePlan(contender.descriptor, 1)
         memories = bind_memories(plan, given, None, contender.problem.common_values())
         self._shared |= {(name, md): memories[name] for name, md in keys}
@@ -119,6 +151,17 @@ class Buffers:
             total += contender.scratch_bytes - sum(bytes_needed(md) for _, md in keys & seen)
             seen |= keys
         return total
+
+
+def _repeating(name: str, md: MemoryDesc) -> Memory:
+    """Seeded values that repeat in address order: drawing them all would outlast the timing."""
+    period, memory = Memory(MemoryDesc((_PERIOD,), md.dtype)), Memory(md)
+    seeded.fill(period, name)
+    for start in range(0, memory.buffer.size, period.buffer.size):
+        part = memory.buffer[start : start + period.buffer.size]
+        part[:] = period.buffer[: part.size]
+    memory.zero_pad()
+    return memory
 
 
 def _shareable(contender: Contender) -> set[tuple[str, MemoryDesc]]:

@@ -22,6 +22,7 @@ from primlab.ops.matmul import MatmulDescriptor
 from primlab.ops.reference import Reader, Step, steps
 
 _ROUNDINGS = 4  # that a kernel may spend on one step
+_FP8_SUM_BITS = 14  # that Hopper keeps of a running sum
 _PASS_ON_NAN = ("add", "sub", "mul", "div")
 
 
@@ -122,6 +123,16 @@ def _summation_error(read: Reader, window: Window) -> np.ndarray | float:
     return error * total if error else 0.0
 
 
+def _truncation(descriptor: Descriptor) -> float:
+    """The share of a sum that fp8 tensor cores may lose: they cut each product to its last bit."""
+    if not isinstance(descriptor, MatmulDescriptor):
+        return 0.0
+    types = {descriptor.args[name].md.dtype for name in ("src", "wei")}
+    is_fp8 = types <= {DataType.f8_e4m3, DataType.f8_e5m2}
+    is_allowed = descriptor.attributes.acc_mode in ("relaxed", "any")
+    return min(descriptor.k * 2.0**-_FP8_SUM_BITS, 1 / 8) if is_fp8 and is_allowed else 0.0
+
+
 def _hull(candidates: Iterable[np.ndarray], is_free: np.ndarray) -> Envelope:
     stack = np.stack(np.broadcast_arrays(is_free, *candidates)[1:]).astype(np.float64)
     has_nan = np.asarray(np.isnan(stack).any(0))
@@ -174,7 +185,7 @@ def envelope(
     error = _summation_error(read, window)
     if read.has("bia") and precision is not descriptor.compute_type:
         error = error + _unit(precision) * np.abs(read("bia", window))  # the sum is rounded first
-    bounds = _rounded(_widened(bounds, error, 0.0), precision)
+    bounds = _rounded(_widened(bounds, error, _truncation(descriptor)), precision)
 
     for step, *others in zip(
         *(steps(r, window) for r in (read, nudged[0], nudged[-1])), strict=True

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Self
 from primlab.display import Displayable, view
 from primlab.errors import InvalidArguments, about, quoted
 from primlab.measure import stored
-from primlab.measure.compare import doubts, findings
-from primlab.measure.rows import Ceilings, Row
+from primlab.measure.compare import doubts, findings, transfers
+from primlab.measure.rows import CardCeilings, Ceilings, Row
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -28,6 +28,7 @@ class Results(Displayable):
     title: str = ""  # the question, if these results answer one
     verdict: tuple[str, ...] = ()  # and its answer
     code: str = ""  # Python that measures the same again
+    card_ceilings: tuple[CardCeilings, ...] = ()
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -42,15 +43,17 @@ class Results(Displayable):
         if not isinstance(other, Results):
             return NotImplemented
         ceilings = {roof.threads: roof for roof in (*self.ceilings, *other.ceilings)}
+        cards = {roof.card: roof for roof in (*self.card_ceilings, *other.card_ceilings)}
         code = "\n\n".join(dict.fromkeys(filter(None, (self.code, other.code))))
-        return Results(self.rows + other.rows, tuple(ceilings.values()), code=code)
+        rows, roofs = self.rows + other.rows, tuple(ceilings.values())
+        return Results(rows, roofs, code=code, card_ceilings=tuple(cards.values()))
 
     def __repr__(self) -> str:
         return view("results:as_text")(self)
 
     def summary(self) -> list[str]:
         """In sentences: what the timings show, then any reason to doubt them."""
-        return [*(self.verdict or findings(self.rows)), *doubts(self.rows)]
+        return [*(self.verdict or findings(self.rows)), *transfers(self.rows), *doubts(self.rows)]
 
     def plot(self, y: str = "auto") -> Figure:
         """Lines for a sweep over a size, else bars. `y`: time, GB/s, GFLOP/s or roofline."""

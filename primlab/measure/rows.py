@@ -40,6 +40,15 @@ class Ceilings(NamedTuple):
     memory_gbps: float
 
 
+class CardCeilings(NamedTuple):
+    """A GPU's measured peaks: f32 multiply-adds, a copy in its memory, and bf16 tensor cores."""
+
+    card: str
+    gflops: float
+    memory_gbps: float
+    tensor_gflops: float = 0.0  # 0 before Ampere
+
+
 @dataclass(frozen=True, kw_only=True)
 class Row:
     """One contender on one problem."""
@@ -61,6 +70,8 @@ class Row:
     busy: bool = False  # other programs competed for the cores
     started: str  # when the run that it belongs to began
     machine: Machine
+    card: str = ""  # the GPU that it ran on, if any
+    transfer_s: float = 0.0  # copying the inputs there and the outputs back, which `timing` lacks
 
     @property
     def gbps(self) -> float | None:
@@ -72,6 +83,6 @@ class Row:
 
 
 def most_threads(rows: Iterable[Row]) -> int:
-    """The most that any timed row may have used."""
-    counts = [row.threads for row in rows if row.status == "checked"]
+    """The most that any timed row may have used. A GPU takes one, to launch its kernels."""
+    counts = [1 if row.card else row.threads for row in rows if row.status == "checked"]
     return max(counts) if counts and all(counts) else host.default_threads()

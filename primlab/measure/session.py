@@ -109,6 +109,7 @@ def _run_heat(
         rows.append(row)
         runners |= {place: runner} if runner else {}
 
+    schedule = schedule.on_card() if any(row.card for row in rows) else schedule
     timed = {
         (place, cache): replace(row, cache=cache)
         for place, row in enumerate(rows)
@@ -144,7 +145,7 @@ def _checked(entry: Entry, buffers: Buffers, started: str) -> tuple[Row, Runner 
     if isinstance(contender, str):
         return replace(row, note=contender), None
     checkpoint()
-    runner = contender.bind(buffers.memories_for(contender))
+    runner = buffers.bind(contender)
     verdict, cost = check(runner, contender.precision), contender.descriptor.cost
     row = replace(
         row,
@@ -157,6 +158,8 @@ def _checked(entry: Entry, buffers: Buffers, started: str) -> tuple[Row, Runner 
         bytes=cost.bytes,
         compared=verdict.compared,
         elements=verdict.total,
+        card=contender.card,
+        transfer_s=runner.transfers.seconds() if runner.transfers else 0.0,
     )
     return row, runner if verdict.passed else None
 

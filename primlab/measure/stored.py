@@ -11,17 +11,18 @@ from typing import Any
 
 from primlab.errors import InvalidArguments, about, quoted
 from primlab.formats.benchdnn import parse
-from primlab.measure.rows import Ceilings, Machine, Row
+from primlab.measure.rows import CardCeilings, Ceilings, Machine, Row
 from primlab.measure.timing import Timing
 
 _FORMAT = "primlab-results"
 _VERSION = 1
-_LISTS = {"rows": Row, "ceilings": Ceilings, "verdict": str}
+_LISTS = {"rows": Row, "ceilings": Ceilings, "card_ceilings": CardCeilings, "verdict": str}
+_RECORDS = (Row, Timing, Machine, Ceilings, CardCeilings)
 _TEXTS = ("title", "code")
 
 
 def _plain(value: Any) -> Any:
-    if isinstance(value, Row | Timing | Machine | Ceilings):
+    if isinstance(value, _RECORDS):
         return {name: _plain(getattr(value, name)) for name in typing.get_type_hints(type(value))}
     return [_plain(item) for item in value] if isinstance(value, tuple) else value
 
@@ -59,18 +60,22 @@ def from_json(data: bytes) -> dict[str, Any]:
 def _typed(value: Any, kind: Any, where: str) -> Any:
     if kind == Timing | None:
         return None if value is None else _typed(value, Timing, where)
-    if kind in (Row, Timing, Machine, Ceilings):
+    if kind in _RECORDS:
         given, hints = _typed(value, dict, where), typing.get_type_hints(kind)
         optional = _optional_fields() if kind is Row else ()
         names = (name for name in hints if name in given or name not in optional)
         record = kind(**{n: _typed(given.get(n), hints[n], f"{where}.{n}") for n in names})
-        if kind in (Timing, Ceilings) and not min(record) > 0:
+        if kind in (Timing, Ceilings, CardCeilings) and not all(_measured(record)):
             raise InvalidArguments(f"{where} holds a zero, which no measurement gives")
         return record
     is_number = kind in (int, float) and type(value) in (int, kind)
     if (0 <= value < math.inf) if is_number else type(value) is kind:
         return value
     raise InvalidArguments(f"{where} is {quoted(value)}, where the format has a {kind.__name__}")
+
+
+def _measured(record: Timing | Ceilings | CardCeilings) -> Sequence[float]:
+    return (record.gflops, record.memory_gbps) if isinstance(record, CardCeilings) else record
 
 
 def _optional_fields() -> list[str]:

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -22,6 +22,7 @@ _ROUNDS = 5
 _FEWEST_ROUNDS = 3
 _LONGEST_BURST = 0.1
 _SHORTEST_SAMPLE = 50e-6  # quicker calls are timed several at once, so that the clock costs little
+_SHORTEST_ON_CARD = 1e-3  # two events add microseconds to whatever lies between them
 _DISTURBED = 4  # times as slow as the best burst of the same contender
 _IDLE_WINDOW = 0.02  # longer than any system's tick, by which it counts CPU time
 _LONGEST_PAUSE = 0.3
@@ -35,6 +36,7 @@ class Schedule:
     max_ms: float = 200.0
     times: int = 0
     cold: bool = False  # each sample is one execution, before which the timer empties the caches
+    shortest_sample: float = _SHORTEST_SAMPLE
 
     def __post_init__(self) -> None:
         if not (isinstance(self.max_ms, int | float) and 0 < self.max_ms <= 3_600_000):
@@ -43,6 +45,9 @@ class Schedule:
             )
         if not (isinstance(self.times, int | np.integer) and self.times >= 0):
             raise InvalidArguments(f"times is a count, or 0 for none, not {quoted(self.times)}")
+
+    def on_card(self) -> Self:
+        return replace(self, shortest_sample=_SHORTEST_ON_CARD)
 
 
 class Timing(NamedTuple):
@@ -104,11 +109,16 @@ def host_timer(run: Callable[[], object], before: Callable[[], object] | None = 
     return timer
 
 
-def remote_timer(steps: Sequence[RemoteLaunch], before: Callable[[], object] | None) -> Timer:
-    """Time launches in a row by the clock of the place where they run."""
+def remote_timer(
+    steps: Sequence[RemoteLaunch], before: Callable[[], object] | None, is_on_card: bool = False
+) -> Timer:
+    """Time launches in a row by the clock of the place where they run.
+
+    `before` asks for cold caches. A GPU empties its own, and has no need of it.
+    """
 
     def timer(calls: int) -> float:
-        if before:
+        if before and not is_on_card:
             before()
         return steps[0].seconds(calls, is_warm=not before, then=steps[1:])
 
@@ -145,14 +155,14 @@ def race(
                 settle()
             previous, start = place, time.perf_counter()
             count = len(range(turn, schedule.times, rounds))
-            bursts[place].append(_burst(timer, budget / rounds, count, schedule.cold))
+            bursts[place].append(_burst(timer, budget / rounds, count, schedule))
             spent[place] += time.perf_counter() - start
             on_burst((turn * len(timers) + place + 1) / (rounds * len(timers)))
     if not schedule.times:
         for timer, own in zip(timers, bursts, strict=True):
             for place in _disturbed(own):
                 settle()
-                own[place] = _burst(timer, budget / rounds, 0, schedule.cold)
+                own[place] = _burst(timer, budget / rounds, 0, schedule)
     return [Timing.of(*own) for own in bursts]
 
 
@@ -166,16 +176,16 @@ def _disturbed(bursts: Sequence[Sequence[float]]) -> list[int]:
     return [place for place, median in enumerate(medians) if median > _DISTURBED * min(medians)]
 
 
-def _burst(timer: Timer, seconds: float, count: int, cold: bool) -> list[float]:
+def _burst(timer: Timer, seconds: float, count: int, schedule: Schedule) -> list[float]:
     """`count` samples, or if that is 0, as many as fit into `seconds`."""
     deadline, calls, samples = time.perf_counter() + seconds, 1, []
     checkpoint()
-    if not cold:
+    if not schedule.cold:
         first = timer(1)  # wakes the threads and fills the caches
         if first > _LONGEST_BURST:  # which makes no difference to so long an execution
             samples.append(first)
         elif not count and first < _LONGEST_BURST / 100:
-            calls = math.ceil(_SHORTEST_SAMPLE / max(timer(1), 1e-7))
+            calls = math.ceil(schedule.shortest_sample / max(timer(1), 1e-7))
     while len(samples) < count if count else (not samples or time.perf_counter() < deadline):
         checkpoint()
         samples.append(timer(calls) / calls)

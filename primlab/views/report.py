@@ -18,7 +18,7 @@ _METHOD = (
     "took turns, in bursts with pauses between. The spread holds the middle half of the samples "
     "and the middle four fifths of the bursts' medians. "
     "A difference counts only if it is at least 5% and the spreads do not overlap. "
-    "Compile time is not part of any timing."
+    "Compile time is not part of any timing, nor are the copies to and from a GPU."
 )
 
 
@@ -26,9 +26,11 @@ def page(results: Results, plot: str | None = None) -> str:
     """`plot` is markup that has been drawn already."""
     title = escape(results.title or "Throughput")
     if plot is None:
-        has_roofline = results.ceilings and any(row.timing and row.flops for row in results)
+        has_roofs = results.ceilings or results.card_ceilings
+        has_roofline = has_roofs and any(row.timing and row.flops for row in results)
         plot = plot_markup(results) + (plot_markup(results, "roofline") if has_roofline else "")
     runs = dict.fromkeys(f"{row.machine}. Measured at {row.started}." for row in results)
+    runs |= dict.fromkeys(f"GPU: {row.card}." for row in results if row.card)
     repros = "\n".join(dict.fromkeys(row.repro for row in results))
     return f"""<!doctype html>
 <html lang="en">

@@ -31,7 +31,9 @@ STYLE = """
 .primlab-results .wrong { color: var(--jp-error-color1, #d32f2f); font-weight: 600; }
 """
 PLOTS = ("auto", "time", "GB/s", "GFLOP/s", "roofline")
-_COLUMNS = ("median", "spread", "GB/s", "GFLOP/s", "speed", "threads", "compile", "check")
+_COLUMNS = (
+    "median", "spread", "GB/s", "GFLOP/s", "speed", "threads", "transfers", "compile", "check",
+)  # fmt: skip
 _OPEN_ROWS = 6  # a longer table starts folded
 _MOST_ROWS = 400
 _LONGEST_NAME = 24  # a longer one may wrap
@@ -48,31 +50,38 @@ def seconds(value: float, form: str = "") -> str:
     return f"{format(value / size, form) if form else number(value / size)} {unit}"
 
 
-def _cells(point: Point, first: Timing | None) -> list[str]:
-    """Those of `_COLUMNS`, or one note. Speed is relative to the first row of the same case."""
+def _columns(results: Results) -> list[str]:
+    has_transfers = any(row.transfer_s for row in results)
+    return [name for name in _COLUMNS if name != "transfers" or has_transfers]
+
+
+def _cells(point: Point, first: Timing | None, columns: Sequence[str]) -> list[str]:
+    """One for each column, or one note. Speed is relative to the first row of the same case."""
     row = point.row
     if not row.timing:
         return [f"{row.status}: {row.note}"]
     spread = (row.timing.high - row.timing.low) / row.timing.median / 2
     ratio = speedup(row.timing, first) if first else 1
-    return [
+    cells = [
         seconds(row.timing.median),
         f"±{spread:.0%}" if spread < 1 else "wide",
         number(row.gbps or 0),
         number(row.gflops) if row.gflops else "",
         f"{number(ratio)}\N{MULTIPLICATION SIGN}" if ratio else NO_DIFFERENCE,
-        str(row.threads or ""),
+        "GPU" if row.card else str(row.threads or ""),
+        seconds(row.transfer_s) if row.transfer_s else "",
         seconds(row.compile_s) if row.compile_s >= 1e-3 else "",
         "checked" + " (sample)" * (row.compared < row.elements),
     ]
+    return [cell for name, cell in zip(_COLUMNS, cells, strict=True) if name in columns]
 
 
 def _lines(results: Results) -> Iterator[tuple[Point, list[str]]]:
     points = arrange(results.rows).points
     order = {case: place for place, case in enumerate(dict.fromkeys(p.case for p in points))}
-    firsts: dict[str, Timing] = {}
+    firsts, columns = dict[str, Timing](), _columns(results)
     for point in sorted(points, key=lambda point: order[point.case]):
-        yield point, _cells(point, firsts.get(point.case))
+        yield point, _cells(point, firsts.get(point.case), columns)
         if point.row.timing:
             firsts.setdefault(point.case, point.row.timing)
 
@@ -86,7 +95,8 @@ def aligned(lines: Sequence[Sequence[str]]) -> str:
 
 
 def as_text(results: Results) -> str:
-    lines = [["", "", *_COLUMNS], *([p.case, p.who, *cells] for p, cells in _lines(results))]
+    heads = ["", "", *_columns(results)]
+    lines = [heads, *([p.case, p.who, *cells] for p, cells in _lines(results))]
     return "\n".join([aligned(lines), *results.summary()])
 
 
@@ -95,17 +105,17 @@ def _name_cell(name: str) -> str:
 
 
 def table(results: Results) -> str:
-    lines = list(_lines(results))[:_MOST_ROWS]
+    lines, columns = list(_lines(results))[:_MOST_ROWS], _columns(results)
     has_cases = any(point.case for point, _ in lines)
     heads = '<th class="words">problem</th>' * has_cases + '<th class="words">engine</th>'
-    parts = [f"<tr>{heads}{''.join(f'<th>{name}</th>' for name in _COLUMNS)}</tr>"]
+    parts = [f"<tr>{heads}{''.join(f'<th>{name}</th>' for name in columns)}</tr>"]
     previous = None
     for point, cells in lines:
         names = [point.case * (point.case != previous)] * has_cases + [point.who]
         markup = "".join(_name_cell(name) for name in names)
         if len(cells) == 1:
             style = "wrong" if point.row.status == "wrong" else "aside"
-            markup += f'<td colspan="{len(_COLUMNS)}" class="words {style}">{escape(cells[0])}</td>'
+            markup += f'<td colspan="{len(columns)}" class="words {style}">{escape(cells[0])}</td>'
         else:
             markup += "".join(f"<td>{cell}</td>" for cell in cells)
         parts.append(f'<tr title="{escape(point.row.repro)}">{markup}</tr>')

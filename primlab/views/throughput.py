@@ -6,19 +6,21 @@ import textwrap
 import threading
 import warnings
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from html import escape
+from typing import NamedTuple
 
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, NullLocator
+from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
 from primlab.errors import InvalidArguments, unknown
 from primlab.measure.compare import Arrangement, Point, arrange
 from primlab.measure.results import Results
-from primlab.measure.rows import Ceilings, Row
+from primlab.measure.rows import Row
 from primlab.views.results import PLOTS, number, seconds
 
 _INK = "#1b1f23"  # in a page, whatever has this colour takes that of the text
@@ -28,6 +30,7 @@ _MARKERS = "osD^vPX*<>h"
 _WIDTH = 8.0  # inches, at 96 pixels each
 _FONT = 8.5
 _MOST_BARS = 200
+_WIDEST_LINEAR = 20  # times; a CPU further from a GPU would vanish on a linear axis
 _svg_settings = threading.Lock()  # matplotlib's are global
 
 
@@ -69,7 +72,7 @@ def figure(results: Results, y: str = "auto") -> Plot:
         raise InvalidArguments("nothing was timed, so there is no plot: the notes say why")
     y = _natural_unit(timed) if y == "auto" else y
     if y == "roofline":
-        axes = _roofline(timed.points, results.ceilings)
+        axes = _roofline(timed.points, results)
     else:
         axes = _lines(timed, y) if swept else _bars(timed.points[:_MOST_BARS], y)
     plot = axes.figure
@@ -133,7 +136,13 @@ def _describe(y: str, spread: str) -> str:
 
 
 def _ticks(y: str) -> FuncFormatter:
-    return FuncFormatter(lambda v, _: seconds(v, "g") if y == "time" and v > 0 else f"{v:g}")
+    return FuncFormatter(lambda v, _: seconds(v, "g") if y == "time" and v > 0 else f"{v:,.9g}")
+
+
+def _needs_logs(points: Sequence[Point], y: str) -> bool:
+    values = [_values(point.row, y)[0] for point in points]
+    is_mixed = len({bool(point.row.card) for point in points}) > 1
+    return is_mixed and max(values) > _WIDEST_LINEAR * min(values) > 0
 
 
 def _legend(axes: Axes, handles: Sequence, names: Sequence[str]) -> None:
@@ -170,19 +179,21 @@ def _lines(timed: Arrangement, y: str) -> Axes:
     shown = places[:: 1 + len(places) // 17]
     axes.set_xticks(shown, [str(x) for x in shown])
     axes.xaxis.set_minor_locator(NullLocator())
-    if y == "time" and axes.get_xscale() == "log":
+    if (y == "time" and axes.get_xscale() == "log") or _needs_logs(timed.points, y):
         axes.set_yscale("log")
-        axes.yaxis.set_minor_formatter(NullFormatter())
-        axes.yaxis.set_major_locator(_readable_logs(*axes.get_ylim()))
+        _log_ticks(axes.yaxis, y)
     else:
         axes.set_ylim(bottom=0)
-    axes.yaxis.set_major_formatter(_ticks(y))
+        axes.yaxis.set_major_formatter(_ticks(y))
     _legend(axes, handles, list(grouped))
     return axes
 
 
-def _readable_logs(low: float, high: float) -> LogLocator:
-    return LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,), numticks=12)
+def _log_ticks(axis: Axis, y: str) -> None:
+    low, high = axis.get_view_interval()
+    axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,), numticks=12))
+    axis.set_major_formatter(_ticks(y))
+    axis.set_minor_locator(NullLocator())
 
 
 def _bars(points: Sequence[Point], y: str) -> Axes:
@@ -197,24 +208,36 @@ def _bars(points: Sequence[Point], y: str) -> Axes:
         for members, label in zip(groups.values(), labels, strict=True)
     ]
     middles = np.cumsum(rooms) - np.array(rooms) / 2
-    spread = " (a whisker is the spread)"
+    is_log = _needs_logs(points, y)
+    spread = f" ({'log scale; ' * is_log}a whisker is the spread)"
     axes = _new_axes(0.55 + 0.2 * sum(rooms), _describe(y, spread))
+    start = min(_values(point.row, y)[1] for point in points) / 2 if is_log else 0
     reach, longest = 0.0, 0
     for middle, members in zip(middles, groups.values(), strict=True):
         for place, point in enumerate(members):
             at, (median, low, high) = middle + place - (len(members) - 1) / 2, _values(point.row, y)
-            axes.barh(at, median, 0.85, color=_colour(series.index(point.series)))
+            colour = _colour(series.index(point.series))
+            if is_log:  # where the length of a bar would mean nothing
+                axes.plot((start, median), (at, at), ":", color=colour, linewidth=1)
+                axes.plot(median, at, "o", color=colour, markersize=9)
+            else:
+                axes.barh(at, median, 0.85, color=colour)
             axes.plot((low, high), (at, at), color=_INK, linewidth=1, marker="|", markersize=5)
             text = seconds(median) if y == "time" else f"{number(median)} {y}"
             text += f",  {textwrap.shorten(point.series, 48)}" * is_grouped
-            _annotate(axes, text, (high, at), (5, 0), va="center")
+            _annotate(axes, text, (high, at), (5 + 4 * is_log, 0), va="center")
             reach, longest = max(reach, high), max(longest, len(text))
     axes.set_yticks(middles, [_literal(label) for label in labels])
     axes.tick_params(axis="y", length=0)
     axes.set_ylim(sum(rooms), 0)
     columns = 120 - max(len(line) for label in labels for line in label.splitlines() or [""])
-    axes.set_xlim(0, (reach or 1) / max(0.25, 1 - (longest + 2) / columns))
-    axes.xaxis.set_major_formatter(_ticks(y))
+    share = max(0.25, 1 - (longest + 2) / columns)  # of the width, that the labels leave
+    if is_log:
+        axes.set(xscale="log", xlim=(start, start * (reach / start) ** (1 / share)))
+        _log_ticks(axes.xaxis, y)
+    else:
+        axes.set_xlim(0, (reach or 1) / share)
+        axes.xaxis.set_major_formatter(_ticks(y))
     return axes
 
 
@@ -225,16 +248,20 @@ def _annotate(
     label.set(color=_INK, fontsize=_FONT, in_layout=False, **style)
 
 
-def _roofline(points: Sequence[Point], ceilings: Sequence[Ceilings]) -> Axes:
-    if not ceilings:
+def _roofline(points: Sequence[Point], results: Results) -> Axes:
+    if not (results.ceilings or results.card_ceilings):
         raise InvalidArguments("a roofline needs the machine's ceilings: bench with roofline=True")
     grouped = _by_series([point for point in points if point.row.flops])
     if not grouped:
         raise InvalidArguments("this does no arithmetic, so it is not on a roofline: plot GB/s")
-    roof, handles = max(ceilings), []
-    x_label = f"operations per byte (roofs measured on {roof.threads} threads)"
-    axes = _new_axes(_height_for(list(grouped), 3.1), x_label, "GFLOP/s")
-    places = [roof.gflops / roof.cache_gbps, roof.gflops / roof.memory_gbps]
+    roofs, handles, names = list(_roofs(results)), [], list(grouped)
+    x_label = "operations per byte"
+    if results.ceilings:
+        whose = "CPU " * bool(results.card_ceilings)
+        x_label += f" ({whose}roofs measured on {max(results.ceilings).threads} threads)"
+    height = _height_for([*names, *(roof.name for roof in roofs)], 2.5 + 0.3 * len(roofs))
+    axes = _new_axes(height, x_label, "GFLOP/s")
+    places = [roof.gflops / roof.gbps for roof in roofs]
     for place, members in enumerate(grouped.values()):
         xs = [point.row.flops / point.row.bytes for point in members]
         ys = [_values(point.row, "GFLOP/s")[0] for point in members]
@@ -242,19 +269,40 @@ def _roofline(points: Sequence[Point], ceilings: Sequence[Ceilings]) -> Axes:
         handles += axes.plot(xs, ys, marker, color=_colour(place), alpha=0.85, zorder=3)
         places += xs
     left, right = min(places) / 4, max(places) * 4
-    names = list(grouped)
-    for where, rate, style in ("cache", roof.cache_gbps, ":"), ("memory", roof.memory_gbps, "-"):
-        xs, ys = [left, roof.gflops / rate, right], [left * rate, roof.gflops, roof.gflops]
-        handles += axes.plot(xs, ys, style, color=_INK, linewidth=1)
-        names.append(f"copy in {where}: {number(rate)} GB/s")
-    _annotate(
-        axes, f"f32 peak: {number(roof.gflops)} GFLOP/s", (right, roof.gflops), (0, 4), ha="right"
-    )
+    for name, gbps, peak, gflops, style in roofs:
+        xs, ys = [left, gflops / gbps, right], [left * gbps, gflops, gflops]
+        line = axes.plot(xs, ys, style, color=_INK, linewidth=1)
+        handles, names = (handles + line, [*names, name]) if name else (handles, names)
+        if peak:
+            _annotate(axes, f"{peak}: {_rate(gflops)}", (right, gflops), (0, 4), ha="right")
     axes.set(xscale="log", yscale="log", xlim=(left, right))
     axes.set_ylim(top=axes.get_ylim()[1] * 1.6)
     for axis in axes.xaxis, axes.yaxis:
-        axis.set_major_locator(_readable_logs(*axis.get_view_interval()))
-        axis.set_major_formatter(_ticks("GFLOP/s"))
-        axis.set_minor_locator(NullLocator())
+        _log_ticks(axis, "GFLOP/s")
     _legend(axes, handles, names)
     return axes
+
+
+class _Roof(NamedTuple):
+    name: str  # of its slope, in the legend
+    gbps: float
+    peak: str  # the name of its flat part
+    gflops: float
+    style: str
+
+
+def _roofs(results: Results) -> Iterator[_Roof]:
+    if results.ceilings:
+        _, gflops, cache, memory = max(results.ceilings)
+        cpu = "CPU " * bool(results.card_ceilings)
+        yield _Roof(f"{cpu}copy in cache: {number(cache)} GB/s", cache, "", gflops, ":")
+        name = f"{cpu}copy in memory: {number(memory)} GB/s"
+        yield _Roof(name, memory, f"{cpu}f32 peak", gflops, "-")
+    for card, gflops, memory, tensor_gflops in results.card_ceilings:
+        yield _Roof(f"copy on {card}: {number(memory)} GB/s", memory, "GPU f32 peak", gflops, "--")
+        if tensor_gflops:
+            yield _Roof("", memory, "bf16 tensor cores", tensor_gflops, "--")
+
+
+def _rate(gflops: float) -> str:
+    return f"{number(gflops / 1e3)} TFLOP/s" if gflops >= 1e4 else f"{number(gflops)} GFLOP/s"

@@ -2,7 +2,6 @@
 
 import importlib.util
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 
 import ipywidgets
 
@@ -10,7 +9,7 @@ from primlab.errors import InvalidArguments, quoted, unknown
 from primlab.formats.benchdnn import as_problem
 from primlab.measure import sweeps
 from primlab.measure.baselines.libraries import LIBRARIES
-from primlab.measure.bench import Engine, bench, ceilings_for, checked_engines
+from primlab.measure.bench import Engine, bench, checked_engines, with_ceilings
 from primlab.measure.contender import threads_for
 from primlab.measure.own_kernel import Kernel, kernel_name
 from primlab.measure.results import Results
@@ -167,9 +166,7 @@ class ThroughputPanel(RunPanel):
         return self._with_ceilings(self._kept + results if self._kept else results)
 
     def _with_ceilings(self, results: Results) -> Results:
-        if self._plot_kind == "roofline" and not results.ceilings:
-            return replace(results, ceilings=ceilings_for(results.rows))
-        return results
+        return with_ceilings(results) if self._plot_kind == "roofline" else results
 
     def _replot(self) -> None:
         self._plot_kind = self._plot.value

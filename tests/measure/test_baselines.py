@@ -9,7 +9,7 @@ from primlab.attributes.algorithms import BINARY, ELTWISE
 from primlab.cancel import Cancelled, cancellable
 from primlab.measure.baselines import baseline
 from primlab.measure.baselines.baseline import Baseline
-from primlab.measure.baselines.libraries import NumPy
+from primlab.measure.baselines.libraries import LIBRARIES, NumPy
 from primlab.measure.baselines.program import Program
 from primlab.measure.chains import Reordered, Unfused
 from primlab.measure.check import check
@@ -61,11 +61,11 @@ PLAIN = [
 @pytest.fixture(params=["numpy", "torch"])
 def library(request):
     pytest.importorskip(request.param)
-    return request.param
+    return LIBRARIES[request.param]()
 
 
 def fault(contender):
-    return check(contender.bind(Buffers().memories_for(contender)), contender.precision).message
+    return check(Buffers().bind(contender), contender.precision).message
 
 
 def test_the_libraries_agree_with_the_reference(library):
@@ -82,7 +82,7 @@ def test_long_work_is_sliced_and_can_be_cancelled(line, library, monkeypatch):
     monkeypatch.setattr(baseline, "_TRIAL_FLOPS", 4000)
     contender = Baseline(pl.parse(line), library)
     assert fault(contender) == ""
-    runner, request = contender.bind(Buffers().memories_for(contender)), threading.Event()
+    runner, request = Buffers().bind(contender), threading.Event()
     request.set()
     with cancellable(request), pytest.raises(Cancelled):
         runner()
@@ -116,7 +116,7 @@ def test_numpy_makes_no_needless_pass(line, functions, temporaries):
 )
 def test_a_baseline_declines_with_the_reason(line, reason):
     with pytest.raises(pl.Unimplemented, match=reason):
-        Baseline(pl.parse(line), "numpy")
+        Baseline(pl.parse(line), NumPy())
 
 
 @pytest.mark.parametrize("line", CHAINS)

@@ -4,12 +4,13 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from primlab.cancel import checkpoint
 from primlab.measure.baselines import pieces
-from primlab.measure.baselines.libraries import LIBRARIES
+from primlab.measure.baselines.libraries import Library
 from primlab.measure.baselines.program import Operation, Program
 from primlab.measure.contender import Contender, Runner, threads_for
 from primlab.measure.timing import host_timer
@@ -22,16 +23,18 @@ _SLICE_ELEMENTS = 1 << 24
 _SLICE_FLOPS = 1 << 34  # for each thread
 _SLICE_SECONDS = 0.25
 _TRIAL_FLOPS = 1 << 27
-_PRODUCTS = ("matmul", "addmm")
+_PRODUCTS = ("matmul", "addmm", "int_mm", "scaled_mm")
 _Views = dict[str, np.ndarray]
+_Call = Callable[[], object]
+_AsArray = Callable[[str, np.ndarray], Any]  # a view of the named memory as the library takes it
 
 
 class Baseline(Contender):
     """The problem in NumPy or torch, on the same layouts. `any` is plain."""
 
-    def __init__(self, problem: Problem, library: str) -> None:
+    def __init__(self, problem: Problem, library: Library) -> None:
         self.problem, self.descriptor = problem, problem.describe()
-        self._library = LIBRARIES[library]()
+        self._library = library
         self._program = program = Program(self.descriptor, self._library)
         self.impl = self._library.version
         is_threaded = self._library.is_tuned or self.descriptor.kind == "matmul"
@@ -47,8 +50,7 @@ class Baseline(Contender):
 
     def bind(self, memories: Mapping[str, Memory]) -> Runner:
         known = {**memories, **{n: Memory(md) for n, md in self._program.temporaries.items()}}
-        calls = [call for op in self._program.operations for call in self._calls(op, known)]
-        calls += _padding_calls(memories["dst"])
+        calls = self._all_calls(known, self._array)
 
         def launch() -> None:
             for call in calls:
@@ -59,28 +61,42 @@ class Baseline(Contender):
         only = calls[0] if len(calls) == 1 else launch
         return Runner(self.descriptor, memories, only, setting=setting)
 
-    def _calls(self, op: Operation, known: Mapping[str, Memory]) -> Iterator[Callable[[], object]]:
-        if op.function in _PRODUCTS:
-            slices = _product_slices(op, known, self._slice_flops(op, known))
-        else:
-            slices = _elementwise_slices(op, known, self._steps[op])
-        return (self._call(op, views) for views in slices)
+    def _array(self, name: str, view: np.ndarray) -> Any:
+        return self._library.array(view)
 
-    def _call(self, op: Operation, views: _Views) -> Callable[[], object]:
+    def _all_calls(self, known: Mapping[str, Memory], array: _AsArray) -> list[_Call]:
+        calls: list[_Call] = []
+        for op in self._program.operations:
+            size = self._slice_size(op, known)
+            if op.function in _PRODUCTS:
+                slices = _product_slices(op, known, size)
+            else:
+                slices = _elementwise_slices(op, known, self._steps[op], size)
+            calls += (self._call(op, views, array) for views in slices)
+        zero = self._library.function("zero")
+        return calls + [functools.partial(zero, array("dst", v)) for v in _padding(known["dst"])]
+
+    def _call(self, op: Operation, views: _Views, array: _AsArray) -> _Call:
         library, real = self._library, self._program.real
-        arrays = {name: library.array(view) for name, view in views.items()}
+        arrays = {name: array(name, view) for name, view in views.items()}
         arguments = (
             arrays[a] if isinstance(a, str) else library.constant(op.function, a, real)
             for a in op.arguments
         )
         return functools.partial(self._functions[op], *arguments, out=arrays[op.result])
 
-    def _slice_flops(self, op: Operation, known: Mapping[str, Memory]) -> int:
-        """Where a CPU lacks 16-bit arithmetic, torch is up to 100 times slower: a trial tells."""
+    def _slice_size(self, op: Operation, known: Mapping[str, Memory]) -> int:
+        """In elements, or for a product in flops.
+
+        Where a CPU lacks 16-bit arithmetic, torch is up to 100 times slower: a trial tells.
+        """
+        if op.function not in _PRODUCTS:
+            return _SLICE_ELEMENTS
         usual = _SLICE_FLOPS * self.threads
         if self._program.real.bits > 16 or self.descriptor.cost.flops <= _TRIAL_FLOPS:
             return usual
-        trial = host_timer(self._call(op, next(_product_slices(op, known, _TRIAL_FLOPS))))
+        views = next(_product_slices(op, known, _TRIAL_FLOPS))
+        trial = host_timer(self._call(op, views, self._array))
         with self._library.threads(self.threads):
             seconds = min(trial(1), trial(1))
         return min(usual, int(_TRIAL_FLOPS * _SLICE_SECONDS / seconds))
@@ -91,7 +107,7 @@ def _array_names(op: Operation) -> list[str]:
 
 
 def _elementwise_slices(
-    op: Operation, known: Mapping[str, Memory], steps: Sequence[Dims]
+    op: Operation, known: Mapping[str, Memory], steps: Sequence[Dims], elements: int
 ) -> Iterator[_Views]:
     """They take in the padding if all the arrays have it, since whole blocks are quicker."""
     memories, md = {name: known[name] for name in _array_names(op)}, known[op.result].md
@@ -100,7 +116,7 @@ def _elementwise_slices(
         for d, size in enumerate(md.dims)
     )
     order = md.layout.order  # slices follow the result's addresses
-    sides = window_shape(tuple(dims[d] for d in order), _SLICE_ELEMENTS)
+    sides = window_shape(tuple(dims[d] for d in order), elements)
     for window in windows(dims, tuple(sides[order.index(d)] for d in range(md.ndims))):
         for piece in pieces.pieces(window, steps):
             yield {name: pieces.view(memory, piece, md.dims) for name, memory in memories.items()}
@@ -119,10 +135,10 @@ def _product_slices(op: Operation, known: Mapping[str, Memory], flops: int) -> I
         yield views
 
 
-def _padding_calls(dst: Memory) -> Iterator[Callable[[], object]]:
+def _padding(dst: Memory) -> Iterator[np.ndarray]:
     md, steps = dst.md, pieces.block_steps([dst.md])
     beyond = (range(size, padded) for size, padded in zip(md.dims, md.padded_dims, strict=True))
     box = whole(md.padded_dims)
     slabs = ((*box[:d], part, *box[d + 1 :]) for d, part in enumerate(beyond))
     for piece in itertools.chain.from_iterable(pieces.pieces(slab, steps) for slab in slabs):
-        yield functools.partial(pieces.view(dst, piece, md.dims).fill, 0)
+        yield pieces.view(dst, piece, md.dims)

@@ -13,6 +13,7 @@ import numpy as np
 
 from primlab.errors import Unimplemented
 from primlab.memory.dtypes import DataType
+from primlab.ops.descriptor import Descriptor
 
 # A recipe is a list of calls: (function, *arguments, result). It reads x and leaves its answer in
 # y, which may be the same array as x; t is scratch.
@@ -128,6 +129,10 @@ class Library(ABC):
     is_tuned: ClassVar[bool]
     version: str
 
+    def eight_bit_product(self, descriptor: Descriptor) -> str:
+        """The function that multiplies this matmul's factors as they are, if it has one."""
+        return ""
+
     @abstractmethod
     def function(self, name: str) -> Callable[..., object]: ...
 
@@ -151,6 +156,7 @@ class NumPy(Library):
         own: dict[str, Callable[..., object]] = {
             "copy": lambda x, out: np.copyto(out, x, casting="unsafe"),
             "select": lambda keep, x, y, out: np.copyto(out, np.where(keep, x, y)),
+            "zero": lambda out: out.fill(0),
             "round": np.rint,
             "eq": np.equal,
         }
@@ -186,6 +192,7 @@ class Torch(Library):
         torch, layers = self._torch, self._torch._C._nn  # the functional forms lack out=
         own: dict[str, Callable[..., object]] = {
             "copy": lambda x, out: out.copy_(x),
+            "zero": lambda out: out.zero_(),
             "select": lambda keep, x, y, out: torch.where(keep.view(torch.bool), x, y, out=out),
             "gelu_tanh": functools.partial(layers.gelu, approximate="tanh"),
             **{n: getattr(layers, n) for n in ("gelu", "silu", "mish", "elu", "leaky_relu")},

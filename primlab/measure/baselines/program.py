@@ -25,7 +25,8 @@ class Program:
     """`operations` work on the descriptor's arguments and on `temporaries`, in the type `real`."""
 
     def __init__(self, descriptor: Descriptor, library: Library) -> None:
-        _refuse_the_inexpressible(descriptor)
+        self._product = library.eight_bit_product(descriptor)
+        _refuse_the_inexpressible(descriptor, ("src", "wei") if self._product else ())
         self._descriptor, self._library = descriptor, library
         self.operations: list[Operation] = []
         self.temporaries: dict[str, MemoryDesc] = {}
@@ -46,6 +47,10 @@ class Program:
 
     def _working_type(self) -> DataType:
         descriptor = self._descriptor
+        if self._product:
+            is_direct = descriptor.is_unaltered and "bia" not in descriptor.args
+            is_narrow = self._product == "scaled_mm" and descriptor.dst.dtype.bits == 16
+            return descriptor.dst.dtype if is_direct and is_narrow else descriptor.compute_type
         if isinstance(descriptor, MatmulDescriptor) and descriptor.accumulator.is_integer:
             # Only float matmul reaches BLAS, so take the narrowest float that sums exactly.
             bits = sum(descriptor.args[name].md.dtype.bits for name in ("src", "wei"))
@@ -107,12 +112,19 @@ class Program:
         return self._emit(str(descriptor.alg), *condition, *sources)
 
     def _matmul(self, descriptor: MatmulDescriptor) -> str:
-        scales = descriptor.outer_scales
-        factors = [self._loaded(n, scaled=f"scales.{n}" not in scales) for n in ("src", "wei")]
-        has_bias = "bia" in descriptor.args
-        if has_bias and self._library.is_tuned and descriptor.dst.ndims == 2 and not scales:
-            return self._emit("addmm", self._loaded("bia"), *factors)
-        x = self._emit("matmul", *factors)
+        scales, has_bias = descriptor.outer_scales, "bia" in descriptor.args
+        if self._product == "int_mm" and descriptor.is_exact:
+            x = self._emit("int_mm", "src", "wei", into="dst")
+        elif self._product == "int_mm":
+            self.temporaries["sums"] = descriptor.dst.with_dtype(DataType.s32)
+            x = self._emit("copy", self._emit("int_mm", "src", "wei", into="sums"))
+        elif self._product:
+            x = self._emit(self._product, "src", "wei")
+        else:
+            factors = [self._loaded(n, scaled=f"scales.{n}" not in scales) for n in ("src", "wei")]
+            if has_bias and self._library.is_tuned and descriptor.dst.ndims == 2 and not scales:
+                return self._emit("addmm", self._loaded("bia"), *factors)
+            x = self._emit("matmul", *factors)
         for name in scales:
             x = self._emit("mul", x, self._loaded(name))
         return self._emit("add", x, self._loaded("bia")) if has_bias else x
@@ -158,7 +170,7 @@ class Program:
         self._emit("copy", x, into="dst")
 
 
-def _refuse_the_inexpressible(descriptor: Descriptor) -> None:
+def _refuse_the_inexpressible(descriptor: Descriptor, taken_as_they_are: tuple[str, ...]) -> None:
     attributes = descriptor.attributes
     if attributes.dropout or attributes.stochastic_rounding:
         raise Unimplemented("it cannot draw primlab's random numbers")
@@ -168,7 +180,7 @@ def _refuse_the_inexpressible(descriptor: Descriptor) -> None:
         md = argument.md
         if md.encoding:
             raise Unimplemented(f"{name} is sparse, and the baseline uses dense arrays")
-        if md.dtype not in _TYPES:
+        if md.dtype not in _TYPES and name not in taken_as_they_are:
             raise Unimplemented(f"it has no arithmetic on {md.dtype}, the type of {name}")
         if any(group > 1 for group in argument.groups):
             raise Unimplemented(f"{name} has groups, which do not broadcast")

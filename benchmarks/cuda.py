@@ -1,0 +1,151 @@
+"""The GPU speed list beside eager torch: python benchmarks/cuda.py [GROUP...] [--match TEXT]
+
+Each ratio is torch's median time over ours, by the card's clock, on the same buffers, with every
+result checked and the two taking turns. Kernels are compiled afresh, several processes at a time.
+"""
+
+import argparse
+import multiprocessing
+import os
+import statistics
+import tempfile
+import time
+import timeit
+from collections import defaultdict
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import primlab as pl
+from primlab import host
+from primlab.kernels.cuda import clock, compiler, driver
+from primlab.kernels.cuda.calls import Call
+from primlab.kernels.cuda.loading import Prepared
+from primlab.measure.ceilings import measure_card_ceilings
+from primlab.measure.rows import Machine, Row
+
+LIST = Path(__file__).with_name("cuda.batch")
+GOALS = {  # the geometric mean of the ratios, and the worst
+    "dense": (0.95, 0.85),
+    "fused": (1.05, 1.0),
+    "types": (0.7, 0.5),
+    "skinny": (0.85, 0.6),
+    "stream": (1.7, 0.95),
+}
+COPY_GOAL = 0.9  # of the stream group
+TINY = ("--binary 8:8", "--matmul --dt=bf16 16x64:64x16")
+
+
+def compile_seconds(line: str, engine: str, place: int) -> float:
+    """In a worker: compile one kernel of a problem into the disk cache."""
+    kernel = pl.create(line, *engine.split(":", 1)).plan.kernels[place]
+    nothing = Call.of(
+        clock.emit_delay, None, (0,), capability=kernel.capability, threads=1, blocks=1
+    )
+    compiler.assemble(nothing.kernel)  # loads the compiler
+    start = time.perf_counter()
+    compiler.cubin(kernel)
+    return time.perf_counter() - start
+
+
+def compile_all(problems: list, engine: str) -> None:
+    tasks = {}
+    for problem in problems:
+        try:
+            kernels = pl.create(problem, *engine.split(":", 1)).plan.kernels
+        except pl.Unimplemented:
+            continue  # its row will say why
+        tasks |= {kernel: (problem.repro(), engine, place) for place, kernel in enumerate(kernels)}
+    workers = max(1, min(len(tasks), host.default_threads() // 2))
+    times = defaultdict(list)
+    with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
+        futures = {kernel: pool.submit(compile_seconds, *task) for kernel, task in tasks.items()}
+        for kernel, future in futures.items():
+            times[kernel.name].append(future.result())
+    for name, own in times.items():
+        print(f"{name}: {len(own)} kernels compile in {min(own):.2f} to {max(own):.2f} s each")
+
+
+def launch_cost(line: str) -> str:
+    job = pl.prepare(line, engine="cuda")
+    addresses = {name: memory.address for name, memory in job.memories.items()}
+    prepared, stream = Prepared(job.pd.plan.calls, addresses), driver.DEFAULT_STREAM
+    whole = statistics.median(timeit.repeat(job, number=100, repeat=9)) / 100
+    with driver.context():
+        runs = timeit.repeat(lambda: prepared.enqueue(stream), job, number=100, repeat=9)
+    launch = statistics.median(runs) / 100
+    return f"a launch takes {launch * 1e6:.1f} us, and {whole * 1e6:.1f} us with the wait  {line}"
+
+
+def microseconds(row: Row) -> str:
+    return f"{row.timing.median * 1e6:9.1f}" if row.timing else f"{row.status:>9}"
+
+
+def against(value: float, goal: float | None) -> str:
+    return f"{value:.2f}" + (f" ({'meets' if value >= goal else 'misses'} {goal})" if goal else "")
+
+
+def race(problems: list, options: argparse.Namespace, copy_gbps: float) -> None:
+    ratios, shares, failures = defaultdict(list), defaultdict(list), 0
+    print("\n  ours, us torch, us  ratio")
+    for problem in problems:
+        engines = [options.engine, "torch:cuda"]
+        ours, torch = rows = pl.bench(problem, engines, cache=options.cache, max_ms=options.max_ms)
+        ratio = rate = ""
+        if ours.timing and torch.timing:
+            ratios[problem.name].append(torch.timing.median / ours.timing.median)
+            ratio = f"{ratios[problem.name][-1]:.2f}"
+        if ours.timing and problem.driver == "matmul":
+            rate = f"{ours.gflops / 1e3:.1f} TFLOP/s"
+        elif ours.timing:
+            shares[problem.name].append(ours.gbps / copy_gbps)
+            rate = f"{ours.gbps / copy_gbps:.0%} of a copy"
+        times = microseconds(ours), microseconds(torch)
+        print(*times, f"{ratio:>6} {rate:>15}  {ours.impl:13}", problem, flush=True)
+        for row in rows:
+            if not row.timing:
+                failures += 1
+                print(f"    {row.engine}: {row.note}")
+
+    print("\n| group | problems | geometric mean | worst case | share of the copy rate |")
+    print("| --- " * 5 + "|")
+    for name, own in ratios.items():
+        mean, worst = GOALS.get(name, (None, None))
+        share = against(statistics.geometric_mean(shares[name]), COPY_GOAL) if shares[name] else ""
+        cells = against(statistics.geometric_mean(own), mean), against(min(own), worst), share
+        print(f"| {name} | {len(own)} | {' | '.join(cells)} |")
+    if failures:
+        raise SystemExit(f"{failures} contenders were not timed, and are left out of the table")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("groups", nargs="*", help=f"of {', '.join(GOALS)}; by default all")
+    parser.add_argument("--batch", type=Path, default=LIST)
+    parser.add_argument("--match", default="", help="only problems whose line holds this")
+    parser.add_argument("--engine", default="cuda", help="ours, such as cuda:mma")
+    parser.add_argument("--cache", default="warm", choices=("warm", "cold"))
+    parser.add_argument("--max-ms", type=float, default=100, help="for each contender")
+    options = parser.parse_args()
+    problems = [
+        problem
+        for problem in pl.parse_all(f'--batch="{options.batch}"')
+        if problem.name in (options.groups or [problem.name]) and options.match in problem.repro()
+    ]
+    if reason := driver.why_unavailable() or "no problem matches" * (not problems):
+        raise SystemExit(reason)
+    with tempfile.TemporaryDirectory() as cache:
+        os.environ["PRIMLAB_CACHE_DIR"] = cache
+        print(f"{Machine.here()}; {compiler.toolkit()}")
+        compile_all(problems, options.engine)
+        ceilings = measure_card_ceilings()
+        print(
+            f"{ceilings.card}: a copy moves {ceilings.memory_gbps:.0f} GB/s; f32 peaks at "
+            f"{ceilings.gflops / 1e3:.1f} TFLOP/s, and bf16 at {ceilings.tensor_gflops / 1e3:.0f}"
+        )
+        if not (options.groups or options.match):
+            print(*map(launch_cost, TINY), sep="\n")
+        race(problems, options, ceilings.memory_gbps)
+
+
+if __name__ == "__main__":
+    main()

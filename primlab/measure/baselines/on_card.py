@@ -1,0 +1,140 @@
+"""Eager torch on the GPU: cuBLAS for matmul, and one kernel for each other step."""
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from primlab.errors import Unimplemented
+from primlab.kernels.cuda import clock, driver
+from primlab.kernels.cuda.card import ADA
+from primlab.kernels.cuda.memory import DeviceMemory
+from primlab.kernels.plan import RemoteLaunch
+from primlab.measure.baselines.baseline import Baseline
+from primlab.measure.baselines.libraries import Torch
+from primlab.measure.baselines.program import Operation
+from primlab.measure.contender import Runner
+from primlab.memory.buffer import Memory, bytes_needed
+from primlab.memory.desc import MemoryDesc
+from primlab.memory.dtypes import DataType
+from primlab.ops.descriptor import Descriptor
+from primlab.ops.matmul import MatmulDescriptor
+from primlab.ops.problem import Problem
+
+TORCH_ON_CARD = "torch:cuda"
+_FP8 = {("f8_e4m3", "f8_e4m3"), ("f8_e4m3", "f8_e5m2"), ("f8_e5m2", "f8_e4m3")}
+
+
+class TorchOnCard(Torch):
+    """It takes each shortcut in precision that the problem allows, and no other."""
+
+    def __init__(self, descriptor: Descriptor) -> None:
+        self.card = driver.current_card()
+        super().__init__()
+        if not self._torch.cuda.is_available():
+            raise Unimplemented(f"torch {self.version} sees no GPU: install its build for CUDA")
+        self.version += " on cuda"
+        self._allows_tf32 = descriptor.attributes.fpmath.mode != "strict"
+        self._allows_short_sums = descriptor.attributes.acc_mode in ("relaxed", "any")
+
+    def eight_bit_product(self, descriptor: Descriptor) -> str:
+        """cuBLAS wants two aligned matrices that both run along K."""
+        if not isinstance(descriptor, MatmulDescriptor) or descriptor.dst.ndims != 2:
+            return ""
+        src, wei, dst = (descriptor.args[name].md for name in ("src", "wei", "dst"))
+        pairs = (src, "ab"), (wei, "ba"), (dst, "ab")
+        lie_so = all(md == MemoryDesc(md.dims, md.dtype, tag) for md, tag in pairs)
+        inner = (f"{kind}.{name}" for kind in ("scales", "zero_points") for name in ("src", "wei"))
+        is_bare = all(n not in descriptor.args or n in descriptor.outer_scales for n in inner)
+        if not (lie_so and is_bare and wei.count) or any(size % 16 for size in wei.dims):
+            return ""
+        if src.dtype is wei.dtype is DataType.s8 and src.dims[0] > 16:
+            return "int_mm"
+        return "scaled_mm" * ((src.dtype, wei.dtype) in _FP8 and self.card.capability >= ADA)
+
+    def function(self, name: str) -> Callable[..., object]:
+        torch, is_quick = self._torch, self._allows_short_sums
+        if name == "int_mm":
+            return torch._int_mm
+        if name == "scaled_mm":
+            one = torch.ones((), device="cuda")
+            return lambda x, y, out: torch._scaled_mm(
+                x, y, one, one, out_dtype=out.dtype, use_fast_accum=is_quick, out=out
+            )
+        if name == "addmm":  # only a bias of one dim is added inside cuBLAS
+            return lambda bias, x, y, out: torch.addmm(bias.squeeze(0), x, y, out=out)
+        return super().function(name)
+
+    def constant(self, function: str, value: float, dtype: DataType) -> Any:
+        constant = super().constant(function, value, dtype)
+        return constant if isinstance(constant, float) else constant.cuda()
+
+    def view(self, memory: Memory, start: int, like: np.ndarray) -> Any:
+        """A tensor on the card, from a byte of a memory on, with the strides of an array."""
+        size, dtype = like.itemsize, getattr(self._torch, like.dtype.name)
+        if not like.size:
+            return self._torch.empty(like.shape, dtype=dtype, device="cuda")
+        whole = memory.viewed(MemoryDesc((bytes_needed(memory.md),), "u8"))
+        elements = self._torch.as_tensor(whole, device="cuda").view(dtype)
+        return elements.as_strided(
+            like.shape, [step // size for step in like.strides], start // size
+        )
+
+    @contextlib.contextmanager
+    def stream(self) -> Iterator[int]:
+        """Gives torch's stream, with its switches set as the problem says."""
+        switches = self._torch.backends.cuda.matmul
+        wanted = {
+            "allow_tf32": self._allows_tf32,
+            "allow_bf16_reduced_precision_reduction": self._allows_short_sums,
+            "allow_fp16_reduced_precision_reduction": self._allows_short_sums,
+        }
+        with contextlib.ExitStack() as restore:
+            for name, value in wanted.items():
+                restore.callback(setattr, switches, name, getattr(switches, name))
+                setattr(switches, name, value)
+            yield self._torch.cuda.current_stream().cuda_stream
+
+
+class _Launch(RemoteLaunch):
+    def __init__(self, library: TorchOnCard, calls: Sequence[Callable[[], object]]) -> None:
+        self._library, self._calls = library, calls
+
+    def _enqueue(self) -> None:
+        for call in self._calls:
+            call()
+
+    def __call__(self) -> None:
+        with self._library.stream() as stream:
+            self._enqueue()
+            driver.wait(stream)
+
+    def seconds(self, calls: int, is_warm: bool, then: Sequence[RemoteLaunch] = ()) -> float:
+        with self._library.stream() as stream:
+            return clock.seconds(self._enqueue, calls, is_warm, stream)
+
+
+class CardBaseline(Baseline):
+    """The same program as on the CPU. Nothing is sliced, since a GPU is soon done."""
+
+    def __init__(self, problem: Problem) -> None:
+        self._torch = TorchOnCard(problem.describe())
+        super().__init__(problem, self._torch)
+        self.card, self.threads = self._torch.card.name, 1
+
+    def bind(self, memories: Mapping[str, Memory]) -> Runner:
+        temporaries = self._program.temporaries
+        on_card = {**memories, **{name: DeviceMemory(md) for name, md in temporaries.items()}}
+        # These only give the views their offsets and strides, so their pages are never touched.
+        outlines = {name: Memory(memory.md) for name, memory in on_card.items()}
+
+        def array(name: str, view: np.ndarray) -> Any:
+            return self._torch.view(on_card[name], view.ctypes.data - outlines[name].address, view)
+
+        launch = _Launch(self._torch, self._all_calls(outlines, array))
+        return Runner(self.descriptor, memories, launch, remotes=[launch])
+
+    def _slice_size(self, op: Operation, known: Mapping[str, Memory]) -> int:
+        return sys.maxsize
