@@ -12,7 +12,7 @@ from primlab.codegen.evaluation import evaluate
 from primlab.codegen.formula import Formula, Load, terms_of
 from primlab.codegen.ir import I32, Value
 from primlab.codegen.loops import Access
-from primlab.kernels.cuda.calls import ACCESS_BYTES, Divisor
+from primlab.kernels.cuda.calls import ACCESS_BYTES, Divisor, mapped
 from primlab.kernels.cuda.emitter import CudaEmitter
 from primlab.kernels.cuda.stream.routes import THREADS, Place, Route, Share
 from primlab.kernels.cuda.stream.sweep import Bounds, SharedBuffer, Sweep, offset_of
@@ -60,10 +60,19 @@ class Staging(NamedTuple):
     tile: Place
     strides: Axes  # of the source
 
+    def last_offset(self, start: Any, tile: Axes) -> Any:
+        return start + sum((size - 1) * step for size, step in zip(tile, self.strides, strict=True))
+
 
 def loads_of(formula: Formula) -> list[Load]:
     loads = {term for term in terms_of(formula) if isinstance(term, Load)}
     return sorted(loads, key=lambda load: (load.operand, load.dtype.value))
+
+
+def _narrowed(places: Sequence[Place], *trees: Any) -> tuple[Any, ...]:
+    """Arguments arrive as i64. All but addresses fit an i32, which a GPU is quicker with."""
+    places = [Place(address, start.to(I32), last.to(I32)) for address, start, last in places]
+    return places, *mapped(lambda word: word.to(I32), trees)
 
 
 def emit_direct(
@@ -74,8 +83,8 @@ def emit_direct(
     route: Route,
     bounds: Bounds,
 ) -> None:
+    places, route, bounds = _narrowed(places, route, bounds)
     sweep = Sweep(e, structure.share, route, e.block * (THREADS * structure.share.elements))
-    bounds = Bounds(*(bound.to(I32) for bound in bounds))
     _compute(sweep, structure, parameters, places, bounds, read_staged=dict)
 
 
@@ -88,16 +97,17 @@ def emit_tiled(
     grid: Grid,
     stagings: Sequence[Staging],
 ) -> None:
+    places, route, grid, stagings = _narrowed(places, route, grid, stagings)
     places = [
-        place._replace(start=place.start.to(I32) + offset_of(e.block, grid.periods, jumps))
+        place._replace(start=place.start + offset_of(e.block, grid.periods, jumps))
         for place, jumps in zip(places, grid.jumps, strict=True)
     ]
-    tile, box = (Axes(*(size.to(I32) for size in axes)) for axes in (grid.tile, grid.box))
+    tile, box = grid.tile, grid.box
     corner = Axes(*(offset_of(e.block, grid.periods, jumps) for jumps in grid.corner))
     real = Axes(
         *((end - at).at_most(size) for end, at, size in zip(box, corner, tile, strict=True))
     )
-    valid = (grid.valid.to(I32) - corner.columns).at_most(real.columns)
+    valid = (grid.valid - corner.columns).at_most(real.columns)
     count = ((real.planes - 1) * tile.rows + real.rows) * tile.columns
     sweep = Sweep(e, structure.share, route)
 
@@ -125,10 +135,8 @@ def _stage(
     e: CudaEmitter, share: Share, dtype: DataType, source: Place, staging: Staging, needed: Axes
 ) -> None:
     """Copy a tile to shared memory, in the order that suits its source."""
-    end = source.start
-    for size, stride in zip(needed, staging.strides, strict=True):
-        end += (size - 1) * stride.to(I32)
-    last = (end | (share.run - 1)).at_most(source.last.to(I32))  # fetch nothing past a ragged tile
+    end = staging.last_offset(source.start, needed)
+    last = (end | (share.run - 1)).at_most(source.last)  # fetch nothing past a ragged tile
     sweep, (from_source, to_tile) = Sweep(e, share, staging.route), staging.route.walks
     codes = sweep.read(dtype, Access.contiguous, source._replace(last=last), from_source)
     sweep.scatter(SharedBuffer(e, staging.tile.address, dtype), to_tile, codes)
@@ -169,9 +177,7 @@ def _compute(
         codes = outputs[number :: len(formula.stores)]
         if operand == 0:
             codes = _with_padding(sweep, codes, bounds)
-        # The padding of dst is not that of another output.
-        own = bounds._replace(columns=bounds.valid) if operand else bounds
-        sweep.write(dtype, places[operand], walks[operand], codes, own)
+        sweep.write(dtype, places[operand], walks[operand], codes, bounds.of_output(operand))
 
 
 def _with_padding(sweep: Sweep, codes: list[Value], bounds: Bounds) -> list[Value]:

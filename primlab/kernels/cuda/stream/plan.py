@@ -10,6 +10,7 @@ from primlab.kernels.cuda.card import Card
 from primlab.kernels.cuda.stream.kernels import Structure, emit_direct, emit_tiled, loads_of
 from primlab.kernels.cuda.stream.launches import Fitting
 from primlab.kernels.cuda.stream.routes import THREADS, Place, Share
+from primlab.kernels.cuda.stream.warp import WarpAccess, first_accesses
 from primlab.memory.dims import round_up
 from primlab.memory.dtypes import DataType
 from primlab.ops.arguments import Argument
@@ -50,6 +51,11 @@ class Stream:
         program = copy_program(output.md.dtype, output.name, output.name)
         return cls(program, {output.name: output}, card, padding_only=True)
 
+    def warp_accesses(self) -> dict[str, WarpAccess]:
+        """What the first warp touches in its first access to each operand."""
+        accesses = first_accesses(self.calls[0], self._structure) if self.calls else {}
+        return {self.program.operands[operand]: one for operand, one in accesses.items()}
+
     def _call(self, box: Box) -> Call:
         structure, dtypes = self._structure, [operand.md.dtype for operand in self.operands]
         places = tuple(map(_place, self.operands, self._addresses, box.offsets))
@@ -77,7 +83,8 @@ def _structure(formula: Formula, operands: Sequence[Argument], loops: LoopPlan) 
     terms = sum(1 for _ in terms_of(formula))
     if len(loads) > 4 or terms > 20 or formula.real is DataType.f64:
         elements = 4
-    run = min(run, elements)
+    blocks = [size for operand in operands[:2] for size in operand.md.inner_blks[-1:]]
+    run = min(run, elements, *(size for size in blocks if size in (4, 8)))  # stay within a block
     share = Share(elements // run, run)
     return Structure(formula, loops.accesses, share, tuple(turned[:_MOST_STAGED]))
 

@@ -26,7 +26,7 @@ class SharedBuffer(NamedTuple):
     dtype: DataType
 
     def at(self, offset: Value) -> Value:
-        return self.address.to(I32) + offset * (self.dtype.bits // 8)
+        return self.address + offset * (self.dtype.bits // 8)
 
     def element(self, offset: Value) -> Value:
         (stored,) = self.e.load_shared(self.at(offset), ir.IntType(self.dtype.bits))
@@ -43,11 +43,15 @@ class Bounds(NamedTuple):
     columns: Any  # of the innermost loop
     valid: Any  # the columns that hold data; the rest is padding, and is cleared
 
+    def of_output(self, operand: int) -> "Bounds":
+        """The padding of dst is not that of another output."""
+        return self._replace(columns=self.valid) if operand else self
+
 
 def offset_of(index: Value, periods: Sequence[Divisor], jumps: Sequence[Value]) -> Value:
-    offset = index * jumps[0].to(I32)
+    offset = index * jumps[0]
     for period, jump in zip(periods, jumps[1:], strict=False):
-        offset += period.divmod(index)[0] * jump.to(I32)
+        offset += period.divmod(index)[0] * jump
     return offset
 
 
@@ -61,19 +65,19 @@ class Sweep:
     def __init__(self, e: CudaEmitter, share: Share, route: Route, block_start: Any = 0) -> None:
         self.e, self.run, self.route = e, share.run, route
         self.firsts = [
-            share.first_index(e.thread, number, route.pace.to(I32)) + block_start
+            share.first_index(e.thread, number, route.pace) + block_start
             for number in range(share.runs)
         ]
 
     def _offset(self, index: Value, walk: Walk, start: Any = 0) -> Value:
-        return offset_of(index, self.route.periods, walk.jumps) + self.e.integer(start).to(I32)
+        return offset_of(index, self.route.periods, walk.jumps) + start
 
     def _indices(self, first: Value) -> list[Value]:
-        return [first + self.route.spacing.to(I32) * place for place in range(self.run)]
+        return [first + self.route.spacing * place for place in range(self.run)]
 
     def _offsets(self, first: Value, walk: Walk, start: Any = 0) -> list[Value]:
         """Of each element of a run."""
-        head, step = self._offset(first, walk, start), walk.step.to(I32)
+        head, step = self._offset(first, walk, start), walk.step
         rest = self.e.choose_all(
             self.route.is_linear.differs(0),
             lambda: [head + step * place for place in range(1, self.run)],
@@ -83,7 +87,7 @@ class Sweep:
 
     def gather(self, buffer: Buffer | SharedBuffer, place: Place, walk: Walk) -> list[Value]:
         """The codes of all runs, an element at a time."""
-        last = place.last.to(I32)
+        last = place.last
         return [
             buffer.element(_within(offset, last, last))
             for first in self.firsts
@@ -92,7 +96,7 @@ class Sweep:
 
     def read(self, dtype: DataType, access: Access, place: Place, walk: Walk) -> list[Value]:
         """The codes of all runs, with one access for each where the layout allows."""
-        e, buffer, last = self.e, Buffer(self.e, place.address, dtype), place.last.to(I32)
+        e, buffer, last = self.e, Buffer(self.e, place.address, dtype), place.last
         if access not in (Access.contiguous, Access.broadcast):
             return self.gather(buffer, place, walk)
         heads = [_within(self._offset(first, walk, place.start), last, 0) for first in self.firsts]
@@ -137,7 +141,7 @@ class Sweep:
     ) -> None:
         """Write the elements that are within the bounds."""
         e, route, buffer = self.e, self.route, Buffer(self.e, place.address, dtype)
-        has_all_columns = bounds.columns.equals(route.periods[0].value.to(I32))
+        has_all_columns = bounds.columns.equals(route.periods[0].value)
         for first, run in zip(self.firsts, self._runs(codes), strict=True):
             ends_in_row = self._offset(first, route.column) + self.run <= bounds.columns
             is_inside = (first + self.run <= bounds.count) & (has_all_columns | ends_in_row)
