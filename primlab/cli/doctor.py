@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from primlab import host
 from primlab.errors import PrimlabError
+from primlab.kernels.cuda import driver
 from primlab.measure.baselines.libraries import LIBRARIES
 from primlab.measure.check import check
 from primlab.onednn import client
@@ -53,6 +54,8 @@ def _version(package: str) -> str:
 
 
 def _engine(engine: str) -> tuple[bool, str]:
+    if engine == "cuda" and (reason := driver.why_unavailable()):
+        return False, reason
     try:
         job = prepare(_TRIAL, engine=engine)
         verdict = check(job)
@@ -62,6 +65,8 @@ def _engine(engine: str) -> tuple[bool, str]:
         return False, f"{type(fault).__name__}: {fault}: {_REINSTALL}"
     if not verdict.passed:
         return False, f"it gives a wrong result ({verdict.message}): {_REINSTALL}"
+    if engine == "cuda":
+        return True, f"{job.pd.plan.device}, {host.format_bytes(driver.free_memory())} free"
     if engine != "onednn":
         return True, job.pd.impl
     found = client.main_worker().library

@@ -119,7 +119,7 @@ class Memory(Displayable):
             )
         array = np.atleast_1d(real_array(array))
         md = md or own_layout(array)
-        _check_shape(array.shape, md)
+        check_shape(array.shape, md)
         if lies_as(array, md):
             return cls(md, _bytes_under(array, md.reach))
         memory = cls(md)
@@ -129,12 +129,12 @@ class Memory(Displayable):
     @classmethod
     def _from_sparse(cls, array: Any, md: MemoryDesc) -> Self:
         if sparse.is_scipy(array):
-            _check_shape(array.shape, md)
+            check_shape(array.shape, md)
             entries = array.tocoo(copy=True)
             entries.sum_duplicates()  # which also sorts them
             return cls.from_entries(md, entries.coords, real_array(entries.data))
         array = real_array(array)
-        _check_shape(array.shape, md)
+        check_shape(array.shape, md)
         coordinates = np.nonzero(array)
         return cls.from_entries(md, coordinates, array[coordinates])
 
@@ -171,7 +171,7 @@ class Memory(Displayable):
         """Overwrite the logical elements with those of an array of the same shape."""
         self.md.require_layout("filling")
         array = real_array(array)
-        _check_shape(array.shape, self.md)
+        check_shape(array.shape, self.md)
         for window in windows(self.md.dims):
             self.write(window, array[slices_of(window)])
 
@@ -274,7 +274,7 @@ def check_room(md: MemoryDesc, size: int) -> None:
         raise InvalidArguments(f"{md!r} needs {md.reach} bytes; the buffer has {size}")
 
 
-def _check_shape(shape: Sequence[int], md: MemoryDesc) -> None:
+def check_shape(shape: Sequence[int], md: MemoryDesc) -> None:
     if tuple(shape) != md.dims:
         raise InvalidArguments(
             f"the array is {format_dims(shape) or 'a scalar'}, but the tensor is "

@@ -60,7 +60,7 @@ class Reader:
     def old_dst(self, op: SumOp, window: Window) -> np.ndarray:
         """What dst held before, read as the sum's type."""
         dst = self.memories["dst"]
-        return Memory(dst.md.with_dtype(op.dtype or dst.md.dtype), dst.buffer).read(window)
+        return dst.viewed(dst.md.with_dtype(op.dtype or dst.md.dtype)).read(window)
 
     def eltwise(self, alg: str, x: np.ndarray, alpha: float, beta: float) -> np.ndarray:
         return functions.eltwise(alg, x, self.real(alpha), self.real(beta), self.nudge)

@@ -2,6 +2,8 @@
 
 Other options are those of the problem classes. `inputs` gives post-op operands, scales and the
 like by name. Shapes of different rank are aligned as in NumPy, at their last dim.
+
+If an argument is on the GPU, the engine is cuda. torch and CuPy arrays give a result of their kind.
 """
 
 import math
@@ -11,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from primlab.errors import InvalidArguments, about, quoted
+from primlab.kernels.cuda.foreign import DeviceArray
 from primlab.kernels.cuda.memory import DeviceMemory
 from primlab.memory import sparse
 from primlab.memory.buffer import Memory, has_numpy_view, own_layout
@@ -19,6 +22,7 @@ from primlab.memory.dims import format_dims
 from primlab.memory.dtypes import DataType
 from primlab.memory.masks import mask_of
 from primlab.ops import Binary, Eltwise, Matmul, Problem, Reorder, ZeroPad
+from primlab.runtime import on_card
 from primlab.runtime.binding import as_operand, given_arguments
 from primlab.runtime.primitive import Job, prepare
 
@@ -63,6 +67,8 @@ def binary(
     given = _at_one_rank(_operands(src0=src0, src1=src1, src2=src2))
     if isinstance(given.get("src2"), np.ndarray):
         given["src2"] = given["src2"] != 0
+    elif isinstance(given.get("src2"), DeviceArray) and not given["src2"].md.dtype.is_integer:
+        given["src2"] = as_operand(binary(given["src2"], 0, "ne", ddt="s8"))
     x, y = _describe(given["src0"]), _describe(given["src1"])
     # As in NumPy, a Python number does not widen a float result.
     typed = [md for md, value in ((x, src0), (y, src1)) if type(value) not in (int, float)]
@@ -81,7 +87,10 @@ def eltwise(src: Any, alg: str, *, inputs: Inputs = None, **options: Any) -> Any
 
 
 def reorder(src: Any, dtag: str = "abx", *, inputs: Inputs = None, **options: Any) -> Memory:
-    """`src` as a `Memory` in the layout `dtag`, and in the type `ddt` if that is given."""
+    """`src` as a `Memory` in the layout `dtag`, and in the type `ddt` if that is given.
+
+    The result is on the GPU if `src` is.
+    """
     given = _at_one_rank(_operands(src=src))
     md = _describe(given["src"])
     found: dict[str, Any] = {"sdt": md.dtype, "ddt": md.dtype, "dtag": dtag}
@@ -108,11 +117,12 @@ def _execute(
 ) -> Job:
     if kind is not Matmul and any(md.encoding for md in shapes):
         raise InvalidArguments(f"{kind.driver} takes no sparse matrix: pass its .toarray()")
-    engine, impl = options.pop("engine", "cpu"), options.pop("impl", None)
+    arguments = {**given, **given_arguments(inputs, None)[0]}
+    is_on_card = any(isinstance(value, DeviceMemory) for value in arguments.values())
+    engine, impl = options.pop("engine", "cuda" if is_on_card else "cpu"), options.pop("impl", None)
     if options.keys() & {"stag", "wtag"}:
         found = {key: value for key, value in found.items() if key != "strides"}
     problem = kind(*(md.dims for md in shapes), **{**found, **options})
-    arguments = {**given, **given_arguments(inputs, None)[0]}
     descriptor = problem.describe()
     needed = [name for name, argument in descriptor.args.items() if not argument.is_output]
     known = {*arguments, *problem.common_values(), "rounding.seed"}
@@ -133,8 +143,10 @@ def _operands(**values: Any) -> dict[str, Any]:
             continue
         with about(name):
             operands[name] = _nameable(as_operand(value))
-        if type(value) in (int, float):
-            operands[name] = operands[name].astype(_scalar_type(values))
+    numbers = [name for name in operands if type(values[name]) in (int, float)]
+    others = [value for name, value in operands.items() if name not in numbers]
+    for name in numbers:
+        operands[name] = operands[name].astype(_scalar_type(others))
     return operands
 
 
@@ -142,6 +154,11 @@ def _nameable(value: Any) -> Any:
     """A problem cannot name every submemory, so such a one goes as an array or as a dense copy."""
     if not isinstance(value, Memory) or value.md.is_dense or value.md.encoding:
         return value
+    if isinstance(value, DeviceArray):
+        return value
+    if isinstance(value, DeviceMemory):
+        md = value.md
+        return on_card.convert(value, DeviceMemory(MemoryDesc(md.dims, md.dtype, md.tag)))
     md, array = value.md, value.to_numpy()
     return (
         array
@@ -150,9 +167,9 @@ def _nameable(value: Any) -> Any:
     )
 
 
-def _scalar_type(others: Mapping[str, Any]) -> Any:
-    is_double = any(getattr(other, "dtype", None) == np.float64 for other in others.values())
-    return np.float64 if is_double else np.float32
+def _scalar_type(others: list[Any]) -> Any:
+    types = (other.md.dtype.numpy if isinstance(other, Memory) else other.dtype for other in others)
+    return np.float64 if any(dtype == np.float64 for dtype in types) else np.float32
 
 
 def _rank(value: Any) -> int:
@@ -164,6 +181,8 @@ def _at_one_rank(operands: dict[str, Any]) -> dict[str, Any]:
     for name, value in operands.items():
         if isinstance(value, np.ndarray):
             operands[name] = value[(np.newaxis,) * (rank - value.ndim)]
+        elif isinstance(value, DeviceArray):
+            operands[name] = value.with_unit_dims((1,) * (rank - _rank(value)) + value.md.dims)
         elif _rank(value) != rank:
             raise InvalidArguments(f"{name} has {_rank(value)} dims, but the others have {rank}")
     return operands

@@ -1,5 +1,6 @@
 """From what the user passes to a checked memory for every argument."""
 
+import math
 from collections.abc import Mapping
 from types import SimpleNamespace
 from typing import Any
@@ -9,20 +10,30 @@ import numpy as np
 from primlab import host
 from primlab.errors import InvalidArguments, about, quoted, unknown
 from primlab.kernels.cuda import driver
+from primlab.kernels.cuda.foreign import DeviceArray, is_device_array
 from primlab.kernels.cuda.memory import DeviceMemory
 from primlab.kernels.plan import Plan
 from primlab.memory import sparse
-from primlab.memory.buffer import Memory, bytes_needed, has_numpy_view, lies_as, real_array
+from primlab.memory.buffer import (
+    Memory,
+    bytes_needed,
+    check_shape,
+    has_numpy_view,
+    lies_as,
+    real_array,
+)
 from primlab.memory.desc import MemoryDesc
 from primlab.memory.dims import Dims, format_dims, windows
 from primlab.ops.arguments import Argument
 from primlab.ops.descriptor import Descriptor
-from primlab.runtime import seeded
+from primlab.runtime import on_card, seeded
 
 _WORKING_BYTES_PER_NONZERO = 64  # coordinates and their sort order, while a sparse input is bound
 
 
 def as_operand(value: object) -> Any:
+    if is_device_array(value):
+        return DeviceArray(value)
     return value if isinstance(value, Memory) or sparse.is_scipy(value) else real_array(value)
 
 
@@ -34,8 +45,13 @@ def given_arguments(inputs: Mapping[str, Any] | None, out: Any) -> tuple[dict[st
     for name, value in (inputs or {}).items():
         with about(str(name)):
             given[name] = as_operand(value)
+    if is_device_array(out):
+        with about("out"):
+            out = DeviceArray(out)
     if not isinstance(out, Memory | np.ndarray | None):
-        raise InvalidArguments(f"out is a Memory or a NumPy array, not {quoted(out)}")
+        raise InvalidArguments(
+            f"out is a Memory or a NumPy array, or an array on the GPU, not {quoted(out)}"
+        )
     return given, out
 
 
@@ -44,8 +60,9 @@ def shape_of_argument(value: Any) -> Dims:
 
 
 def bytes_to_allocate(plan: Plan, given: Mapping[str, Any] | None = None) -> int:
-    """What binding allocates when the `given` arguments are passed."""
-    descriptor, total = plan.descriptor, plan.scratch_bytes + plan.bound_bytes
+    """What binding allocates on the host when the `given` arguments are passed."""
+    descriptor, is_local = plan.descriptor, plan.memory_engine == "cpu"
+    total = plan.scratch_bytes * is_local + plan.bound_bytes
     for name, argument in descriptor.args.items():
         value, md = (given or {}).get(name), argument.md
         is_written = argument.is_output or name == _overwritten(descriptor)
@@ -66,6 +83,7 @@ def require_room(plan: Plan, given: Mapping[str, Any], more_on_host: int = 0) ->
 
 
 def _bytes_on_card(plan: Plan, given: Mapping[str, Any]) -> int:
+    """The least that binding allocates there: arrays that must be converted need more."""
     descriptor = plan.descriptor
     absent = (
         argument.md
@@ -99,6 +117,12 @@ def bind_memories(
         raise InvalidArguments(f"in place, dst is {_overwritten(descriptor)}: pass only that")
     target = _target(descriptor.args["dst"], out)
     lent = {**given, "dst": target} if target else given
+    for name, value in lent.items():
+        if isinstance(value, DeviceMemory) and plan.memory_engine != "cuda":
+            raise InvalidArguments(
+                f'{name} is on the GPU: use engine="cuda", or first copy it to the host with '
+                ".cpu() (torch), .get() (CuPy) or .to_numpy() (Memory)"
+            )
     require_room(plan, lent)
 
     memories: dict[str, Memory] = {}
@@ -124,6 +148,11 @@ def bind_memories(
 def _target(dst: Argument, out: Any) -> Memory | None:
     """The user's own buffer for dst, if there is one."""
     with about("out"):
+        if isinstance(out, DeviceArray) and (out.md != dst.md or not out.is_writable):
+            raise InvalidArguments(
+                f"dst is {dst.md!r}: pass a writable array of that type, shape and strides"
+                + f", not {out.md!r}" * out.is_writable
+            )
         if not isinstance(out, np.ndarray):
             return None if out is None else _as_it_is(dst, out)
         if out.size and not lies_as(out, dst.md):
@@ -136,6 +165,8 @@ def _target(dst: Argument, out: Any) -> Memory | None:
 
 def _writable(plan: Plan, argument: Argument, value: Any, is_read: bool) -> Memory:
     """A memory that the primitive overwrites. An array is copied, so that it is spared."""
+    if isinstance(value, DeviceArray):
+        return _converted(value, plan.new_memory(argument.md))
     if isinstance(value, Memory):
         return _as_it_is(argument, value)
     if value is None and not is_read:
@@ -148,18 +179,27 @@ def _writable(plan: Plan, argument: Argument, value: Any, is_read: bool) -> Memo
     return plan.resident(memory)
 
 
+def _converted(array: DeviceArray, target: Memory) -> Memory:
+    check_shape(array.md.dims, target.md)
+    return on_card.convert(array, target)
+
+
 def _copy(argument: Argument, value: Any, target: Memory) -> None:
-    if not isinstance(value, Memory):
+    if isinstance(value, DeviceArray):
+        _converted(value, target)
+    elif not isinstance(value, Memory):
         target.fill(value)
-        return
-    source = _as_it_is(argument, value)
-    for window in windows(source.md.dims):
-        target.write(window, source.read(window))
+    elif "cuda" in (value.engine, target.engine):
+        on_card.convert(_as_it_is(argument, value), target)
+    else:
+        source = _as_it_is(argument, value)
+        for window in windows(source.md.dims):
+            target.write(window, source.read(window))
 
 
 def _memory(plan: Plan, argument: Argument, value: Any) -> Memory:
     md = argument.md
-    if isinstance(value, Memory):
+    if isinstance(value, Memory) and not isinstance(value, DeviceArray):
         return _as_it_is(argument, value)
     if value is None:
         if md.encoding:
@@ -167,23 +207,37 @@ def _memory(plan: Plan, argument: Argument, value: Any) -> Memory:
         return _writable(plan, argument, None, is_read=not argument.is_output)
     if argument.name == "dropout.mask":
         raise InvalidArguments("it is an output: pass a Memory for it, or nothing")
+    if isinstance(value, DeviceArray):
+        return _shared_or_converted(argument, value)
     if not sparse.is_scipy(value):
-        value = _reshaped(argument, np.asarray(value))
+        value = np.reshape(value, _shape_for(argument, np.shape(value)))
     return plan.resident(Memory.from_numpy(value, md))
 
 
-def _reshaped(argument: Argument, array: np.ndarray) -> np.ndarray:
+def _shared_or_converted(argument: Argument, array: DeviceArray) -> Memory:
+    md = argument.md
+    if argument.is_quantization:
+        _shape_for(argument, array.shape)
+        return _in_layout(array, MemoryDesc(array.md.dims, md.dtype)).viewed(md)
+    return _in_layout(array.with_unit_dims(_shape_for(argument, array.shape) or (1,)), md)
+
+
+def _in_layout(array: DeviceArray, md: MemoryDesc) -> Memory:
+    return array.viewed(md) if array.md == md else _converted(array, DeviceMemory(md))
+
+
+def _shape_for(argument: Argument, shape: Dims) -> Dims:
     """Scales and zero points go by count; a bias or operand may leave out dims of size 1."""
     md = argument.md
     if argument.is_quantization:
-        if array.size != md.count:
+        if math.prod(shape) != md.count:
             raise InvalidArguments(
-                f"it takes {md.count} values ({format_dims(md.dims)}), not {array.size}"
+                f"it takes {md.count} values ({format_dims(md.dims)}), not {math.prod(shape)}"
             )
-        return array.reshape(md.dims)
+        return md.dims
     is_operand = argument.name not in ("src", "src0", "src1", "src2", "wei", "dst")
-    same = [size for size in array.shape if size != 1] == [size for size in md.dims if size != 1]
-    return array.reshape(md.dims) if is_operand and same and array.ndim < md.ndims else array
+    same = [size for size in shape if size != 1] == [size for size in md.dims if size != 1]
+    return md.dims if is_operand and same and len(shape) < md.ndims else shape
 
 
 def _as_it_is(argument: Argument, memory: Memory) -> Memory:

@@ -3,9 +3,10 @@
 from primlab import host
 from primlab.errors import Unimplemented, unknown
 from primlab.formats.benchdnn import as_problem
+from primlab.ops.descriptor import Descriptor
 from primlab.ops.problem import Problem
 from primlab.runtime import verbose
-from primlab.runtime.engines import implementations
+from primlab.runtime.engines import Implementation, implementations
 from primlab.runtime.primitive_desc import PrimitiveDesc
 
 
@@ -24,6 +25,17 @@ def create(problem: Problem | str, engine: str = "cpu", impl: str | None = None)
     candidates = implementations(engine, descriptor, threads)
     if impl and not any(candidate.name.startswith(str(impl)) for candidate in candidates):
         raise unknown(f"{engine} implementation", impl, (c.name for c in candidates))
+    return first_that_takes(problem, descriptor, engine, candidates, threads, impl)
+
+
+def first_that_takes(
+    problem: Problem,
+    descriptor: Descriptor,
+    engine: str,
+    candidates: list[Implementation],
+    threads: int,
+    impl: str | None = None,
+) -> PrimitiveDesc:
     rejected: dict[str, str] = {}
     verdict = Unimplemented
     for candidate in candidates:

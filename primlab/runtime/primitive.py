@@ -4,16 +4,15 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
 from primlab.display import Displayable
 from primlab.errors import InvalidArguments, quoted
+from primlab.kernels.cuda.foreign import Library
 from primlab.kernels.plan import Launch, Plan, RemoteLaunch
 from primlab.kernels.store.blobs import seal, unseal
 from primlab.memory.buffer import Memory, has_numpy_view
 from primlab.ops.descriptor import Descriptor
 from primlab.ops.problem import Problem
-from primlab.runtime import binding, verbose
+from primlab.runtime import binding, on_card, verbose
 from primlab.runtime.cache import primitive_cache
 from primlab.runtime.dispatch import create
 from primlab.runtime.primitive_desc import PrimitiveDesc
@@ -22,11 +21,18 @@ from primlab.runtime.primitive_desc import PrimitiveDesc
 class Job(Displayable):
     """A primitive bound to buffers. Calling it is one execution, and nothing else.
 
-    The exception is a job with a `remote`, as on onednn: a call copies the buffers there and back.
+    It returns when the work is done. On onednn, a call also copies the buffers to the worker and
+    back. On cuda, it copies only a host `Memory` or `out` that the caller passed: see `bind`.
     """
 
-    def __init__(self, pd: PrimitiveDesc, plan: Plan, memories: dict[str, Memory]) -> None:
-        self.pd = pd
+    def __init__(
+        self,
+        pd: PrimitiveDesc,
+        plan: Plan,
+        memories: dict[str, Memory],
+        library: Library | None = None,
+    ) -> None:
+        self.pd, self._library = pd, library
         self.descriptor: Descriptor = plan.descriptor  # with the run-time dims filled in
         self.memories: Mapping[str, Memory] = memories  # each argument, in its real layout
         launch: Launch = plan.bind(memories) if plan.descriptor.dst.count else lambda: None
@@ -39,10 +45,13 @@ class Job(Displayable):
     def __repr__(self) -> str:
         return f"<Job {self.pd.impl} on {self.pd.engine}: {self.pd.problem}>"
 
-    def outputs(self) -> dict[str, np.ndarray]:
-        """The outputs in logical order. Those in a plain layout are views of the job's buffers."""
+    def outputs(self) -> dict[str, Any]:
+        """The outputs in logical order. Those in a plain layout are views of the job's buffers.
+
+        On cuda they are torch or CuPy arrays if an argument was one, and else NumPy copies.
+        """
         names = (name for name, argument in self.descriptor.args.items() if argument.is_output)
-        return {name: self.memories[name].to_numpy() for name in names}
+        return {name: on_card.as_array(self.memories[name], self._library) for name in names}
 
 
 class Primitive(Displayable):
@@ -75,13 +84,18 @@ class Primitive(Displayable):
 
         An input is a `Memory`, used as it is, or a real array in logical order. An array that
         already has the right type and layout is shared, not copied. `out` receives dst.
+
+        On cuda, a NumPy array is uploaded now, so that a call is kernel time alone; to change it
+        later, use `job.memories[name].fill(array)`. A `Memory` of the host, and a NumPy `out`, are
+        still used as they are, so each call copies them. Arrays on the GPU are shared, and a call
+        runs on their library's current stream. `job.memories` can be bound to another job.
         """
         given, out = binding.given_arguments(inputs, out)
         plan = _plan_for(self.pd, given if out is None else given | {"dst": out})
         if plan is not self.pd.plan:
             primitive_cache.compile(plan)
         memories = binding.bind_memories(plan, given, out, self.pd.problem.common_values())
-        return Job(self.pd, plan, memories)
+        return Job(self.pd, plan, memories, on_card.library_of([out, *given.values()]))
 
 
 def _code_in(blob: bytes, pd: PrimitiveDesc) -> list[bytes]:
@@ -114,7 +128,7 @@ def run(
     inputs: Mapping[str, Any] | None = None,
     engine: str = "cpu",
     impl: str | None = None,
-) -> dict[str, np.ndarray]:
+) -> dict[str, Any]:
     """Execute a problem once, and give its outputs by name, in logical order."""
     pd = create(problem, engine, impl)
     given, _ = binding.given_arguments(inputs, None)

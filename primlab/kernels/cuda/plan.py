@@ -11,7 +11,9 @@ from primlab.kernels.cuda.calls import Call, Kernel
 from primlab.kernels.cuda.card import Card, architecture
 from primlab.kernels.cuda.launch import CudaLaunch
 from primlab.kernels.cuda.loading import Code, code_of
+from primlab.kernels.cuda.matmul.plan import IMPLEMENTATIONS
 from primlab.kernels.cuda.memory import DeviceMemory
+from primlab.kernels.cuda.stream.plan import Stream
 from primlab.kernels.plan import Launch, Plan
 from primlab.memory.buffer import Memory
 from primlab.memory.desc import MemoryDesc
@@ -31,12 +33,7 @@ def implementations(
     descriptor: Descriptor, card: Card
 ) -> Iterator[tuple[str, Callable[[Descriptor, int], Plan]]]:
     """In dispatch order: a name, and what makes the plan or declines."""
-    names = ["stream"]
-    if isinstance(descriptor, MatmulDescriptor):
-        from primlab.kernels.cuda.matmul.plan import IMPLEMENTATIONS
-
-        names = list(IMPLEMENTATIONS)
-    for name in names:
+    for name in IMPLEMENTATIONS if isinstance(descriptor, MatmulDescriptor) else ["stream"]:
         plan = functools.partial(CudaPlan, card=card, name=name)
         yield f"{name}:{architecture(card.capability)}", plan
 
@@ -46,8 +43,6 @@ class CudaPlan(Plan):
 
     def __init__(self, descriptor: Descriptor, threads: int, card: Card, name: str) -> None:
         """One thread of the host launches everything, whatever `threads` allows."""
-        from primlab.kernels.cuda.stream.plan import Stream
-
         super().__init__(descriptor, 1)
         if any(argument.md.encoding for argument in descriptor.tensors):
             raise Unimplemented("it takes no sparse matrix: use the cpu engine")
@@ -55,8 +50,6 @@ class CudaPlan(Plan):
         self.passes: list[Pass] = []
         self._code: list[Code] = []
         if isinstance(descriptor, MatmulDescriptor):
-            from primlab.kernels.cuda.matmul.plan import IMPLEMENTATIONS
-
             matmul = IMPLEMENTATIONS[name](descriptor, card)
             self.descriptor, self.scratch_bytes = matmul.descriptor, matmul.scratch_bytes
             outputs = (arg for arg in self.descriptor.args.values() if arg.is_output)

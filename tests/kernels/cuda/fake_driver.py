@@ -33,6 +33,7 @@ class FakeDriver:
         self.card, self.memory = card, memory
         self.allocations, self.modules = {}, {}
         self.launches, self.copies = [], []  # each kernel with its stream; each size
+        self.waits = []  # the stream of each
         self._local = threading.local()
 
     def __getattr__(self, name):
@@ -111,6 +112,7 @@ class FakeDriver:
         return [(start, start + len(block)) for start, block in list(self.allocations.items())]
 
     def cuStreamSynchronize(self, stream):
+        self.waits.append(stream)
         self._require_context()
         return (OK,)
 

@@ -1,0 +1,46 @@
+"""Arrays that are on the GPU already: converted there, and given back as the kind they came as."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from primlab.attributes.bundle import Attributes
+from primlab.kernels.cuda import driver
+from primlab.kernels.cuda.foreign import DeviceArray, Library
+from primlab.kernels.cuda.memory import DeviceMemory
+from primlab.memory.buffer import Memory, has_numpy_view
+from primlab.memory.desc import MemoryDesc
+from primlab.memory.dtypes import DataType
+from primlab.ops.arguments import Argument
+from primlab.ops.reorder import ReorderDescriptor
+from primlab.runtime.cache import primitive_cache
+
+
+def convert(source: Memory, target: Memory) -> Memory:
+    """Reorder one memory into another on the card, and give that."""
+    from primlab.kernels.cuda.plan import CudaPlan
+
+    if source.md.count:
+        tensors = Argument("src", source.md, source.md), Argument("dst", target.md, target.md)
+        plan = CudaPlan(
+            ReorderDescriptor(tensors, Attributes()), 1, driver.current_card(), "stream"
+        )
+        primitive_cache.compile(plan)
+        plan.bind({"src": source, "dst": target})()
+    return target
+
+
+def library_of(values: Iterable[Any]) -> Library | None:
+    """That of the first torch or CuPy array."""
+    arrays = (value for value in values if isinstance(value, DeviceArray))
+    return next((array.library for array in arrays if array.library), None)
+
+
+def as_array(memory: Memory, library: Library | None) -> Any:
+    """The tensor in logical order: as an array of the library, or else of NumPy."""
+    if not (library and isinstance(memory, DeviceMemory)):
+        return memory.to_numpy()
+    if not has_numpy_view(md := memory.md):
+        whole_bytes = DataType.s8 if md.dtype.is_integer else DataType.f32
+        dtype = whole_bytes if md.dtype.bits < 8 else md.dtype
+        memory = convert(memory, DeviceMemory(MemoryDesc(md.dims, dtype)))
+    return library.wrap(memory)

@@ -1,0 +1,65 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import primlab as pl
+from primlab.cli import doctor
+from primlab.kernels.cuda import driver
+
+
+def no_library():
+    raise RuntimeError("libcuda.so.1 is not found")
+
+
+def without(what, fake, monkeypatch):
+    from tests.kernels.cuda.fake_driver import OK, failure
+
+    owner, name, value = {
+        "extra": (driver.importlib.util, "find_spec", lambda name: None),
+        "old NumPy": (np, "__version__", "2.5.0rc1"),
+        "driver": (fake, "cuDriverGetVersion", no_library),
+        "new driver": (fake, "cuDriverGetVersion", lambda: (OK, 11040)),
+        "GPU": (fake, "cuInit", lambda flags: failure("NO_DEVICE")[:1]),
+        "matching driver": (fake, "cuInit", lambda flags: failure("SYSTEM_DRIVER_MISMATCH")[:1]),
+        "new card": (fake, "card", fake.card._replace(name="V100", capability=(7, 0))),
+    }[what]
+    monkeypatch.setattr(owner, name, value)
+
+
+@pytest.mark.parametrize(
+    ("what", "message"),
+    [
+        ("extra", r"extra is not installed: pip install"),
+        ("old NumPy", r"NumPy 2.5.0rc1: pip install 'numpy<2.5'"),
+        ("driver", "no NVIDIA driver: use a machine"),
+        ("new driver", "for CUDA 11.4, too old: install an NVIDIA driver for CUDA 1"),
+        ("GPU", "finds no GPU: see what nvidia-smi lists"),
+        ("matching driver", "CUDA_ERROR_SYSTEM_DRIVER_MISMATCH.: install"),
+        ("new card", "V100 has compute capability 7.0: use a card with 7.5"),
+    ],
+)
+def test_what_is_missing_is_named_with_its_cure(emulated, monkeypatch, what, message):
+    with monkeypatch.context() as patch:
+        without(what, emulated, patch)
+        reason = driver.why_unavailable()
+    with pytest.raises(pl.Unimplemented, match=message) as refusal:
+        pl.create("--eltwise 4", "cuda")
+    assert reason in str(refusal.value)
+    assert doctor._engine("cuda") == (False, reason)
+    assert pl.eltwise(np.float32([-1, 2]), "relu", impl="ref").tolist() == [0, 2]
+
+
+def test_the_doctor_names_the_card(cuda):
+    works, text = doctor._engine("cuda")
+    assert works
+    assert cuda.name in text
+
+
+def test_asking_loads_no_compiler():
+    code = """import sys, primlab
+assert not {"cuda", "llvmlite"} & set(sys.modules)
+primlab.kernels.cuda.driver.why_unavailable()
+assert not {"numba", "llvmlite"} & set(sys.modules)"""
+    subprocess.run([sys.executable, "-c", code], check=True)

@@ -1,0 +1,207 @@
+"""Made-up arrays speak the two protocols on any card. torch and CuPy need a real one."""
+
+import ctypes
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import primlab as pl
+from primlab.kernels.cuda import driver, foreign
+
+X = np.arange(-12, 12, dtype=np.float32).reshape(4, 6)
+VIEWS = {
+    "whole": lambda x: x,
+    "transposed": lambda x: x.T,
+    "unaligned": lambda x: x[1:, 1:],
+    "every other": lambda x: x[:, ::2],
+    "one column": lambda x: x[:, 3:4],
+    "element": lambda x: x[3, 2, ...],
+    "empty": lambda x: x[:0],
+}
+views = pytest.mark.parametrize("view", VIEWS.values(), ids=VIEWS)
+
+
+class Interface:
+    """A view of an array that has been copied to the card."""
+
+    def __init__(self, array, view=lambda x: x, stream=None):
+        self.base, self.view, self.stream = array.copy(), view, stream
+        self.allocation = driver.Allocation(array.nbytes)
+        driver.copy(self.allocation.address, self.base.ctypes.data, array.nbytes)
+        self.address = self.allocation.address + view(self.base).ctypes.data - self.base.ctypes.data
+
+    def whole(self):
+        driver.copy(self.base.ctypes.data, self.allocation.address, self.base.nbytes)
+        return self.base
+
+    @property
+    def __cuda_array_interface__(self):
+        told = self.view(self.base).__array_interface__
+        return told | {"data": (self.address, False), "stream": self.stream}
+
+
+class Packed(Interface):
+    number = 0
+
+    def __dlpack_device__(self):
+        return 2, self.number
+
+    def __dlpack__(self, stream):
+        capsule = self.view(self.base).__dlpack__()
+        ctypes.c_void_p.from_address(
+            foreign._capsule_pointer(capsule, b"dltensor")
+        ).value = self.address
+        return capsule
+
+
+@views
+@pytest.mark.parametrize("kind", [Interface, Packed])
+def test_any_view_gives_what_numpy_gives(cuda, kind, view):
+    array = kind(X, view)
+    assert np.array_equal(pl.binary(array, 2, "mul"), np.atleast_1d(2 * view(X)))
+
+
+@pytest.mark.parametrize(
+    ("array", "view"),
+    [
+        (X, lambda x: x[::-1, ::-1]),
+        (X, lambda x: np.broadcast_to(x[0], x.shape)),
+        (X.astype(np.int64), lambda x: x),
+        (X.astype(np.float16), lambda x: x),
+        (X > 0, lambda x: x),
+        (X.T.copy(), lambda x: x.T),
+    ],
+)
+def test_other_types_and_layouts_are_converted(cuda, array, view):
+    result = pl.run("--eltwise 4x6", {"src": Interface(array, view)}, "cuda")["dst"]
+    assert np.array_equal(result, view(array).clip(0))
+
+
+def test_fitting_arrays_are_shared_and_their_streams_are_kept_to(emulated):
+    src, out = Interface(X, stream=7), Interface(X, stream=9)
+    emulated.copies.clear()
+    job = pl.Primitive(pl.create("--eltwise 4x6", "cuda")).bind({"src": src}, out)
+    job()
+    assert (emulated.copies, len(emulated.allocations)) == ([], 2)
+    assert [stream for _, stream in emulated.launches] == [7]
+    assert emulated.waits[-2:] == [9, 7]
+    assert np.array_equal(out.whole(), X.clip(0))
+
+
+def test_an_unaligned_out_with_gaps_is_staged(cuda):
+    out, expected = Interface(X, lambda x: x[1:, 1:4]), X.copy()
+    pl.Primitive(pl.create("--reorder --strides=:6x1 3x3", "cuda")).bind({"src": X[:3, :3]}, out)()
+    expected[1:, 1:4] = X[:3, :3]
+    assert np.array_equal(out.whole(), expected)
+
+
+def test_operands_are_reshaped_and_dst_is_spared_as_on_the_host(cuda):
+    line = "--reorder --attr-scales=src:per_dim_1 --attr-post-ops=sum 4x6"
+    inputs = {"src": X, "scales.src": np.float16([[1, 2, 3], [4, 5, 6]]), "dst": -X}
+    on_card = {name: Interface(array) for name, array in inputs.items()}
+    assert np.array_equal(pl.run(line, on_card, "cuda")["dst"], X * np.arange(6))
+    assert np.array_equal(on_card["dst"].whole(), -X)
+    chosen = pl.binary(Interface(X), Interface(X[0]), "select", Interface(X % 2 / 4))
+    assert np.array_equal(chosen, np.where(X % 2, X, X[0]))
+
+
+def test_refusals(cuda):
+    relu, array = pl.Primitive(pl.create("--eltwise 4x6", "cuda")), Interface(X)
+    elsewhere = Packed(X)
+    elsewhere.number = 1
+    masked = SimpleNamespace(__cuda_array_interface__={"mask": array})
+    for inputs, out, message in [
+        ({"src": Interface(X.T.copy())}, None, "src: the array is 6x4, but the tensor is 4x6"),
+        ({"src": Interface(X + 1j)}, None, "src: an array must hold real numbers"),
+        ({"src": elsewhere}, None, "src: the array is on GPU 1"),
+        ({"src": masked}, None, "src: a masked array"),
+        ({}, Interface(X.astype(np.float16)), "out: dst is .* pass a writable array"),
+        ({}, Interface(X, lambda x: x[::-1]), "out: dst is .* pass a writable array"),
+    ]:
+        with pytest.raises(pl.InvalidArguments, match=message):
+            relu.bind(inputs, out)
+    with pytest.raises(pl.InvalidArguments, match='src is on the GPU: use engine="cuda"'):
+        pl.eltwise(array, "relu", engine="cpu", impl="ref")
+    square = Interface(X[:, :4])
+    with pytest.raises(pl.InvalidArguments, match="dst shares memory with src"):
+        pl.Primitive(pl.create("--reorder --stag=ba 4x4", "cuda")).bind(
+            {
+                "src": pl.runtime.binding.as_operand(square).viewed(
+                    pl.MemoryDesc((4, 4), "f32", "ba")
+                )
+            },
+            square,
+        )
+
+
+@pytest.fixture
+def torch(gpu):
+    return pytest.importorskip("torch")
+
+
+@pytest.fixture
+def cupy(gpu):
+    return pytest.importorskip("cupy")
+
+
+@views
+def test_torch_and_cupy_get_their_own_kind_back(torch, cupy, view):
+    tensor = pl.binary(view(torch.tensor(X, device="cuda", requires_grad=True)), 2, "mul")
+    array = pl.binary(view(cupy.asarray(X)), 2, "mul")
+    for result in tensor.cpu().numpy(), array.get():
+        assert np.array_equal(result, np.atleast_1d(2 * view(X)))
+
+
+@pytest.mark.parametrize("name", ["bfloat16", "float16", "float8_e4m3fn", "float8_e5m2", "int8"])
+def test_narrow_tensors_are_shared_both_ways(torch, name):
+    x = torch.tensor(X / 3, device="cuda").to(getattr(torch, name))
+    dtype = foreign.DeviceArray(x).md.dtype
+    job = pl.prepare(pl.Eltwise((4, 6), dt=dtype), {"src": x}, "cuda")
+    job()
+    result = job.outputs()["dst"]
+    assert (job.memories["src"].address, result.dtype) == (x.data_ptr(), x.dtype)
+    assert result.data_ptr() == job.memories["dst"].address
+    del job
+    assert torch.equal(result.float(), x.float().relu())
+
+
+def test_torch_matmul_blocked_layouts_and_out(torch):
+    a = torch.tensor(X, device="cuda").bfloat16()
+    assert torch.equal(pl.matmul(a, a.T, a[0, :4]), torch.addmm(a[0, :4], a, a.T))
+    blocked = pl.reorder(a, "aB4b")
+    assert (blocked.engine, blocked.md.tag) == ("cuda", "aB4b")
+    assert torch.equal(pl.binary(blocked, a, "add"), 2 * a)
+    assert torch.equal(pl.binary(a, a, "sub", ddt="s4"), torch.zeros_like(a, dtype=torch.int8))
+    assert torch.equal(torch.as_tensor(pl.reorder(a, "ba", ddt="f32"), device="cuda"), a.float())
+    out = torch.empty(4, 6, device="cuda")
+    pl.Primitive(pl.create("--eltwise 4x6", "cuda")).bind({"src": a}, out)()
+    assert torch.equal(out, a.float().relu())
+
+
+def test_a_job_waits_for_a_busy_torch_stream(torch):
+    x = torch.zeros(4, 6, device="cuda")
+    job = pl.prepare("--eltwise 4x6", {"src": x}, "cuda")
+    job()
+    x.fill_(1)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(10**8)
+        x.fill_(3)
+        job()
+        assert torch.cuda.current_stream().query()
+    assert (job.outputs()["dst"] == 3).all()
+
+
+def test_a_job_waits_for_a_busy_cupy_stream(torch, cupy):
+    x, y = torch.zeros(4, 6, device="cuda"), cupy.zeros((4, 6), "f4")
+    job = pl.prepare("--binary 4x6:4x6", {"src0": x, "src1": y}, "cuda")
+    job()
+    y.fill(1)
+    torch.cuda.synchronize()
+    with cupy.cuda.Stream(non_blocking=True) as side:
+        with torch.cuda.stream(torch.cuda.ExternalStream(side.ptr)):
+            torch.cuda._sleep(10**8)
+        y.fill(3)
+        job()
+    assert (job.outputs()["dst"] == 3).all()
