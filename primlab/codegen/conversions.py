@@ -61,6 +61,17 @@ def encode(x: Value, dtype: DataType) -> Value:
     return _encode_small_float(x, dtype)
 
 
+def rounded_at_random(x: Value, dtype: DataType, uniform: Value) -> Value:
+    """Round down after adding a `uniform` share of the type's spacing. The result is an f64."""
+    e, x = x.e, x.to(F64)
+    if dtype.is_integer:
+        return e.intrinsic("floor", x + uniform.to(F64))
+    power = (abs(x).at_least(2.0**dtype.min_exponent).view(I64) & (0x7FF << 52)).view(F64)
+    spacing = power * 2.0**-dtype.mantissa_bits
+    rounded = e.intrinsic("floor", x / spacing + uniform.to(F64)) * spacing
+    return e.where(abs(x) < math.inf, rounded, x)
+
+
 def _encode_integer(x: Value, dtype: DataType) -> Value:
     e = x.e
     highest = min(dtype.highest, HIGHEST_S32_IN_F32) if x.element == F32 else dtype.highest

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 
 from primlab.codegen.algorithms import ALGORITHMS
 from primlab.codegen.approximations import philox
-from primlab.codegen.conversions import decode, encode, real_type
-from primlab.codegen.formula import Apply, Formula, Load, Parameter, Term, Uniform
+from primlab.codegen.conversions import decode, encode, real_type, rounded_at_random
+from primlab.codegen.formula import Apply, Formula, Load, Parameter, RoundedAtRandom, Term, Uniform
 from primlab.codegen.ir import I32, I64, Value
 
 
@@ -18,11 +18,15 @@ def evaluate(
 ) -> list[Value]:
     """The code to write for each store of the formula.
 
-    `load` gives an operand's code. A matmul also gives its `total`, and the logical `index`.
-    Parameters are f64 scalars.
+    `load` gives an operand's code. A matmul also gives its `total`. Random numbers need the
+    logical `index`. Parameters are f64 scalars.
     """
     real = real_type(formula.real)
     known: dict[int, Value] = {}
+
+    def uniform(seed: Value) -> Value:
+        assert index is not None
+        return (philox(index(), seed) >> 8).to(I32).to(real) * 2.0**-24
 
     def compute(term: Term) -> Value:
         if isinstance(term, Load):
@@ -31,11 +35,13 @@ def evaluate(
             return parameters[term.place].to(real)
         if isinstance(term, Apply):
             return ALGORITHMS[term.algorithm](*map(value_of, term.inputs))
-        assert total is not None
-        assert index is not None
         if isinstance(term, Uniform):
-            word = philox(index(), parameters[term.seed.place].to(I64))
-            return (word >> 8).to(I32).to(real) * 2.0**-24
+            return uniform(parameters[term.seed.place].to(I64))
+        if isinstance(term, RoundedAtRandom):
+            x, seed = term.inputs
+            share = uniform(load(seed).to(I64, signed=False))
+            return rounded_at_random(value_of(x), term.dtype, share)
+        assert total is not None
         return total().to(real)
 
     def value_of(term: Term) -> Value:

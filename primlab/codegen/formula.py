@@ -6,14 +6,15 @@ addresses and values are launch arguments.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from primlab.attributes.algorithms import forward_name
 from primlab.attributes.post_ops import BinaryOp, EltwiseOp, PostOp, SumOp
-from primlab.errors import Unimplemented
+from primlab.codegen.loops import NUMBERING, numbering_of
 from primlab.memory.dtypes import DataType
+from primlab.ops.arguments import Argument
 from primlab.ops.descriptor import Descriptor
 from primlab.ops.eltwise import EltwiseDescriptor
 from primlab.ops.matmul import MatmulDescriptor
@@ -62,7 +63,15 @@ class Uniform:
     seed: Parameter
 
 
-Term = Load | Parameter | Apply | Total | Uniform
+@dataclass(frozen=True)
+class RoundedAtRandom:
+    """One of the two nearest numbers of a type; the nearer one is the likelier."""
+
+    dtype: DataType
+    inputs: tuple[Term, Load]  # the number, and the seed
+
+
+Term = Load | Parameter | Apply | Total | Uniform | RoundedAtRandom
 
 
 class Store(NamedTuple):
@@ -76,6 +85,7 @@ class Formula(NamedTuple):
     real: DataType  # the type of the arithmetic
     is_exact: bool  # the first store takes the bits of its term as they are
     parameter_count: int
+    numbering: int | None = None  # the operand whose offsets are the logical indices
 
     @property
     def weight(self) -> int:
@@ -89,7 +99,7 @@ def terms_of(formula: Formula) -> Iterator[Term]:
     while waiting:
         if id(term := waiting.pop()) not in seen:
             seen.add(id(term))
-            waiting += term.inputs if isinstance(term, Apply) else ()
+            waiting += term.inputs if isinstance(term, Apply | RoundedAtRandom) else ()
             yield term
 
 
@@ -102,6 +112,8 @@ def _conversion_weight(dtype: DataType) -> int:
 def _weight(term: Term) -> int:
     if isinstance(term, Apply):
         return (20 if term.algorithm in _APPROXIMATED else 1) + sum(map(_weight, term.inputs))
+    if isinstance(term, RoundedAtRandom):
+        return 250 + _weight(term.inputs[0])
     if isinstance(term, Load):
         return _conversion_weight(term.dtype)
     return 200 if isinstance(term, Uniform) else 0
@@ -114,6 +126,11 @@ class Program(NamedTuple):
     operands: tuple[str, ...]
     parameters: tuple[float, ...]
     reads_dst: bool = False
+
+    def arguments(self, known: Mapping[str, Argument]) -> list[Argument]:
+        """One for each operand."""
+        dims = known[self.operands[0]].md.dims
+        return [numbering_of(dims) if name == NUMBERING else known[name] for name in self.operands]
 
 
 def _apply(algorithm: str, *inputs: Term) -> Apply:
@@ -172,9 +189,7 @@ class _Writer:
 
 def program_of(descriptor: Descriptor) -> Program:
     attributes, write = descriptor.attributes, _Writer(descriptor)
-    if attributes.stochastic_rounding:
-        raise Unimplemented("generated kernels round to even; stochastic rounding is left to ref")
-    x, mask = write.operation(), []
+    x, mask, numbering = write.operation(), [], None
     if dropout := attributes.dropout:
         keep = _apply("ge", Uniform(write.parameter(dropout.seed)), write.parameter(dropout.p))
         kept = _apply("mul", x, write.parameter(dropout.scale))
@@ -183,8 +198,12 @@ def program_of(descriptor: Descriptor) -> Program:
     for place, op in enumerate(attributes.post_ops):
         x = write.post_op(x, op, f"post_ops.{place}")
     x = write.combined(write.combined(x, "div", "scales.dst"), "add", "zero_points.dst")
-    stores = Store(0, descriptor.dst.dtype, x), *mask
-    formula = Formula(stores, descriptor.compute_type, descriptor.is_exact, len(write.parameters))
+    if attributes.stochastic_rounding:
+        x = RoundedAtRandom(descriptor.dst.dtype, (x, write.load("rounding.seed")))
+        if not isinstance(descriptor, MatmulDescriptor):  # whose kernels know the index anyway
+            numbering = write.operand(NUMBERING)
+    stores, real = (Store(0, descriptor.dst.dtype, x), *mask), descriptor.compute_type
+    formula = Formula(stores, real, descriptor.is_exact, len(write.parameters), numbering)
     return Program(formula, tuple(write.operands), tuple(write.parameters), descriptor.reads_dst)
 
 

@@ -16,10 +16,12 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from primlab.errors import Unimplemented
+from primlab.memory.desc import MemoryDesc
 from primlab.memory.dims import Dims
 from primlab.ops.arguments import Argument
 
 MAX_BOXES = 4096
+NUMBERING = "logical index"
 
 
 class Access(StrEnum):
@@ -67,6 +69,12 @@ class _Piece(NamedTuple):
     start: int
     extents: dict[int, int]  # by step; a step that is missing has extent 1
     valid: int | None = None  # None: all data; 0: all padding; else so many steps of size 1
+
+
+def numbering_of(dims: Dims) -> Argument:
+    """An operand with no buffer. Its offsets number the elements in logical order."""
+    md = MemoryDesc(dims, "u8")
+    return Argument(NUMBERING, md, md)
 
 
 def offset_along(operand: Argument, dim: int, index: int) -> int:
@@ -202,11 +210,12 @@ def plan_loops(operands: Sequence[Argument], *, padding_only: bool = False) -> L
     digits.sort(key=strides[0].__getitem__)
     lane = digits[0]
     # The rows of a tile go where the first operand that the lanes stride through is contiguous.
-    turned = (own for own in strides if own[lane] > 1)
+    stored = [operand.name != NUMBERING for operand in operands]
+    turned = (own for own in itertools.compress(strides, stored) if own[lane] > 1)
     row = next((digit for own in turned for digit in digits[1:] if own[digit] == 1), None)
     accesses = tuple(
-        _access(own, lane, row, operand.md.dtype.bits)
-        for own, operand in zip(strides, operands, strict=True)
+        _access(own, lane, row, operand.md.dtype.bits) if is_stored else Access.strided
+        for own, operand, is_stored in zip(strides, operands, stored, strict=True)
     )
     pieces = [
         _dim_pieces(size, padded, edges[d], d == lane.dim and not padding_only)

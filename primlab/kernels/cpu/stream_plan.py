@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from primlab import host
 from primlab.codegen.formula import Program, copy_program
-from primlab.codegen.loops import Access, Box, Loop, plan_loops
+from primlab.codegen.loops import NUMBERING, Access, Box, Loop, plan_loops
 from primlab.kernels.cpu import launching
 from primlab.kernels.cpu.compiler import Routine, load
 from primlab.kernels.cpu.stream import BoxHeader, Header, emit_stream
@@ -40,7 +40,7 @@ class Stream:
         padding_only: bool = False,
     ) -> None:
         self.program = program
-        self.operands = [arguments[name] for name in program.operands]
+        self.operands = program.arguments(arguments)
         self.loops = plan_loops(self.operands, padding_only=padding_only)
         dtypes = tuple(operand.md.dtype for operand in self.operands)
         structure = StreamStructure(program.formula, dtypes, self.loops.accesses)
@@ -67,7 +67,9 @@ class Stream:
         return cls(program, {output.name: output}, target, threads, padding_only=True)
 
     def bind(self, memories: Mapping[str, Memory], scratch: int) -> Launch:
-        addresses = [memories[name].address for name in self.program.operands]
+        addresses = [
+            0 if name == NUMBERING else memories[name].address for name in self.program.operands
+        ]
         tiled = zip(self.loops.boxes, self.tiles, strict=True)
         loops = [_tile_loops(box, tile, bool(self._turned)) for box, tile in tiled]
         depth = max(map(len, loops), default=1)

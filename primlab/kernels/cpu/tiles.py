@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from primlab.codegen.evaluation import evaluate
 from primlab.codegen.formula import Formula, Load
-from primlab.codegen.ir import I32, Value, Variable
+from primlab.codegen.ir import I32, I64, Value, Variable
 from primlab.codegen.loops import Access
 from primlab.kernels.cpu.buffers import Buffer
 from primlab.kernels.cpu.emitter import CpuEmitter
@@ -110,7 +110,14 @@ class Tile(NamedTuple):
                 return buffer.load(column, lanes, live)
             return buffer.gather(lambda lane: (column + lane) * stride, lanes, live)
 
-        (codes,) = evaluate(self.structure.formula, self.parameters, load)
+        def index() -> Value:
+            """The numbering has one byte an element, from address 0."""
+            operand = self.structure.formula.numbering
+            assert operand is not None
+            steps = (self.e.lane_numbers(lanes, I64) + column) * self.lane_strides[operand]
+            return steps + row.buffers[operand].at(self.e.integer(0)).address
+
+        (codes,) = evaluate(self.structure.formula, self.parameters, load, index=index)
         if live is not None:
             codes = self.e.where(self.e.first_lanes(live, lanes), codes, 0)
         self._store(row.buffers[0], codes.spread(lanes), column, room)

@@ -166,10 +166,13 @@ def _compute(
         # The long waits come first, so that they overlap.
         codes = {**read(Access.contiguous), **read_staged()}
         codes |= read(Access.broadcast, Access.strided, Access.transposed)
-        by_element = ({load: own[i] for load, own in codes.items()} for i in elements)
-        return [
-            code for own in by_element for code in evaluate(formula, parameters, own.__getitem__)
-        ]
+        at = formula.numbering
+        numbers = sweep.numbers(places[at], walks[at]) if at else []
+
+        def finish(i: int) -> list[Value]:
+            return evaluate(formula, parameters, lambda x: codes[x][i], index=lambda: numbers[i])
+
+        return [code for i in elements for code in finish(i)]
 
     zeros = [e.constant(0, code_type(store.dtype)) for _ in elements for store in formula.stores]
     outputs = e.choose_all(bounds.valid > 0, results, lambda: zeros)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from types import MappingProxyType
 
 from primlab.codegen.formula import Formula, Program, copy_program, terms_of
-from primlab.codegen.loops import Access, Box, LoopPlan, plan_loops
+from primlab.codegen.loops import NUMBERING, Access, Box, LoopPlan, plan_loops
 from primlab.kernels.cuda.calls import ACCESS_BYTES, Address, Call, parameters_of
 from primlab.kernels.cuda.card import Card
 from primlab.kernels.cuda.stream.kernels import Structure, emit_direct, emit_tiled, loads_of
@@ -33,7 +33,7 @@ class Stream:
         places: Mapping[str, Address] = MappingProxyType({}),
     ) -> None:
         self.program, self._card = program, card
-        self.operands = [arguments[name] for name in program.operands]
+        self.operands = program.arguments(arguments)
         self._addresses = [places.get(name, Address(name)) for name in program.operands]
         self.loops = plan_loops(self.operands, padding_only=padding_only)
         self._structure = _structure(program.formula, self.operands, self.loops)
@@ -81,7 +81,7 @@ def _structure(formula: Formula, operands: Sequence[Argument], loops: LoopPlan) 
     elements = 16 if turned or run > 4 else 8
     # Each element is a copy of the formula's code, and holds a register for each load.
     terms = sum(1 for _ in terms_of(formula))
-    if len(loads) > 4 or terms > 20 or formula.real is DataType.f64:
+    if len(loads) > 4 or terms > 20 or formula.real is DataType.f64 or formula.numbering:
         elements = 4
     blocks = [size for operand in operands[:2] for size in operand.md.inner_blks[-1:]]
     run = min(run, elements, *(size for size in blocks if size in (4, 8)))  # stay within a block
@@ -94,6 +94,8 @@ def _resident_blocks(structure: Structure) -> int:
 
 
 def _place(operand: Argument, address: Address, offset: int) -> Place:
+    if operand.name == NUMBERING:
+        return Place(offset, 0, 0)
     bits = operand.md.dtype.bits
     start, end = address.offset * 8 + offset * bits, (address.offset + operand.md.reach) * 8
     base = start - start % (ACCESS_BYTES * 8)

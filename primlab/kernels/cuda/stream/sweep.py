@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from llvmlite import ir
 
 from primlab.codegen.conversions import is_signed_integer
-from primlab.codegen.ir import I32, Value
+from primlab.codegen.ir import I32, I64, Value
 from primlab.codegen.loops import Access
 from primlab.kernels.cuda.buffers import Buffer, packed, unpacked
 from primlab.kernels.cuda.calls import Divisor
@@ -84,6 +84,11 @@ class Sweep:
             lambda: [self._offset(index, walk, start) for index in self._indices(first)[1:]],
         )
         return [head, *rest]
+
+    def numbers(self, place: Place, walk: Walk) -> list[Value]:
+        """The i64 offsets of an operand with no buffer, whose address counts elements."""
+        runs = (self._offsets(first, walk, place.start) for first in self.firsts)
+        return [place.address + offset.to(I64) for run in runs for offset in run]
 
     def gather(self, buffer: Buffer | SharedBuffer, place: Place, walk: Walk) -> list[Value]:
         """The codes of all runs, an element at a time."""
