@@ -24,6 +24,10 @@ class Axis(NamedTuple):
     def is_linear(self) -> bool:
         return len(self.within) == 1
 
+    def offset(self, index: int) -> int:
+        periods, rest = divmod(index, len(self.within))
+        return periods * self.stride + self.within[rest]
+
     @classmethod
     def linear(cls, stride: int) -> "Axis":
         return cls(

@@ -18,7 +18,7 @@ from primlab.kernels.cuda.emitter import CudaEmitter
 from primlab.kernels.store import disk
 from primlab.kernels.store.build import build_hash
 
-ENTRY = "kernel"  # the one function of each cubin
+_ENTRY = "kernel"
 _LOCK = threading.RLock()
 build_hash()  # now, while the files are the ones being imported
 
@@ -37,8 +37,7 @@ def toolkit() -> str:
     return f"CUDA {major}.{minor}, numba-cuda {importlib.metadata.version('numba-cuda')}"
 
 
-@functools.lru_cache(maxsize=16)
-def ptx(kernel: Kernel) -> str:
+def _compiled(kernel: Kernel, output: str) -> Any:
     from numba import cuda
     from numba.cuda import cgutils, types
     from numba.cuda.extending import intrinsic
@@ -62,23 +61,36 @@ def ptx(kernel: Kernel) -> str:
         body(arguments)
 
     with _LOCK:
-        text, _ = cuda.compile_ptx(
+        code, _ = cuda.compile(
             entry,
             types.void(words),
+            device=False,
+            abi="numba",
+            output=output,
             cc=(*kernel.capability, "a") if kernel.capability == HOPPER else kernel.capability,
             launch_bounds=(kernel.threads, kernel.resident_blocks),
         )
+    return code
+
+
+@functools.lru_cache(maxsize=16)
+def ptx(kernel: Kernel) -> str:
+    text = _compiled(kernel, "ptx")
     (mangled,) = re.findall(r"\.entry (\w+)", text)
-    return text.replace(mangled, ENTRY)
+    return text.replace(mangled, _ENTRY)
 
 
 def assemble(kernel: Kernel) -> Assembled:
     from cuda.bindings import nvjitlink
 
-    source, options = ptx(kernel).encode(), [f"-arch={architecture(kernel.capability)}", "-verbose"]
+    kind, source = nvjitlink.InputType.PTX, ptx(kernel).encode()
+    options = [f"-arch={architecture(kernel.capability)}", "-verbose"]
+    if b"setmaxnreg" in source:  # ignored in PTX, which nvJitLink never takes for a whole program
+        kind, source = nvjitlink.InputType.LTOIR, _compiled(kernel, "ltoir")
+        options.append("-lto")
     link = nvjitlink.create(len(options), options)
     try:
-        nvjitlink.add_data(link, nvjitlink.InputType.PTX, source, len(source), kernel.name)
+        nvjitlink.add_data(link, kind, source, len(source), kernel.name)
         nvjitlink.complete(link)
         code = bytearray(nvjitlink.get_linked_cubin_size(link))
         nvjitlink.get_linked_cubin(link, code)
@@ -92,6 +104,12 @@ def assemble(kernel: Kernel) -> Assembled:
     finally:
         nvjitlink.destroy(link)
     return Assembled(bytes(code), report.decode().rstrip("\0"))
+
+
+def entry_of(cubin: bytes) -> bytes:
+    """The name of the function to launch. One that was linked from LTO IR keeps numba's."""
+    mangled = re.search(rb"\.text\.(_ZN7primlab\w+)", cubin)
+    return mangled[1] if mangled else _ENTRY.encode()
 
 
 def cubin(kernel: Kernel) -> bytes:

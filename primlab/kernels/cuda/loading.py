@@ -15,7 +15,7 @@ from primlab.kernels.cuda.driver import checked
 from primlab.memory.dims import round_up
 
 _MAP_BYTES = 128  # the size and the alignment of a tensor map
-_MAP_TYPES = {1: "UINT8", 2: "UINT16", 4: "UINT32", 8: "UINT64"}
+_MAP_TYPES = {1: "UINT8", 2: "UINT16", 4: "TFLOAT32"}  # which rounds f32 on the way
 _LOCK = threading.RLock()
 
 
@@ -31,7 +31,7 @@ class Code:
         with driver.context() as cu:
             module = checked(cu.cuModuleLoadData(self.cubin), doing)
             driver.release_with(self, cu.cuModuleUnload, module)
-            function = checked(cu.cuModuleGetFunction(module, compiler.ENTRY.encode()), doing)
+            function = checked(cu.cuModuleGetFunction(module, compiler.entry_of(self.cubin)), doing)
             limit = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             checked(cu.cuFuncSetAttribute(function, limit, card.shared_bytes), doing)
         return function

@@ -107,6 +107,11 @@ class Patch(NamedTuple):
         return [x for offset in offsets for x in self.e.load_shared(offset, element, pieces.step)]
 
 
+def threads_across(patch_columns: int, count: int) -> int:
+    """The threads of a warp cover whole rows of a patch, or else whole parts of one."""
+    return min(WARP, patch_columns // count)
+
+
 class Run(NamedTuple):
     row: Value
     column: Value
@@ -147,8 +152,7 @@ class Epilogue:
         whole = sum(not any(isinstance(rule, Broadcast) for rule in view.axes) for view in views)
         is_light = whole <= 1 and len(views) <= 4 and self.structure.formula.weight <= _LIGHT_WEIGHT
         together = min(passes, 4, _MOST_ELEMENTS // count) if is_light else 1
-        # The threads of a warp cover whole rows, or else whole parts of one.
-        across = min(WARP, patch.columns // count)
+        across = threads_across(patch.columns, count)
         down, lane = WARP // across, e.thread % WARP
         rows = (self.m - top).at_most(PATCH_ROWS)
         with (

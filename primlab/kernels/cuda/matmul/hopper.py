@@ -19,7 +19,7 @@ class Barrier(NamedTuple):
     def start(self, arrivals: int) -> None:
         self.e.ptx("mbarrier.init.shared::cta.b64 [$0], $1;", self.address, arrivals)
 
-    def arrive_expecting(self, byte_count: int) -> None:
+    def arrive_expecting(self, byte_count: Value) -> None:
         text = "mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], $1;"
         self.e.ptx(text, self.address, byte_count)
 

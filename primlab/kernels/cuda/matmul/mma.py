@@ -6,7 +6,7 @@ multiplies those.
 """
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from primlab.codegen.conversions import real_type
@@ -35,8 +35,9 @@ from primlab.kernels.cuda.matmul.factors import (
     ptx_name,
 )
 from primlab.kernels.cuda.matmul.grid import Grid, Place
-from primlab.kernels.cuda.matmul.tiling import Tile, best_tiling
+from primlab.kernels.cuda.matmul.tiling import Rates, Tile, best_tiling
 from primlab.kernels.cuda.matmul.views import View
+from primlab.kernels.cuda.matmul.warp import Touch
 from primlab.memory.dtypes import DataType
 
 THREADS = 128
@@ -64,6 +65,11 @@ def instruction(dtypes: Sequence[DataType], total: DataType) -> str:
     return f"mma.sync.aligned.m16n8k{INSTRUCTION_BYTES * 8 // dtypes[0].bits}.row.col.{types}"
 
 
+def _warp_share(tile: Tile) -> tuple[int, int]:
+    warps_down = min(2, tile.rows // PATCH_ROWS)
+    return tile.rows // warps_down, tile.columns * warps_down * WARP // THREADS
+
+
 def _swizzled(line: Value, chunk: Value) -> Value:
     """The XOR spreads the same chunk of 8 lines over all the banks."""
     return line * LINE_BYTES + (chunk ^ line & 7) * ACCESS_BYTES
@@ -82,7 +88,7 @@ class _Factor:
         self.e, self.side, self.extent = e, side, structure.tile[side]
         self.dtype, self.along = structure.dtypes[side], structure.alongs[side]
         self.start = side * structure.tile.rows * LINE_BYTES
-        self.first, self.sizes = (place.row, place.column)[side], (grid[side], grid.k)
+        self.first, self.sizes = (place.row, place.column)[side], ((grid.m, grid.n)[side], grid.k)
         view, self.stride = panel
         self.buffer, self.origin = Buffer(e, view.address, self.dtype), view.origin(place.batch)
 
@@ -134,8 +140,8 @@ def emit_mma(
     tile, total, stages = structure.tile, structure.ending.total, structure.stages
     place, warp = grid.place(e.block, tile), e.thread // WARP
     left, right = factors = [_Factor(e, structure, s, panels[s], grid, place) for s in range(2)]
-    warps_down = min(2, tile.rows // PATCH_ROWS)
-    height, width = tile.rows // warps_down, tile.columns * warps_down // 4
+    height, width = _warp_share(tile)
+    warps_down = tile.rows // height
     top, side = warp % warps_down * height, warp // warps_down * width
     zero = e.constant(0, real_type(total))
     totals = [[Variable(zero) for _ in range(width // 2)] for _ in range(height // 16)]
@@ -190,7 +196,21 @@ class Mma:
         self.dtypes, size = tuple(panel.dtype for panel in panels), panels[0].dtype.bits // 8
         self.facts = {"instruction": instruction(self.dtypes, total)}
         tiles = fitting([(128, 128), (64, 64), (16, 128)], panels)
-        self.tiling = best_tiling(operands.shape, tiles, card, size, 2048 // size)
+        self.tiling = best_tiling(operands.shape, tiles, card, Rates(size, 2048 // size, 300, 2))
+
+    @property
+    def patch_columns(self) -> int:
+        return _warp_share(self.tiling.tile)[1]
+
+    def first_loads(self) -> Iterator[Touch]:
+        for panel in self.panels:
+            each = ACCESS_BYTES * 8 // panel.dtype.bits
+            places = [(thread // _CHUNKS, thread % _CHUNKS * each) for thread in range(WARP)]
+            order = 1 if panel.along == DEPTH else -1
+            inside = (
+                p[::order] if p[0] < panel.lines and p[1] < panel.length else None for p in places
+            )
+            yield Touch(panel.source.matrices, list(inside), each)
 
     def call(self, ending: Ending) -> Call:
         tile, slices = self.tiling

@@ -15,7 +15,10 @@ from primlab.kernels.cuda.matmul.scratch import Scratch
 from primlab.kernels.cuda.matmul.split import split
 from primlab.kernels.cuda.matmul.tiled import Tiled
 from primlab.kernels.cuda.matmul.views import Source
+from primlab.kernels.cuda.matmul.warp import Touch, first_of_ending
 from primlab.kernels.cuda.matmul.wgmma import Wgmma
+from primlab.kernels.cuda.stream.plan import Stream
+from primlab.kernels.cuda.stream.warp import WarpAccess
 from primlab.memory.tags import LETTERS
 from primlab.ops.matmul import MatmulDescriptor
 
@@ -33,6 +36,8 @@ class Matmul:
         self.facts: dict[str, str] = {}
         self.calls: tuple[Call, ...] = ()
         self._scratch = Scratch()
+        self._repackings: list[Stream] = []
+        self._touches: list[Touch] = []
         if descriptor.dst.count:
             self._plan(tensor_cores)
         self.scratch_bytes = self._scratch.size
@@ -56,12 +61,20 @@ class Matmul:
             "slices of K": str(slices),
             **multiplier.facts,
         }
-        self.operands, self.ending = operands, ending
+        width = multiplier.patch_columns if slices == 1 else None
+        self._touches = [*multiplier.first_loads(), *first_of_ending(ending, operands.shape, width)]
         if slices == 1:
             self.calls += (multiplier.call(ending),)
         else:
             partial, adding = split(operands, ending, slices, self._scratch, card)
             self.calls += multiplier.call(partial), adding
+
+    def warp_accesses(self) -> dict[str, WarpAccess]:
+        """What the first warp to use each argument touches in its first access."""
+        found = {touch.matrices.name: touch.access for touch in self._touches}
+        for stream in self._repackings:
+            found |= stream.warp_accesses()
+        return {name: found[name] for name in self.descriptor.args if name in found}
 
     def _ending(self, operands: Operands) -> Ending:
         slots = range(FIRST_OPERAND, FIRST_OPERAND + len(self.program.operands))
@@ -93,6 +106,7 @@ class Matmul:
                 descriptor, name, dtypes[name], self._scratch, self.card
             )
             self.calls += stream.calls
+            self._repackings.append(stream)
             why = "its lines are blocked, unaligned or not along K"
             self.facts[f"{name} is repacked"] = why if has_type else f"to {dtypes[name]}"
 

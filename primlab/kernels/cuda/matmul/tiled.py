@@ -6,8 +6,8 @@ The next strips are on their way from memory meanwhile.
 """
 
 import itertools
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 from primlab.codegen.conversions import decode, real_type
 from primlab.codegen.ir import I32, Value, Variable
@@ -26,8 +26,9 @@ from primlab.kernels.cuda.matmul.epilogue import (
     Patch,
 )
 from primlab.kernels.cuda.matmul.grid import Grid, Place
-from primlab.kernels.cuda.matmul.tiling import Tile, Tiling, best_tiling
+from primlab.kernels.cuda.matmul.tiling import Rates, Tile, best_tiling
 from primlab.kernels.cuda.matmul.views import Source, View
+from primlab.kernels.cuda.matmul.warp import Touch
 from primlab.memory.dims import ceil_div
 from primlab.memory.dtypes import DataType
 
@@ -43,19 +44,24 @@ class StripStructure(NamedTuple):
     along: int  # the axis that threads run along, since it lies innermost
     run: int  # elements of one load
 
-    def places(self, thread: Value | int, extent: int, depth: int) -> list[tuple[Value, Value]]:
+    def places(self, thread: Any, extent: int, depth: int) -> list[tuple[Any, ...]]:
         """Where in the strip each load of a thread starts: along M or N, and along K."""
         inner = (extent, depth)[self.along] // self.run
         count = extent * depth // self.run
         numbers = [(thread + first) % count for first in range(0, count, THREADS)]
         pairs = [(number // inner, number % inner * self.run) for number in numbers]
-        return [pair if self.along == DEPTH else pair[::-1] for pair in pairs]  # type: ignore[misc]
+        return [pair if self.along == DEPTH else pair[::-1] for pair in pairs]
 
 
 class TiledStructure(NamedTuple):
     tile: Tile
     strips: tuple[StripStructure, ...]
     ending: EpilogueStructure
+
+
+def _quads(tile: Tile) -> int:
+    """How many a thread has, down and across."""
+    return 2 if tile == _LARGE else 1
 
 
 def _strip_bytes(extent: int, tile: Tile, total: DataType) -> int:
@@ -78,7 +84,7 @@ class _Strip:
         self.extent, self.k = structure.tile[side], grid.k.to(I32)
         self.start = side * _strip_bytes(structure.tile.rows, structure.tile, self.total)
         self.views, self.batch = views, place.batch
-        self.first, self.size = (place.row, place.column)[side], grid[side].to(I32)
+        self.first, self.size = (place.row, place.column)[side], (grid.m, grid.n)[side].to(I32)
         self.places = self.own.places(e.thread, self.extent, structure.tile.depth)
 
     def _offset(self, view: View, outer: Value, k: Value) -> Value:
@@ -137,7 +143,7 @@ def emit_tiled(
     *factors: Sequence[View],
 ) -> None:
     tile, total = structure.tile, structure.ending.total
-    place, quads = grid.place(e.block, tile), 2 if tile == _LARGE else 1  # down and across
+    place, quads = grid.place(e.block, tile), _quads(tile)
     left, right = strips = [_Strip(e, structure, s, factors[s], grid, place) for s in range(2)]
     stage_bytes = sum(_strip_bytes(extent, tile, total) for extent in tile[:2])
     warp, lane, warps_across = e.thread // WARP, e.thread % WARP, tile.columns // (32 * quads)
@@ -184,8 +190,8 @@ class Tiled:
         depth = _LARGE.depth * 32 // total.bits
         tiles = [Tile(64, 64, depth), Tile(16, 256, depth), Tile(128, 32, depth)]
         tiles += [_LARGE] * (total.bits == 32)
-        # Small tiles spend more on shared memory than on arithmetic, as if they read more.
-        self.tiling: Tiling = best_tiling(operands.shape, tiles, card, 32, products_a_cycle=100)
+        rates = Rates(total.bits // 8, 160, least_step_cycles=2000, resident_blocks=2, staging=32)
+        self.tiling = best_tiling(operands.shape, tiles, card, rates)
 
     def _sources(self, slot: int) -> dict[int, Source]:
         parts = {part: self.operands.slots.get(slot + part) for part in (0, ZERO_POINTS, SCALES)}
@@ -196,6 +202,19 @@ class Tiled:
         size = self.operands.shape.k if along == DEPTH else extent
         run = _QUAD if size % _QUAD == 0 and sources[0].has_runs(along, _QUAD) else 1
         return StripStructure(tuple((p, s.matrices.dtype) for p, s in sources.items()), along, run)
+
+    @property
+    def patch_columns(self) -> int:
+        return _QUAD_COLUMNS * _quads(self.tiling.tile)
+
+    def first_loads(self) -> Iterator[Touch]:
+        for side, slot in enumerate((LEFT, RIGHT)):
+            tile, sizes = self.tiling.tile, (self.operands.shape[1 + side], self.operands.shape.k)
+            strip = self._strip(slot, sizes[OUTER])
+            last = [size - (strip.run if a == strip.along else 1) for a, size in enumerate(sizes)]
+            places = (strip.places(thread, tile[side], tile.depth)[0] for thread in range(WARP))
+            indices = [tuple(map(min, place, last)) for place in places]
+            yield Touch(self.operands.slots[slot], indices, strip.run)
 
     def call(self, ending: Ending) -> Call:
         (tile, slices), shape = self.tiling, self.operands.shape

@@ -11,11 +11,11 @@ from primlab.codegen.matrices import Shape
 from primlab.kernels.cuda.card import Card
 from primlab.memory.dims import ceil_div
 
-_BYTES_A_CYCLE = 32  # that L2 gives each multiprocessor while all of them read
-_STEP_CYCLES = 150  # the least that a step of K takes, for its barriers
+_BYTES_A_CYCLE = 64  # that L2 gives one multiprocessor
+_SHARE_OF_L2 = 0.7  # of that, when all of them read at once
 _TILE_CYCLES = 1000  # to fill the pipeline
 _TOTALS_A_CYCLE = 10  # that the epilogue finishes
-_SECOND_KERNEL_CYCLES = 5000
+_SECOND_KERNEL_CYCLES = 6000
 _SLICES = (1, 2, 3, 4, 6, 8, 16, 32, 64, 128)
 
 
@@ -33,22 +33,38 @@ class Tiling(NamedTuple):
     slices: int  # of K
 
 
-def best_tiling(
-    shape: Shape, tiles: Iterable[Tile], card: Card, element_bytes: int, products_a_cycle: int
-) -> Tiling:
+class Rates(NamedTuple):
+    """Of one generator on one multiprocessor."""
+
+    element_bytes: int
+    products_a_cycle: int
+    least_step_cycles: int  # the latency that a step along K cannot hide
+    resident_blocks: int = 1
+    staging: int = 0  # the products that passing one element through shared memory is worth
+
+
+def best_tiling(shape: Shape, tiles: Iterable[Tile], card: Card, rates: Rates) -> Tiling:
+    def count_of(tile: Tile) -> int:
+        return shape.batch * ceil_div(shape.m, tile.rows) * ceil_div(shape.n, tile.columns)
+
     def cycles(tiling: Tiling) -> float:
         (rows, columns, depth), slices = tiling
-        count = shape.batch * ceil_div(shape.m, rows) * ceil_div(shape.n, columns) * slices
-        read = (min(rows, shape.m) + min(columns, shape.n)) * depth * element_bytes
-        step = max(rows * columns * depth / products_a_cycle, read / _BYTES_A_CYCLE, _STEP_CYCLES)
-        tile = step * ceil_div(shape.k, depth * slices) + rows * columns / _TOTALS_A_CYCLE
+        count = count_of(tiling.tile) * slices
+        turns = ceil_div(count, card.multiprocessors)
+        work = (rows * columns + rates.staging * (rows + columns)) * depth / rates.products_a_cycle
+        read = (min(rows, shape.m) + min(columns, shape.n)) * depth * rates.element_bytes
+        reading = read / _BYTES_A_CYCLE * max(turns, count / card.multiprocessors / _SHARE_OF_L2)
+        waiting = ceil_div(turns, rates.resident_blocks) * rates.least_step_cycles
+        steps = max(turns * work, reading, waiting) * ceil_div(shape.k, depth * slices)
+        endings = turns * (rows * columns / _TOTALS_A_CYCLE + _TILE_CYCLES / rates.resident_blocks)
         partial_bytes = 4 * slices * shape.batch * shape.m * shape.n
-        adding = _SECOND_KERNEL_CYCLES + 2 * partial_bytes / _BYTES_A_CYCLE / card.multiprocessors
-        return ceil_div(count, card.multiprocessors) * (tile + _TILE_CYCLES) + adding * (slices > 1)
+        adding = _SECOND_KERNEL_CYCLES + 4 * partial_bytes / _BYTES_A_CYCLE / card.multiprocessors
+        return steps + endings + adding * (slices > 1)
 
-    def has_no_empty_slice(tile: Tile, slices: int) -> bool:
+    def can_split(tile: Tile, slices: int) -> bool:
         steps = ceil_div(shape.k, tile.depth)
-        return slices == 1 or (slices - 1) * ceil_div(steps, slices) < steps
+        has_no_empty_slice = (slices - 1) * ceil_div(steps, slices) < steps
+        return has_no_empty_slice and count_of(tile) < card.multiprocessors
 
-    tilings = (Tiling(t, s) for t in tiles for s in _SLICES if has_no_empty_slice(t, s))
+    tilings = (Tiling(t, s) for t in tiles for s in _SLICES if s == 1 or can_split(t, s))
     return min(tilings, key=cycles)

@@ -35,8 +35,9 @@ from primlab.kernels.cuda.matmul.factors import (
     fitting,
 )
 from primlab.kernels.cuda.matmul.grid import LIMIT, Grid, Place
-from primlab.kernels.cuda.matmul.tiling import Tile, best_tiling
+from primlab.kernels.cuda.matmul.tiling import Rates, Tile, best_tiling
 from primlab.kernels.cuda.matmul.views import Linear, View
+from primlab.kernels.cuda.matmul.warp import Touch
 from primlab.memory.dims import ceil_div
 from primlab.memory.dtypes import DataType
 
@@ -44,6 +45,7 @@ _GROUP_THREADS, _GROUP_ROWS = 4 * WARP, 64
 _SHARED_BYTES = 227 * 1024
 _MOST_STAGES = 16
 _BARRIER_BYTES = 8
+_PATCH_COLUMNS = 64
 _TILES = (128, 256), (128, 128), (128, 64), (64, 128), (64, 64), (64, 32)
 
 
@@ -83,6 +85,11 @@ class WgmmaStructure(NamedTuple):
         return self.stages * self.stage_bytes + 4 * self.consumers * PATCH_BYTES
 
 
+class Loads(NamedTuple):
+    maps: tuple[View, ...]
+    step_bytes: Any
+
+
 class _Ring:
     """A thread's position in the ring of stages."""
 
@@ -115,7 +122,7 @@ def _own_tiles(e: CudaEmitter, structure: WgmmaStructure, grid: Grid) -> Iterato
         yield place._replace(row=place.row + e.block % cluster * structure.tile.rows)
 
 
-def _produce(e: CudaEmitter, structure: WgmmaStructure, grid: Grid, maps: Sequence[View]) -> None:
+def _produce(e: CudaEmitter, structure: WgmmaStructure, grid: Grid, loads: Loads) -> None:
     ring, tile = _Ring(e, structure), structure.tile
     with (
         _own_tiles(e, structure, grid) as place,
@@ -123,8 +130,8 @@ def _produce(e: CudaEmitter, structure: WgmmaStructure, grid: Grid, maps: Sequen
     ):
         full, k = ring.full(ring.index.value), place.k + step * tile.depth
         ring.free(ring.index.value).wait(ring.phase.value ^ 1)
-        full.arrive_expecting(structure.stage_bytes)
-        for side, view in enumerate(maps):
+        full.arrive_expecting(loads.step_bytes.to(I32))
+        for side, view in enumerate(loads.maps):
             sharing, matrix = structure.cluster if side else 1, view.origin(place.batch).to(I32)
             share = tile[side] // sharing
             for first in range(0, share, structure.box_extent(side)):
@@ -172,7 +179,7 @@ def _sum_products(
 def _consume(
     e: CudaEmitter, structure: WgmmaStructure, grid: Grid, ending: EpilogueArguments, warp: Value
 ) -> None:
-    ring, width = _Ring(e, structure), min(64, structure.tile.columns)
+    ring, width = _Ring(e, structure), min(_PATCH_COLUMNS, structure.tile.columns)
     start = structure.stages * structure.stage_bytes + warp * PATCH_BYTES
     patch = Patch(e, start, width, structure.ending.total)
     with _own_tiles(e, structure, grid) as place:
@@ -187,12 +194,12 @@ def _consume(
 
 
 def emit_wgmma(
-    e: CudaEmitter, structure: WgmmaStructure, grid: Grid, ending: EpilogueArguments, *maps: View
+    e: CudaEmitter, structure: WgmmaStructure, grid: Grid, ending: EpilogueArguments, loads: Loads
 ) -> None:
     warp = e.from_lane(e.thread // WARP, 0)  # shows the compiler that a warp does not diverge
     ring, is_tight = _Ring(e, structure), structure.consumers > 1
     with e.when(e.thread.equals(0)):
-        for view in maps:
+        for view in loads.maps:
             hopper.acquire_tensor_map(e, view.address)
     with e.when((e.thread >= WARP) & (e.thread < WARP + structure.stages)):
         ring.full(e.thread - WARP).start(1)
@@ -204,7 +211,7 @@ def emit_wgmma(
             if is_tight:  # hand registers over to the consumers
                 e.ptx("setmaxnreg.dec.sync.aligned.u32 40;")
             with e.when(e.thread.equals(0)):
-                _produce(e, structure, grid, maps)
+                _produce(e, structure, grid, loads)
         with consumers:
             if is_tight:
                 e.ptx("setmaxnreg.inc.sync.aligned.u32 232;")
@@ -239,25 +246,38 @@ class Wgmma:
     ) -> None:
         self.operands, self.panels, self.card = operands, panels, card
         self.dtypes, size = tuple(panel.dtype for panel in panels), panels[0].dtype.bits // 8
-        self.tiling = best_tiling(operands.shape, fitting(_TILES, panels), card, size, 4096 // size)
+        rates = Rates(size, products_a_cycle=4096 // size, least_step_cycles=150)
+        self.tiling = best_tiling(operands.shape, fitting(_TILES, panels), card, rates)
         tile = self.tiling.tile
         down = ceil_div(operands.shape.m, tile.rows)
         is_large = tile.rows > _GROUP_ROWS and tile.columns > SQUARE
         self.cluster = 2 if is_large and (down % 2 == 0 or down > 16) else 1
         self.facts = {"instruction": hopper.instruction(tile.columns, self.dtypes, total)}
 
+    @property
+    def patch_columns(self) -> int:
+        return min(_PATCH_COLUMNS, self.tiling.tile.columns)
+
+    def first_loads(self) -> Iterator[Touch]:
+        """No warp reads the factors: TMA does."""
+        return iter(())
+
     def call(self, ending: Ending) -> Call:
         (tile, slices), alongs = self.tiling, tuple(panel.along for panel in self.panels)
         structure = WgmmaStructure(tile, self.cluster, self.dtypes, alongs, ending.structure)
         grid = Grid.of(self.operands, structure.cluster_tile, slices)
-        maps = (
-            _tensor_map(panel, self.operands.batch, structure.box_extent(side), tile.depth)
-            for side, panel in enumerate(self.panels)
-        )
+        maps, step_bytes = [], structure.stage_bytes
+        for side, panel in enumerate(self.panels):
+            extent = structure.box_extent(side)
+            if panel.along == DEPTH and panel.lines < extent and self.cluster == 1:
+                # TMA is slow at filling in zeros. What the other lines hold reaches no result.
+                step_bytes -= (extent - panel.lines) * LINE_BYTES
+                extent = panel.lines
+            maps.append(_tensor_map(panel, self.operands.batch, extent, tile.depth))
         return Call.of(
             emit_wgmma,
             structure,
-            (grid, ending.arguments(grid.n), *maps),
+            (grid, ending.arguments(grid.n), Loads(tuple(maps), step_bytes)),
             capability=HOPPER,
             threads=(1 + structure.consumers) * _GROUP_THREADS,
             blocks=self.cluster * min(grid.tiles, self.card.multiprocessors // self.cluster),
