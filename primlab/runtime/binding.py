@@ -67,6 +67,8 @@ def bytes_to_allocate(plan: Plan, given: Mapping[str, Any] | None = None) -> int
         value, md = (given or {}).get(name), argument.md
         is_written = argument.is_output or name == _overwritten(descriptor)
         is_shared = isinstance(value, np.ndarray) and lies_as(value, md) and not is_written
+        if argument.is_output and not (is_local or descriptor.reads_dst):
+            continue
         if md.encoding and value is not None:
             total += _WORKING_BYTES_PER_NONZERO * _count_nonzero(value)
         elif not (is_shared or isinstance(value, Memory) or (name == "dst" and descriptor.inplace)):
@@ -135,7 +137,7 @@ def bind_memories(
                 is_read = name != "dst" or descriptor.reads_dst
                 memories[name] = _writable(plan, argument, value, is_read)
             else:
-                memories[name] = _memory(plan, argument, value)
+                memories[name] = _memory(plan, argument, value, target)
     if plan.scratch_bytes:
         memories["scratchpad"] = _scratchpad(plan, given.get("scratchpad"))
     _check_outputs(descriptor, memories)
@@ -148,7 +150,9 @@ def bind_memories(
 def _target(dst: Argument, out: Any) -> Memory | None:
     """The user's own buffer for dst, if there is one."""
     with about("out"):
-        if isinstance(out, DeviceArray) and (out.md != dst.md or not out.is_writable):
+        if isinstance(out, DeviceArray):
+            if out.md == dst.md and out.is_writable:
+                return out.viewed(dst.md)
             raise InvalidArguments(
                 f"dst is {dst.md!r}: pass a writable array of that type, shape and strides"
                 + f", not {out.md!r}" * out.is_writable
@@ -197,7 +201,7 @@ def _copy(argument: Argument, value: Any, target: Memory) -> None:
             target.write(window, source.read(window))
 
 
-def _memory(plan: Plan, argument: Argument, value: Any) -> Memory:
+def _memory(plan: Plan, argument: Argument, value: Any, target: Memory | None) -> Memory:
     md = argument.md
     if isinstance(value, Memory) and not isinstance(value, DeviceArray):
         return _as_it_is(argument, value)
@@ -211,7 +215,8 @@ def _memory(plan: Plan, argument: Argument, value: Any) -> Memory:
         return _shared_or_converted(argument, value)
     if not sparse.is_scipy(value):
         value = np.reshape(value, _shape_for(argument, np.shape(value)))
-    return plan.resident(Memory.from_numpy(value, md))
+    memory = Memory.from_numpy(value, md)
+    return memory if target and _overlap(target, memory) else plan.resident(memory)
 
 
 def _shared_or_converted(argument: Argument, array: DeviceArray) -> Memory:

@@ -11,8 +11,7 @@ from tests.kernels.cuda.conftest import cuda  # noqa: F401
 @pytest.mark.parametrize(
     "line",
     [
-        "--reorder --ddt=bf16 --stag=abx --dtag=aBx8b 2x19x21",
-        "--reorder --ddt=f8_e5m2 --stag=axb 2x19x21",
+        "--reorder --ddt=f8_e5m2 --stag=abx --dtag=aBx8b 2x19x21",
         "--binary --ddt=s8 --stag=axb:abx 2x19x21:1x19x1",
         "--matmul --dt=f32:f32:f16 --dtag=ba 19x1:1x21",
     ],

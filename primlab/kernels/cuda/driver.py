@@ -20,6 +20,7 @@ from primlab.memory.dims import round_up
 
 DEFAULT_STREAM = 0
 _OLDEST_CARD = (7, 5)  # that CUDA 13 compiles for
+_OLDEST_NUMBA_CUDA = (0, 30)
 _INSTALL = "pip install 'primlab[cuda]'"
 _ROOM = "use smaller dims or a narrower data type, or free other arrays on the GPU"
 _OUT_OF_MEMORY = "CUDA_ERROR_OUT_OF_MEMORY"
@@ -61,16 +62,29 @@ def current_card() -> Card:
     return card
 
 
-@functools.cache
-def _found() -> Card | str:
-    if not all(map(importlib.util.find_spec, ("numba_cuda", "cuda"))):
+def why_no_compiler() -> str | None:
+    """The reason and the cure, if kernels cannot even be compiled here. That needs no GPU."""
+    if not importlib.util.find_spec("numba_cuda"):
         return f"the cuda extra is not installed: {_INSTALL} (Linux or Windows, with an NVIDIA GPU)"
     if np.lib.NumpyVersion(np.__version__) >= "2.5.0.dev0":
         return f"numba-cuda does not work with NumPy {np.__version__}: pip install 'numpy<2.5'"
+    from importlib import metadata
+
+    version = metadata.version("numba-cuda")  # one that came with the machine may be older
+    if tuple(map(int, version.split(".")[:2])) < _OLDEST_NUMBA_CUDA:
+        return f"numba-cuda {version} is too old: {_INSTALL}"
     try:
-        cu = api()
-    except ImportError as error:
-        return f"cuda-bindings does not load ({error}): {_INSTALL}"
+        importlib.import_module("cuda.bindings.nvjitlink").version()
+    except (ImportError, RuntimeError):
+        return f"numba-cuda is there, but CUDA's libraries are not: {_INSTALL}"
+    return None
+
+
+@functools.cache
+def _found() -> Card | str:
+    if reason := why_no_compiler():
+        return reason
+    cu = api()
     needed = cu.CUDA_VERSION // 1000
     cure = f"install an NVIDIA driver for CUDA {needed}"
     try:

@@ -107,10 +107,6 @@ class DeviceArray(DeviceMemory):
             self._is_writable = False
         self._size = self.md.reach
 
-    @property
-    def is_writable(self) -> bool:
-        return self._is_writable
-
     def with_unit_dims(self, dims: Dims) -> Self:
         """The same elements under dims that differ only by some of size 1."""
         taken = (

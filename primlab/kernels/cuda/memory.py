@@ -1,6 +1,5 @@
 """`DeviceMemory`: a `Memory` whose bytes are on the card."""
 
-import copy
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -8,7 +7,7 @@ import numpy as np
 
 from primlab import host
 from primlab.kernels.cuda import driver
-from primlab.memory.buffer import Memory, bytes_needed, check_room, has_numpy_view
+from primlab.memory.buffer import Memory, bytes_needed, check_room, has_numpy_view, real_array
 from primlab.memory.desc import MemoryDesc
 from primlab.memory.dims import Window
 
@@ -23,6 +22,7 @@ class DeviceMemory(Memory):
 
     engine = "cuda"
     stream: StreamOf | None = None  # of borrowed bytes; work on our own is always finished
+    _is_writable = True
 
     def __init__(self, md: MemoryDesc) -> None:
         allocation = driver.Allocation(bytes_needed(md))
@@ -48,16 +48,17 @@ class DeviceMemory(Memory):
 
     @property
     def is_writable(self) -> bool:
-        return True
+        return self._is_writable
 
     @property
     def parts(self) -> tuple[Memory, ...]:
         return (self,)
 
-    def viewed(self, md: MemoryDesc, start: int = 0) -> Self:
+    def viewed(self, md: MemoryDesc, start: int = 0) -> "DeviceMemory":
         md.require_layout("memory")
         check_room(md, self._size - start)
-        view = copy.copy(self)
+        view = object.__new__(DeviceMemory)
+        view._owner, view.stream, view._is_writable = self._owner, self.stream, self._is_writable
         view._md, view._address, view._size = md, self._address + start, self._size - start
         return view
 
@@ -76,9 +77,13 @@ class DeviceMemory(Memory):
         return self.on_host().to_numpy()
 
     def fill(self, array: Any) -> None:
-        twin = self.on_host()
-        twin.fill(array)
-        self._send(twin, 0, self._size)
+        md = self.md
+        if md.count * md.dtype.bits == 8 * md.reach:  # every byte is replaced
+            twin = Memory.from_numpy(real_array(array), md)
+        else:
+            twin = self.on_host()
+            twin.fill(array)
+        self._send(twin, 0, md.reach)
 
     def read(self, window: Window) -> np.ndarray:
         return self._fetched(*self._span(window)).read(window).copy()

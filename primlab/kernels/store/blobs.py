@@ -42,7 +42,7 @@ def unseal(purpose: bytes, blob: bytes) -> list[bytes]:
         raise InvalidArguments("the blob is truncated or altered: compile without it")
     if hashlib.sha256(purpose).digest() != made_for:
         raise InvalidArguments(
-            "the blob is for another primitive, thread count, CPU or version: "
+            "the blob is for another primitive, thread count, device or version: "
             "store each blob under its pd.cache_blob_id"
         )
     return split(body)

@@ -1,6 +1,5 @@
 """A card for the tests. Tests in other folders import these fixtures."""
 
-import importlib.util
 import platform
 
 import pytest
@@ -8,30 +7,30 @@ import pytest
 from primlab.kernels.cuda import driver
 
 
-def _emulated():
+def _emulated(missing):
     if platform.libc_ver()[0] != "glibc":
         pytest.skip("the emulator needs glibc")
-    if not importlib.util.find_spec("numba_cuda"):
-        pytest.skip("the cuda extra is not installed")
+    if reason := driver.why_no_compiler():
+        missing(reason)
     from tests.kernels.cuda import fake_driver
 
     return fake_driver.installed()
 
 
 @pytest.fixture
-def emulated():
+def emulated(missing):
     """The fake driver, even where there is a real one."""
-    with _emulated() as fake:
+    with _emulated(missing) as fake:
         yield fake
 
 
 @pytest.fixture
-def cuda():
+def cuda(missing):
     """The card that `engine="cuda"` runs on: the real one if there is one, or else the emulator."""
     if not driver.why_unavailable():
         yield driver.current_card()
         return
-    with _emulated() as fake:
+    with _emulated(missing) as fake:
         yield fake.card
 
 

@@ -1,3 +1,4 @@
+import importlib.metadata
 import subprocess
 import sys
 
@@ -10,7 +11,7 @@ from primlab.kernels.cuda import driver
 
 
 def no_library():
-    raise RuntimeError("libcuda.so.1 is not found")
+    raise RuntimeError("the library is not found")
 
 
 def without(what, fake, monkeypatch):
@@ -18,6 +19,8 @@ def without(what, fake, monkeypatch):
 
     owner, name, value = {
         "extra": (driver.importlib.util, "find_spec", lambda name: None),
+        "new extra": (importlib.metadata, "version", lambda name: "0.11.0"),
+        "toolkit": (importlib.import_module("cuda.bindings.nvjitlink"), "version", no_library),
         "old NumPy": (np, "__version__", "2.5.0rc1"),
         "driver": (fake, "cuDriverGetVersion", no_library),
         "new driver": (fake, "cuDriverGetVersion", lambda: (OK, 11040)),
@@ -32,6 +35,8 @@ def without(what, fake, monkeypatch):
     ("what", "message"),
     [
         ("extra", r"extra is not installed: pip install"),
+        ("new extra", "numba-cuda 0.11.0 is too old: pip install"),
+        ("toolkit", "CUDA's libraries are not: pip install"),
         ("old NumPy", r"NumPy 2.5.0rc1: pip install 'numpy<2.5'"),
         ("driver", "no NVIDIA driver: use a machine"),
         ("new driver", "for CUDA 11.4, too old: install an NVIDIA driver for CUDA 1"),

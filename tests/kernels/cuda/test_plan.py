@@ -62,6 +62,8 @@ def test_in_place_changes_a_memory_but_spares_an_array(cuda):
         assert np.array_equal(result, X.clip(0))
     assert np.array_equal(memory, X.clip(0))
     assert np.array_equal(array, X)
+    primitive("--eltwise --alg=relu --inplace=true 4x6").bind({"src": array}, out=array)()
+    assert np.array_equal(array, X.clip(0))
 
 
 @pytest.mark.parametrize("is_on_card", [False, True])
@@ -157,8 +159,9 @@ def test_a_blob_spares_the_compiler(cuda, monkeypatch):
     assert check(pl.Primitive(pl.create(RELU, "cuda"), blob).bind()).passed
 
 
-def test_a_made_up_card_needs_no_gpu_and_a_kept_cubin_needs_no_numba():
-    pytest.importorskip("cuda.bindings")
+def test_a_made_up_card_needs_no_gpu_and_a_kept_cubin_needs_no_numba(missing):
+    if reason := driver.why_no_compiler():
+        missing(reason)
     card = Card("made up", HOPPER, 132, 227 << 10, 50 << 20)
     plan = CudaPlan(pl.parse(RELU).describe(), 1, card, "stream")
     plan.compile()
