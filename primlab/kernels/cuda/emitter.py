@@ -170,6 +170,13 @@ class CudaEmitter(Emitter):
             return super().intrinsic("fma", first, *others)
         return self.call(name + "f" * (first.element == F32), first.element, first, *others)
 
+    def saturated(self, x: Value, lowest: float, highest: float) -> Value:
+        if x.element != F32:
+            return super().saturated(x, lowest, highest)
+        raised = self.intrinsic("fmax", x, self.constant(lowest, F32))  # which drops a NaN
+        clamped = self.intrinsic("fmin", raised, self.constant(highest, F32))
+        return self.pure_ptx("cvt.rni.s32.f32 $0, $1;", clamped, gives=I32)
+
     def quick_exp2(self, x: Value) -> Value:
         return self.pure_ptx("ex2.approx.ftz.f32 $0, $1;", x, gives=F32)
 

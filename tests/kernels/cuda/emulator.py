@@ -47,7 +47,7 @@ class _Emulator(CudaEmitter):
         Emitter.__init__(self, ir.IRBuilder(function.append_basic_block("entry")))
         self.capability, self.threads = capability, threads
 
-    call, intrinsic = Emitter.call, Emitter.intrinsic
+    call, intrinsic, saturated = Emitter.call, Emitter.intrinsic, Emitter.saturated
 
     def word(self, number):
         return number.to(I64) if isinstance(number, Value) else self.constant(number, I64)

@@ -15,9 +15,10 @@ from primlab.codegen.loops import Access
 from primlab.kernels.cuda.calls import ACCESS_BYTES, Divisor, mapped
 from primlab.kernels.cuda.emitter import CudaEmitter
 from primlab.kernels.cuda.stream.routes import THREADS, Place, Route, Share
-from primlab.kernels.cuda.stream.sweep import Bounds, SharedBuffer, Sweep, offset_of
+from primlab.kernels.cuda.stream.sweep import Bounds, Sweep, offset_of
 from primlab.memory.dtypes import DataType
 
+LONGEST_TURNED_RUN = 8  # threads that start further apart collide in the banks of shared memory
 Codes = Mapping[Load, Sequence[Value]]  # of a thread's elements
 
 
@@ -30,7 +31,7 @@ class Structure(NamedTuple):
     staged: tuple[Load, ...]  # what goes through shared memory
 
     def staging_share(self, dtype: DataType) -> Share:
-        run = min(self.share.elements, ACCESS_BYTES * 8 // dtype.bits)
+        run = min(self.share.elements, ACCESS_BYTES * 8 // dtype.bits, LONGEST_TURNED_RUN)
         return Share(self.share.elements // run, run)
 
 
@@ -57,7 +58,7 @@ class Staging(NamedTuple):
     """How one operand gets to shared memory."""
 
     route: Route  # down the rows first; its operands are the source and the tile
-    tile: Place
+    tile_start: Any  # in shared memory
     strides: Axes  # of the source
 
     def last_offset(self, start: Any, tile: Axes) -> Any:
@@ -113,18 +114,13 @@ def emit_tiled(
 
     def read_staged() -> Codes:
         staged = dict(zip(structure.staged, stagings, strict=True))
+        needed = real._replace(columns=valid)
         for load, staging in staged.items():
             share = structure.staging_share(load.dtype)
-            _stage(
-                e, share, load.dtype, places[load.operand], staging, real._replace(columns=valid)
-            )
+            _stage(e, share, load.dtype, places[load.operand], staging, needed)
         e.sync()
         return {
-            load: sweep.gather(
-                SharedBuffer(e, staging.tile.address, load.dtype),
-                staging.tile,
-                route.walks[load.operand],
-            )
+            load: sweep.read_shared(load.dtype, staging.tile_start, route.walks[load.operand])
             for load, staging in staged.items()
         }
 
@@ -139,7 +135,7 @@ def _stage(
     last = (end | (share.run - 1)).at_most(source.last)  # fetch nothing past a ragged tile
     sweep, (from_source, to_tile) = Sweep(e, share, staging.route), staging.route.walks
     codes = sweep.read(dtype, Access.contiguous, source._replace(last=last), from_source)
-    sweep.scatter(SharedBuffer(e, staging.tile.address, dtype), to_tile, codes)
+    sweep.write_shared(dtype, staging.tile_start, to_tile, codes)
 
 
 def _compute(

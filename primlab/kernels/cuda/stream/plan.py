@@ -7,9 +7,16 @@ from primlab.codegen.formula import Formula, Program, copy_program, terms_of
 from primlab.codegen.loops import NUMBERING, Access, Box, LoopPlan, plan_loops
 from primlab.kernels.cuda.calls import ACCESS_BYTES, Address, Call, parameters_of
 from primlab.kernels.cuda.card import Card
-from primlab.kernels.cuda.stream.kernels import Structure, emit_direct, emit_tiled, loads_of
-from primlab.kernels.cuda.stream.launches import Fitting
+from primlab.kernels.cuda.stream.fitting import Fitting
+from primlab.kernels.cuda.stream.kernels import (
+    LONGEST_TURNED_RUN,
+    Structure,
+    emit_direct,
+    emit_tiled,
+    loads_of,
+)
 from primlab.kernels.cuda.stream.routes import THREADS, Place, Share
+from primlab.kernels.cuda.stream.tiling import tiled
 from primlab.kernels.cuda.stream.warp import WarpAccess, first_accesses
 from primlab.memory.dims import round_up
 from primlab.memory.dtypes import DataType
@@ -60,7 +67,7 @@ class Stream:
         structure, dtypes = self._structure, [operand.md.dtype for operand in self.operands]
         places = tuple(map(_place, self.operands, self._addresses, box.offsets))
         fitting = Fitting(structure, dtypes, places, box, self._depth)
-        launch = fitting.tiled() if structure.staged else fitting.direct()
+        launch = tiled(fitting) if structure.staged else fitting.direct()
         return Call.of(
             emit_tiled if structure.staged else emit_direct,
             structure,
@@ -78,6 +85,7 @@ def _structure(formula: Formula, operands: Sequence[Argument], loops: LoopPlan) 
     turned = [load for load in loads if loops.accesses[load.operand] is Access.transposed]
     widest = max(operand.md.dtype.bits for operand in operands[:2])  # dst and the first source
     run = ACCESS_BYTES * 8 // max(8, widest)
+    run = min(run, LONGEST_TURNED_RUN) if turned else run
     elements = 16 if turned or run > 4 else 8
     # Each element is a copy of the formula's code, and holds a register for each load.
     terms = sum(1 for _ in terms_of(formula))

@@ -14,8 +14,10 @@ import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from primlab.codegen.ir import Value
 from primlab.codegen.loops import Access, Loop
 from primlab.kernels.cuda.calls import Divisor
+from primlab.memory.dims import ceil_div
 
 THREADS = 256  # of a block
 
@@ -33,6 +35,25 @@ class Share(NamedTuple):
     def first_index(self, thread: Any, number: int, pace: Any) -> Any:
         """Where a run starts in its block. `pace` is how far apart neighbouring threads start."""
         return thread * pace + number * self.run * THREADS
+
+
+class SmallDivisor(NamedTuple):
+    """Within a tile, numbers are so small that one multiplication divides them exactly."""
+
+    value: Any
+    inverse: Any
+
+    @classmethod
+    def of(cls, value: int) -> "SmallDivisor":
+        return cls(value, ceil_div(2**31, value))
+
+    def divmod(self, x: Value) -> tuple[Value, Value]:
+        """For an i32 whose product with the divisor is below 2**31."""
+        quotient = x.e.high_product(x + x, self.inverse)  # type: ignore[attr-defined]
+        return quotient, x - quotient * self.value
+
+
+Period = Divisor | SmallDivisor
 
 
 class Place(NamedTuple):
@@ -57,7 +78,7 @@ class Route(NamedTuple):
     If not, its elements are `THREADS` apart, so that a warp's single accesses still coalesce.
     """
 
-    periods: tuple[Divisor, ...]
+    periods: tuple[Period, ...]
     pace: Any
     spacing: Any  # between the indices of a run
     is_linear: Any  # whether the offsets of each run are evenly spaced, which saves dividing
@@ -79,10 +100,6 @@ class Nest(NamedTuple):
             jumps.append((*map(operator.sub, strides, onward), *[0] * (depth - len(loops))))
         return cls(tuple(itertools.accumulate(extents[:-1], operator.mul)), tuple(jumps))
 
-    @property
-    def divisors(self) -> tuple[Divisor, ...]:
-        return tuple(map(Divisor.of, self.periods))
-
     def breaks(self, operand: int) -> list[int]:
         """The periods at which an operand's offsets stop going on evenly."""
         return list(itertools.compress(self.periods, self.jumps[operand][1:]))
@@ -97,7 +114,7 @@ class Nest(NamedTuple):
         is_aligned = all(jump % alignment == 0 for jump in jumps)
         return access is Access.contiguous and stride == 1 and is_aligned
 
-    def route(self, run: int, wholes: Sequence[bool]) -> Route:
+    def route(self, run: int, wholes: Sequence[bool], divisor: type[Period]) -> Route:
         """The first operand leads."""
         pace, spacing = (run, 1) if wholes[0] else (1, THREADS)
 
@@ -108,8 +125,11 @@ class Nest(NamedTuple):
         breaks = {self.periods[0]}.union(*map(self.breaks, range(len(wholes))))
         is_linear = all(spacing % period == 0 or period % (run * spacing) == 0 for period in breaks)
         column, walks = walk((1, -self.periods[0]), False), tuple(map(walk, self.jumps, wholes))
-        return Route(self.divisors, pace, spacing, int(is_linear), column, walks)
+        return Route(
+            tuple(map(divisor.of, self.periods)), pace, spacing, int(is_linear), column, walks
+        )
 
 
-def offset_at(index: int, periods: Sequence[int], jumps: Sequence[int]) -> int:
+def offset_at(index: Any, periods: Sequence[int], jumps: Sequence[int]) -> Any:
+    """For a number, or an array of them."""
     return sum(index // period * jump for period, jump in zip((1, *periods), jumps, strict=False))

@@ -3,7 +3,7 @@
 Reads are never guarded: one that would leave its buffer is moved inside, and its value is not used.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from llvmlite import ir
@@ -12,28 +12,9 @@ from primlab.codegen.conversions import is_signed_integer
 from primlab.codegen.ir import I32, I64, Value
 from primlab.codegen.loops import Access
 from primlab.kernels.cuda.buffers import Buffer, packed, unpacked
-from primlab.kernels.cuda.calls import Divisor
 from primlab.kernels.cuda.emitter import CudaEmitter
-from primlab.kernels.cuda.stream.routes import Place, Route, Share, Walk
+from primlab.kernels.cuda.stream.routes import Period, Place, Route, Share, Walk
 from primlab.memory.dtypes import DataType
-
-
-class SharedBuffer(NamedTuple):
-    """A tile in the block's shared memory, with elements of one to four bytes."""
-
-    e: CudaEmitter
-    address: Value
-    dtype: DataType
-
-    def at(self, offset: Value) -> Value:
-        return self.address + offset * (self.dtype.bits // 8)
-
-    def element(self, offset: Value) -> Value:
-        (stored,) = self.e.load_shared(self.at(offset), ir.IntType(self.dtype.bits))
-        return stored.to(I32, signed=is_signed_integer(self.dtype))
-
-    def set_element(self, offset: Value, code: Value) -> None:
-        self.e.store_shared(self.at(offset), code.to(ir.IntType(self.dtype.bits)))
 
 
 class Bounds(NamedTuple):
@@ -48,7 +29,7 @@ class Bounds(NamedTuple):
         return self._replace(columns=self.valid) if operand else self
 
 
-def offset_of(index: Value, periods: Sequence[Divisor], jumps: Sequence[Value]) -> Value:
+def offset_of(index: Value, periods: Sequence[Period], jumps: Sequence[Value]) -> Value:
     offset = index * jumps[0]
     for period, jump in zip(periods, jumps[1:], strict=False):
         offset += period.divmod(index)[0] * jump
@@ -87,36 +68,57 @@ class Sweep:
 
     def numbers(self, place: Place, walk: Walk) -> list[Value]:
         """The i64 offsets of an operand with no buffer, whose address counts elements."""
-        runs = (self._offsets(first, walk, place.start) for first in self.firsts)
-        return [place.address + offset.to(I64) for run in runs for offset in run]
+        return [place.address + offset.to(I64) for offset in self._all_offsets(walk, place.start)]
 
-    def gather(self, buffer: Buffer | SharedBuffer, place: Place, walk: Walk) -> list[Value]:
-        """The codes of all runs, an element at a time."""
-        last = place.last
-        return [
-            buffer.element(_within(offset, last, last))
-            for first in self.firsts
-            for offset in self._offsets(first, walk, place.start)
-        ]
+    def _all_offsets(self, walk: Walk, start: Any = 0) -> Iterator[Value]:
+        return (offset for first in self.firsts for offset in self._offsets(first, walk, start))
+
+    def _runs(self, codes: Sequence[Value]) -> list[Sequence[Value]]:
+        return [codes[first : first + self.run] for first in range(0, len(codes), self.run)]
+
+    def _gather(self, buffer: Buffer, place: Place, walk: Walk) -> list[Value]:
+        offsets = self._all_offsets(walk, place.start)
+        return [buffer.element(_within(offset, place.last, place.last)) for offset in offsets]
+
+    def _spread(self, buffer: Buffer, place: Place, walk: Walk) -> list[Value]:
+        """An operand that is constant along each row, such as a bias over planes of 7x7."""
+        e, route, width = self.e, self.route, self.route.periods[0].value
+
+        def at(index: Value) -> Value:
+            return buffer.element(_within(self._offset(index, walk, place.start), place.last, 0))
+
+        def from_one_row(first: Value) -> list[Value]:
+            return [at(first)] * self.run
+
+        def from_two_rows(first: Value) -> list[Value]:
+            head, tail = at(first), at(first + (self.run - 1))
+            rest_of_row = width - self._offset(first, route.column)
+            return [e.where(rest_of_row > i, head, tail) for i in range(self.run)]
+
+        return e.choose_all(
+            walk.is_whole.differs(0),
+            lambda: [code for first in self.firsts for code in from_one_row(first)],
+            lambda: e.choose_all(
+                route.spacing.equals(1) & (width >= self.run) & walk.jumps[0].equals(0),
+                lambda: [code for first in self.firsts for code in from_two_rows(first)],
+                lambda: self._gather(buffer, place, walk),
+            ),
+        )
 
     def read(self, dtype: DataType, access: Access, place: Place, walk: Walk) -> list[Value]:
         """The codes of all runs, with one access for each where the layout allows."""
         e, buffer, last = self.e, Buffer(self.e, place.address, dtype), place.last
-        if access not in (Access.contiguous, Access.broadcast):
-            return self.gather(buffer, place, walk)
+        if access is Access.broadcast:
+            return self._spread(buffer, place, walk)
+        if access is not Access.contiguous:
+            return self._gather(buffer, place, walk)
         heads = [_within(self._offset(first, walk, place.start), last, 0) for first in self.firsts]
         is_whole = walk.is_whole.differs(0)
-        if access is Access.broadcast:
-            return e.choose_all(
-                is_whole,
-                lambda: [code for head in heads for code in [buffer.element(head)] * self.run],
-                lambda: self.gather(buffer, place, walk),
-            )
         for head in heads:
             is_whole &= head <= last - (self.run - 1)
 
         def gathered_words() -> list[Value]:
-            runs = self._runs(self.gather(buffer, place, walk))
+            runs = self._runs(self._gather(buffer, place, walk))
             return [word for codes in runs for word in packed(codes, dtype)]
 
         # The two sides meet in packed words: to unpack a vector is to wait for it.
@@ -127,19 +129,22 @@ class Sweep:
         )
         return unpacked(words, dtype)
 
-    def _runs(self, codes: Sequence[Value]) -> list[Sequence[Value]]:
-        return [codes[first : first + self.run] for first in range(0, len(codes), self.run)]
+    def read_shared(self, dtype: DataType, start: Value, walk: Walk) -> list[Value]:
+        """Offsets in shared memory count bytes. A tile has room for all runs, real or not."""
+        element, offsets = ir.IntType(dtype.bits), self._all_offsets(walk, start)
+        stored = [self.e.load_shared(offset, element)[0] for offset in offsets]
+        return [code.to(I32, signed=is_signed_integer(dtype)) for code in stored]
 
-    def scatter(self, buffer: SharedBuffer, walk: Walk, codes: Sequence[Value]) -> None:
-        """Write all runs, real or not, to a tile that has room for them."""
-        for first, run in zip(self.firsts, self._runs(codes), strict=True):
-            for offset, code in zip(self._offsets(first, walk), run, strict=True):
-                buffer.set_element(offset, code)
+    def write_shared(
+        self, dtype: DataType, start: Value, walk: Walk, codes: Sequence[Value]
+    ) -> None:
+        for offset, code in zip(self._all_offsets(walk, start), codes, strict=True):
+            self.e.store_shared(offset, code.to(ir.IntType(dtype.bits)))
 
     def cleared(self, codes: Sequence[Value], valid: Value) -> list[Value]:
         """Zero from the column `valid` on."""
-        columns = (c for first in self.firsts for c in self._offsets(first, self.route.column))
-        return [self.e.where(c < valid, code, 0) for c, code in zip(columns, codes, strict=True)]
+        pairs = zip(self._all_offsets(self.route.column), codes, strict=True)
+        return [self.e.where(column < valid, code, 0) for column, code in pairs]
 
     def write(
         self, dtype: DataType, place: Place, walk: Walk, codes: Sequence[Value], bounds: Bounds
@@ -147,16 +152,36 @@ class Sweep:
         """Write the elements that are within the bounds."""
         e, route, buffer = self.e, self.route, Buffer(self.e, place.address, dtype)
         has_all_columns = bounds.columns.equals(route.periods[0].value)
+        is_linear = route.is_linear.differs(0)  # then the columns of a run never fall
         for first, run in zip(self.firsts, self._runs(codes), strict=True):
-            ends_in_row = self._offset(first, route.column) + self.run <= bounds.columns
-            is_inside = (first + self.run <= bounds.count) & (has_all_columns | ends_in_row)
+            column = self._offset(first, route.column)
+            fits_row = is_linear & (column + route.column.step * (self.run - 1) < bounds.columns)
+            is_inside = (self._indices(first)[-1] < bounds.count) & (has_all_columns | fits_row)
+            may_count = (first < bounds.count) & (
+                route.is_linear.equals(0) | (column < bounds.columns)
+            )
             with e.either(walk.is_whole.differs(0) & is_inside) as (whole, by_element):
                 with whole:
                     buffer.store(self._offset(first, walk, place.start), run)
-                with by_element, e.when(first < bounds.count):
-                    columns = self._offsets(first, route.column)
+                with by_element, e.when(may_count):
                     offsets = self._offsets(first, walk, place.start)
-                    elements = zip(self._indices(first), columns, offsets, run, strict=True)
-                    for index, column, offset, code in elements:
-                        with e.when((index < bounds.count) & (column < bounds.columns)):
-                            buffer.set_element(offset, code)
+                    self._scatter(buffer, first, offsets, run, is_inside, bounds)
+
+    def _scatter(
+        self,
+        buffer: Buffer,
+        first: Value,
+        offsets: Sequence[Value],
+        run: Sequence[Value],
+        is_inside: Value,
+        bounds: Bounds,
+    ) -> None:
+        with self.e.either(is_inside) as (inside, at_edge):
+            with inside:
+                for offset, code in zip(offsets, run, strict=True):
+                    buffer.set_element(offset, code)
+            with at_edge:
+                for index, offset, code in zip(self._indices(first), offsets, run, strict=True):
+                    column = self._offset(index, self.route.column)
+                    with self.e.when((index < bounds.count) & (column < bounds.columns)):
+                        buffer.set_element(offset, code)

@@ -36,7 +36,8 @@ class _Thread(NamedTuple):
     def read(self, access: Access, place: Place, walk: Walk) -> _Touch:
         offsets = [place.start + self.offset(walk, run) for run in range(self.share.runs)]
         heads = [offset if offset <= place.last else 0 for offset in offsets]
-        if walk.is_whole and access is Access.broadcast:
+        is_long = self.route.spacing == 1 and self.route.periods[0].value >= self.share.run
+        if access is Access.broadcast and (walk.is_whole or is_long):
             return heads[0], 1
         if walk.is_whole and max(heads) + self.share.run - 1 <= place.last:
             return heads[0], self.share.run
@@ -46,7 +47,9 @@ class _Thread(NamedTuple):
         first, column, run = self.first(), self.offset(self.route.column), self.share.run
         if first >= bounds.count or column >= bounds.columns:
             return None
-        fits_row = bounds.columns == self.route.periods[0].value or column + run <= bounds.columns
+        fits_row = bounds.columns == self.route.periods[0].value or (
+            self.route.is_linear and column + run <= bounds.columns
+        )
         is_whole = walk.is_whole and fits_row and first + run <= bounds.count
         return place.start + self.offset(walk), run if is_whole else 1
 
