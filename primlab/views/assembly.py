@@ -4,6 +4,7 @@ import itertools
 import re
 from collections import Counter
 from html import escape
+from typing import NamedTuple
 
 from primlab.views import svg
 from primlab.views.picture import WIDTH, Block, Text
@@ -14,8 +15,22 @@ _LINE = 14
 _FRAME = (
     "max-height:300px;overflow:auto;margin:4px 0 0;padding:6px 10px;background:#8881;"
     "border-radius:4px;font:12px/1.35 var(--jp-code-font-family,ui-monospace,monospace);"
-    "white-space:pre;color:inherit"
+    "white-space:pre-wrap;color:inherit"
 )
+
+
+class Code(NamedTuple):
+    """A routine, ready to be shown."""
+
+    text: str  # as the compiler gave it
+    lines: list[str]
+    summary: str
+    notable: re.Pattern[str] = _VECTOR  # the lines that are set apart
+
+
+def read(name: str, text: str) -> Code:
+    lines = instructions(text)
+    return Code(text, lines, summary(name, lines))
 
 
 def instructions(text: str) -> list[str]:
@@ -33,8 +48,8 @@ def summary(name: str, lines: list[str]) -> str:
     return f"{name} has {total:,} instructions, of which {vector.total():,} are on vectors{ending}."
 
 
-def tight_loop(lines: list[str]) -> list[str]:
-    """Of the loops with no label inside, the one with the most vector instructions."""
+def tight_loop(lines: list[str], notable: re.Pattern[str] = _VECTOR) -> list[str]:
+    """Of the loops with no label inside, the one with the most notable instructions."""
     starts = [place for place, line in enumerate(lines) if not line.startswith(" ")]
     loops = [
         lines[start : place + 1]
@@ -42,42 +57,46 @@ def tight_loop(lines: list[str]) -> list[str]:
         for place in range(start + 1, end)
         if f"{lines[place].split()[-1]}:" == lines[start].strip()
     ]
-    return max([[], *loops], key=lambda loop: sum(bool(_VECTOR.search(line)) for line in loop))
+    return max([[], *loops], key=lambda loop: sum(bool(notable.search(line)) for line in loop))
 
 
-def digest(lines: list[str]) -> list[str]:
-    """The largest tight loop, then all of it with long stretches of scalar code folded."""
-    loop = tight_loop(lines)
+def digest(lines: list[str], notable: re.Pattern[str] = _VECTOR) -> list[str]:
+    """The largest tight loop, then all of it with long stretches of other code folded."""
+    loop = tight_loop(lines, notable)
     kept = ["# The largest tight loop", *loop, "", "# The whole routine"] if loop else []
-    for is_vector, group in itertools.groupby(lines, lambda line: bool(_VECTOR.search(line))):
+    for is_notable, group in itertools.groupby(lines, lambda line: bool(notable.search(line))):
         run = list(group)
-        is_short = is_vector or len(run) < 8
+        is_short = is_notable or len(run) < 8
         kept += run if is_short else [*run[:3], f"  ... {len(run) - 5} more lines", *run[-2:]]
     return kept
 
 
-def listing_html(name: str, lines: list[str], is_folded: bool) -> str:
+def _shown(code: Code, is_folded: bool) -> list[str]:
+    return digest(code.lines, code.notable) if is_folded else code.lines
+
+
+def listing_html(code: Code, is_folded: bool) -> str:
     marked = (
-        f"<b>{escape(line)}</b>" if _VECTOR.search(line) else f"<span>{escape(line)}</span>"
-        for line in (digest(lines) if is_folded else lines)
+        f"<b>{escape(line)}</b>" if code.notable.search(line) else f"<span>{escape(line)}</span>"
+        for line in _shown(code, is_folded)
     )
     body = "\n".join(marked).replace("<span>", '<span style="opacity:.65">')
     return (
-        f'<div class="primlab-picture"><div class="note">{escape(summary(name, lines))}</div>'
+        f'<div class="primlab-picture"><div class="note">{escape(code.summary)}</div>'
         f'<pre tabindex="0" style="{_FRAME}">{body}</pre></div>'
     )
 
 
-def listing_blocks(name: str, lines: list[str], is_folded: bool) -> list[Block]:
+def listing_blocks(code: Code, is_folded: bool) -> list[Block]:
     """The same for a static picture."""
-    shown = digest(lines) if is_folded else lines
+    shown = _shown(code, is_folded)
     body = "".join(
         svg.text(
             12 * line.startswith(" "),
             _LINE * (place + 1),
             line.strip(),
-            "start small mono " + ("strong" if _VECTOR.search(line) else "faint"),
+            "start small mono " + ("strong" if code.notable.search(line) else "faint"),
         )
         for place, line in enumerate(shown)
     )
-    return [Text(summary(name, lines)), [Figure(body, WIDTH, _LINE * len(shown) + 4)]]
+    return [Text(code.summary), [Figure(body, WIDTH, _LINE * len(shown) + 4)]]

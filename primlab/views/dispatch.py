@@ -11,10 +11,9 @@ from primlab.memory.desc import MemoryDesc
 from primlab.memory.dims import format_dims
 from primlab.ops.arguments import Argument
 from primlab.ops.problem import Problem
-from primlab.runtime.dispatch import create
-from primlab.runtime.engines import Implementation, implementations
 from primlab.runtime.primitive_desc import PrimitiveDesc
 from primlab.views.picture import GUTTER, READOUT, WIDTH, Block, Picture, Spot, Text
+from primlab.views.planning import candidates, caveats, planned, threads_of
 from primlab.views.svg import Figure
 from primlab.views.table import Column, Row, column_for, table
 
@@ -23,6 +22,10 @@ _IMPLEMENTATIONS = {
     ("cpu", "simd"): "Generated vector code on threads, with the post-ops fused.",
     ("cpu", "simple"): "A plain loop on one thread, there to be read.",
     ("cpu", "ref"): "The NumPy reference: slow, and the check on the others.",
+    ("cuda", "stream"): "One pass with up to 16 bytes a thread, and tiles for a transposed source.",
+    ("cuda", "wgmma"): "Hopper's tensor cores: four warps multiply tiles that TMA fetches.",
+    ("cuda", "mma"): "The tensor cores of Ampere and later, driven by one warp at a time.",
+    ("cuda", "tiled"): "Tiles in shared memory and plain multiply-adds, for any card and type.",
 }
 _MEANINGS = {
     "impl_info_str": "The implementation's name, as a verbose log prints it.",
@@ -51,21 +54,12 @@ class Verdict(NamedTuple):
     reason: str
 
 
-def candidates(problem: Problem, engine: str) -> list[Implementation]:
-    """In the order that they are asked. An engine may refuse a problem before it lists any."""
-    return implementations(engine, problem.describe(), _threads(problem))
-
-
-def _threads(problem: Problem) -> int:
-    return min(problem.threads or host.default_threads(), host.max_threads())
-
-
 def _verdicts(problem: Problem, engine: str, pd: PrimitiveDesc | None) -> Iterator[Verdict]:
     """One for each implementation. `pd` is None if none takes the problem."""
     is_settled = False
     for name, plan in candidates(problem, engine):
         try:
-            plan(problem.describe(), _threads(problem))
+            plan(problem.describe(), threads_of(problem))
             refusal = ""
         except Unimplemented as error:
             refusal = str(error)
@@ -85,7 +79,7 @@ def dispatch_picture(problem: Problem, engine: str) -> tuple[Picture, PrimitiveD
     problem.describe()
     pd = None
     with contextlib.suppress(Unimplemented):  # the verdicts say why
-        pd = create(problem, engine)
+        pd = planned(problem, engine)
     who = f"**{pd.impl}** takes" if pd else "**No implementation** takes"
     heading = Text(f"{who} this {problem.driver} on {engine}", "heading")
     try:
@@ -93,7 +87,7 @@ def dispatch_picture(problem: Problem, engine: str) -> tuple[Picture, PrimitiveD
     except Unimplemented as refusal:
         return Picture([heading, Text(str(refusal))]), None
     spots: dict[str, Spot] = {}
-    blocks: list[Block] = [heading, [_implementations(found, engine, spots)]]
+    blocks: list[Block] = [heading, *caveats(engine), [_implementations(found, engine, spots)]]
     if pd:
         blocks += [_arguments(pd, spots)], _queries(pd, spots)
     spots["example"] = spots["query impl_info_str" if pd else "impl 0"]  # with no row lit

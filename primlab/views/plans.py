@@ -1,20 +1,27 @@
 """What a plan will do, in terms that can be drawn. No other view knows the kernels' insides."""
 
+import functools
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from typing import NamedTuple
 
 from primlab.codegen.loops import Box, Digit
 from primlab.codegen.matrices import LEFT, RIGHT
+from primlab.errors import Unimplemented
 from primlab.kernels.cpu import compiler
 from primlab.kernels.cpu.matmul.arithmetic import TILE_ROWS
 from primlab.kernels.cpu.matmul.plan import Matmul
 from primlab.kernels.cpu.simd import SimdPlan
 from primlab.kernels.cpu.simple import SimplePlan
 from primlab.kernels.cpu.stream_plan import Stream
+from primlab.kernels.cuda import compiler as cuda_compiler
+from primlab.kernels.cuda import driver
+from primlab.kernels.cuda.calls import Kernel
+from primlab.kernels.cuda.plan import CudaPlan
 from primlab.memory.dims import Dims, ceil_div
 from primlab.runtime.primitive_desc import PrimitiveDesc
+from primlab.views import assembly, ptx
 from primlab.views.grid import named
 
 
@@ -44,7 +51,7 @@ class Use(NamedTuple):
 
 class Listing(NamedTuple):
     key: Hashable  # equal keys mean the same code
-    text: Callable[[], str]  # this compiles
+    read: Callable[[], assembly.Code]  # this compiles
 
 
 @dataclass
@@ -64,6 +71,8 @@ def outline_of(pd: PrimitiveDesc) -> Outline:
         steps = [Step(axis, sizes[axis]) for axis in order]
         nest = Nest("The loops", "In logical order, whatever the layouts", steps)
         return Outline("One element at a time, with each offset looked up in a table.", 0, [nest])
+    if isinstance(plan, CudaPlan):
+        return Outline("", routines=dict(_kernels(plan)))
     if not isinstance(plan, SimdPlan):
         return Outline("This implementation does not describe its loops.")
     outline = Outline("")
@@ -172,4 +181,19 @@ def _add_matmul(outline: Outline, matmul: Matmul) -> None:
 
 
 def _listing(routine: compiler.Routine) -> Listing:
-    return Listing(routine, partial(compiler.assembly, routine))
+    return Listing(routine, lambda: assembly.read(routine.name, compiler.assembly(routine)))
+
+
+def _kernels(plan: CudaPlan) -> Iterator[tuple[str, Listing]]:
+    """The one that multiplies comes first, before those that repack for it."""
+    seen: Counter[str] = Counter()
+    for kernel in sorted(plan.kernels, key=lambda kernel: ".matmul" not in kernel.emit.__module__):
+        seen[kernel.name] += 1
+        name = kernel.name + f" {seen[kernel.name]}" * (seen[kernel.name] > 1)
+        yield name, Listing(kernel, functools.partial(_ptx, kernel))
+
+
+def _ptx(kernel: Kernel) -> assembly.Code:
+    if reason := driver.why_no_compiler():
+        raise Unimplemented(f"there is no PTX, since {reason}")
+    return ptx.read(kernel.name, cuda_compiler.ptx(kernel), cuda_compiler.assemble(kernel).report)

@@ -223,7 +223,7 @@ def _bars(points: Sequence[Point], y: str) -> Axes:
             else:
                 axes.barh(at, median, 0.85, color=colour)
             axes.plot((low, high), (at, at), color=_INK, linewidth=1, marker="|", markersize=5)
-            text = seconds(median) if y == "time" else f"{number(median)} {y}"
+            text = seconds(median) if y == "time" else _rate(median, y)
             text += f",  {textwrap.shorten(point.series, 48)}" * is_grouped
             _annotate(axes, text, (high, at), (5 + 4 * is_log, 0), va="center")
             reach, longest = max(reach, high), max(longest, len(text))
@@ -231,7 +231,9 @@ def _bars(points: Sequence[Point], y: str) -> Axes:
     axes.tick_params(axis="y", length=0)
     axes.set_ylim(sum(rooms), 0)
     columns = 120 - max(len(line) for label in labels for line in label.splitlines() or [""])
-    share = max(0.25, 1 - (longest + 2) / columns)  # of the width, that the labels leave
+    share = max(
+        0.25, 1 - (longest + 2 + 2 * is_log) / columns
+    )  # of the width, that the labels leave
     if is_log:
         axes.set(xscale="log", xlim=(start, start * (reach / start) ** (1 / share)))
         _log_ticks(axes.xaxis, y)
@@ -304,5 +306,5 @@ def _roofs(results: Results) -> Iterator[_Roof]:
             yield _Roof("", memory, "bf16 tensor cores", tensor_gflops, "--")
 
 
-def _rate(gflops: float) -> str:
-    return f"{number(gflops / 1e3)} TFLOP/s" if gflops >= 1e4 else f"{number(gflops)} GFLOP/s"
+def _rate(value: float, unit: str = "GFLOP/s") -> str:
+    return f"{number(value / 1e3)} T{unit[1:]}" if value >= 1e4 else f"{number(value)} {unit}"

@@ -1,6 +1,7 @@
 """The Dispatch panel."""
 
 import contextlib
+import itertools
 from collections.abc import Sequence
 
 import ipywidgets
@@ -9,7 +10,8 @@ from primlab.errors import Unimplemented, unknown
 from primlab.ops.problem import Problem
 from primlab.runtime.engines import ENGINES
 from primlab.runtime.primitive_desc import PrimitiveDesc
-from primlab.views.dispatch import candidates, dispatch_picture
+from primlab.views.dispatch import dispatch_picture
+from primlab.views.planning import candidates
 from primlab.widgets.controls import set_options
 from primlab.widgets.deferred import DeferredPanel
 
@@ -22,6 +24,7 @@ class EnginePanel(DeferredPanel):
     def __init__(self, tools: Sequence[ipywidgets.Widget], problem: Problem | str | None) -> None:
         self._engine = ipywidgets.Dropdown(options=list(ENGINES), description="engine")
         self._filter = ipywidgets.Dropdown(description="use")
+        self._names: list[str] = []
         super().__init__([self._engine, self._filter, *tools], problem)
         self.edits.watch(self._engine, lambda _: self.show(self.problem))
         self.edits.watch(self._filter, self._use)
@@ -40,13 +43,23 @@ class EnginePanel(DeferredPanel):
         names = []
         with contextlib.suppress(Unimplemented):  # the picture says why
             names = [each.name.partition(":")[0] for each in candidates(problem, self.engine)]
-        chosen = ",".join(problem.impl) or _UNFILTERED
+        self._names = names
+        reached = (name for name in names if () != self._hiding(name) == problem.skip_impl)
+        chosen = ",".join(problem.impl) or next(reached, _UNFILTERED)
         with self.edits.ignored():
             set_options(self._filter, [*dict.fromkeys([_UNFILTERED, *names, chosen])], chosen)
 
     def _use(self, name: str) -> None:
+        """`--impl` matches any part of a name, so the way to mma is to skip wgmma."""
+        skipped = self._hiding(name)
+        impl = "" if skipped or name == _UNFILTERED else name
         with self.errors.reporting():
-            self.propose(self.problem.replace(impl="" if name == _UNFILTERED else name))
+            self.propose(self.problem.replace(impl=impl, skip_impl=",".join(skipped)))
+
+    def _hiding(self, name: str) -> tuple[str, ...]:
+        """The implementations that come before this one, if one of them holds its name."""
+        before = tuple(dict.fromkeys(itertools.takewhile(name.__ne__, self._names)))
+        return before if name in self._names and any(name in each for each in before) else ()
 
 
 class DispatchPanel(EnginePanel):

@@ -10,9 +10,9 @@ import ipywidgets
 
 from primlab.errors import Unimplemented, unknown
 from primlab.ops.problem import Problem
-from primlab.runtime.dispatch import create
 from primlab.views import assembly
 from primlab.views.picture import Picture, Text
+from primlab.views.planning import planned
 from primlab.views.traffic import Traffic, traffic_of
 from primlab.widgets.controls import set_options, set_visible, styled
 from primlab.widgets.dispatch import EnginePanel
@@ -38,7 +38,7 @@ class KernelPanel(EnginePanel):
     def __init__(self, problem: Problem | str | None = None) -> None:
         self._kernel: Kernel | None = None
         self._routines: dict[str, Listing] = {}
-        self._listed: tuple[Hashable, list[str]] | None = None  # the routine's key, and its lines
+        self._listed: tuple[Hashable, assembly.Code] | None = None  # with the routine's key
         self._routine = ipywidgets.Dropdown(description="routine")
         self._ask = ipywidgets.Button(description="Show assembly", tooltip="This compiles it")
         self._fold = ipywidgets.Checkbox(True, description="fold scalar code", indent=False)
@@ -57,34 +57,38 @@ class KernelPanel(EnginePanel):
         return self._kernel
 
     def assembly(self, routine: str | None = None) -> str:
-        """Compile a routine, by default the chosen one. Show its assembly, and give it as text."""
+        """Compile a routine, by default the chosen one. Show its assembly or PTX, and give it."""
         self.catch_up()
         if not self._routines:
             raise Unimplemented("this implementation has no generated assembly: use simd")
         name = routine or self._routine.value
         if name not in self._routines:
             raise unknown("routine", name, self._routines)
-        text = self._routines[name].text()
-        self._listed = self._routines[name].key, assembly.instructions(text)
+        code = self._routines[name].read()
+        self._listed = self._routines[name].key, code
         with self.edits.ignored():
             self._routine.value = name
         self._show_listing()
-        return text
+        return code.text
 
     def paint(self, problem: Problem) -> None:
         # These load LLVM, which the explorer can open without.
         from primlab.views.kernel import kernel_picture
+        from primlab.views.launches import launch_picture
         from primlab.views.plans import outline_of
 
         problem.describe()
         try:
-            pd = create(problem, self.engine)
+            pd = planned(problem, self.engine)
         except Unimplemented as refusal:
             self.present(Picture([Text("There is no kernel", "heading"), Text(str(refusal))]))
             self._kernel, self._routines = None, {}
         else:
             outline = outline_of(pd)
-            self.present(kernel_picture(pd, outline, self.starts.get("nest", 0)))
+            if self.engine == "cuda":
+                self.present(launch_picture(pd))
+            else:
+                self.present(kernel_picture(pd, outline, self.starts.get("nest", 0)))
             traffic = traffic_of(pd.descriptor)
             self._kernel = Kernel(pd.impl, outline.nests, traffic, tuple(outline.routines))
             self._routines = outline.routines
@@ -111,11 +115,10 @@ class KernelPanel(EnginePanel):
             self.assembly()
 
     def _show_listing(self) -> None:
-        name, listed = self._routine.value, self._listed
-        self._listing.value = (
-            assembly.listing_html(name, listed[1], self._fold.value) if listed else ""
-        )
-        self._ask.description = "Hide assembly" if listed else "Show assembly"
+        listed, is_ptx = self._listed, self.engine == "cuda"
+        self._listing.value = assembly.listing_html(listed[1], self._fold.value) if listed else ""
+        self._ask.description = f"{'Hide' if listed else 'Show'} {'PTX' if is_ptx else 'assembly'}"
+        self._fold.description = "fold arithmetic" if is_ptx else "fold scalar code"
         set_visible(self._listing, bool(listed))
         set_visible(self._fold, bool(listed))
 
@@ -123,5 +126,5 @@ class KernelPanel(EnginePanel):
         self.catch_up()
         if not self._listed:
             return super().to_svg()
-        listing = assembly.listing_blocks(self._routine.value, self._listed[1], self._fold.value)
+        listing = assembly.listing_blocks(self._listed[1], self._fold.value)
         return replace(self._picture, blocks=[*self._picture.blocks, *listing]).to_svg()

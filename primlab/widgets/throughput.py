@@ -1,5 +1,6 @@
 """The Throughput panel: run or sweep the problem, and keep runs to compare."""
 
+import html
 import importlib.util
 from collections.abc import Callable, Iterable
 
@@ -7,8 +8,10 @@ import ipywidgets
 
 from primlab.errors import InvalidArguments, quoted, unknown
 from primlab.formats.benchdnn import as_problem
+from primlab.kernels.cuda import driver
 from primlab.measure import sweeps
 from primlab.measure.baselines.libraries import LIBRARIES
+from primlab.measure.baselines.on_card import TORCH_ON_CARD
 from primlab.measure.bench import Engine, bench, checked_engines, with_ceilings
 from primlab.measure.contender import threads_for
 from primlab.measure.own_kernel import Kernel, kernel_name
@@ -16,7 +19,7 @@ from primlab.measure.results import Results
 from primlab.measure.timing import Schedule
 from primlab.ops.problem import Problem
 from primlab.runtime.engines import ENGINES, implementations
-from primlab.views.results import PLOTS
+from primlab.views.results import PLOTS, framed
 from primlab.widgets.running import RunPanel, button, dropdown, row
 
 _VARIANTS: dict[str, Callable[[Problem], list[Problem]]] = {
@@ -57,17 +60,23 @@ class ThroughputPanel(RunPanel):
         self._plot = dropdown("plot", PLOTS)
         self._keep = button("Keep", "Keep these results beside the next ones", self.keep)
         self._forget = button("Forget", "Leave the kept results out of the next run", self.forget)
-        self._engines = row()
+        self._engines, self._note = row(), ipywidgets.HTML()
         starters = self._run_button, sweep, self._plot, self._keep, self._forget
         top = self._run_button, sweep, self._over, self._sizes, self._plot, self._keep, self._forget
         heading = ipywidgets.HTML(f"<b>{self.title}</b>", layout={"margin": "0 10px 0 2px"})
         hint = "Run checks each result against the reference, then times it."
-        super().__init__(starters, [heading, *top], [self._engines], hint)
+        super().__init__(starters, [heading, *top], [self._engines, self._note], hint)
 
         chosen = checked_engines(engines)
-        installed = (name for name in LIBRARIES if importlib.util.find_spec(name))
+        installed = [name for name in LIBRARIES if importlib.util.find_spec(name)]
+        no_gpu = driver.why_unavailable()
+        installed += [TORCH_ON_CARD] * ("torch" in installed and not no_gpu)
         for engine in dict.fromkeys([*ENGINES, *installed, *chosen]):
             self._offer(engine, engine in chosen)
+        if no_gpu and "cuda" not in chosen:
+            self._boxes.pop("cuda").disabled = True
+            note = f'<div class="aside">cuda is unavailable, since {html.escape(no_gpu)}.</div>'
+            self._note.value = framed(note)
         self._over.observe(lambda _: self._show_sizes(), "value")
         self._plot.observe(lambda _: self._replot(), "value")
         if problem is not None:

@@ -5,6 +5,7 @@ import pytest
 import primlab as pl
 from primlab.cli import main
 from primlab.kernels.cpu import ref
+from tests.kernels.cuda.conftest import cuda  # noqa: F401
 
 
 @pytest.fixture
@@ -145,3 +146,13 @@ def test_help_lists_a_drivers_options(benchdnn):
     assert {"--mode", "--bia_mask", "--attr-post-ops"} <= {
         line.strip().split(" ")[0] for line in lines
     }
+
+
+@pytest.mark.usefixtures("cuda")
+def test_the_gpu_is_checked_and_timed(benchdnn):
+    words = "--binary --engine=gpu --fix-times-per-prb=1 --attr-post-ops=relu"
+    assert benchdnn(f"{words} --inplace=true,false 3x40:1x40")[1][-1] == summary(2, passed=2)
+    status, lines = benchdnn(f"{words} --mode=P --cold-cache=all 3x40:1x40")
+    assert status == 0
+    assert lines[1].startswith("perf,gpu,stream:sm_")
+    assert "no --cold-cache=wei" in benchdnn(f"{words} --mode=P --cold-cache=wei 3x40:1x40")[1][0]

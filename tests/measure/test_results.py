@@ -7,7 +7,7 @@ import pytest
 import primlab as pl
 from primlab.measure.answers import channels_last_verdict, fusing_verdict
 from primlab.measure.compare import arrange, speedup
-from primlab.measure.rows import Ceilings
+from primlab.measure.rows import CardCeilings, Ceilings
 from primlab.measure.timing import Timing
 from tests.measure.made_up import results, row, timing
 
@@ -90,7 +90,12 @@ def test_the_fusing_verdict():
 def test_results_survive_json(tmp_path):
     rows = row(ADD + '_n"é <x>"', 1e-3, busy=True), row(ADD, None, status="declined", note="no")
     saved = results(
-        *rows, ceilings=(Ceilings(2, 1.5, 2.5, 3),), title="?", verdict=("!",), code="1"
+        *rows,
+        ceilings=(Ceilings(2, 1.5, 2.5, 3),),
+        card_ceilings=(CardCeilings("A GPU", 4.5, 5),),
+        title="?",
+        verdict=("!",),
+        code="1",
     )
     saved.save(tmp_path / "a.json")
     assert pl.Results.load(tmp_path / "a.json") == saved
@@ -102,6 +107,7 @@ def test_a_file_of_version_1_still_loads():
     assert loaded[0].timing.median == stored["rows"][0]["timing"]["median"]
     assert loaded[0].machine.cpu == stored["rows"][0]["machine"]["cpu"]
     assert loaded.ceilings[0].gflops == stored["ceilings"][0]["gflops"]
+    assert (loaded[0].card, loaded[0].transfer_s, loaded.card_ceilings) == ("", 0, ())
     assert "<svg" in loaded._repr_html_()
 
 

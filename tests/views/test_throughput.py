@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 import pytest
 
 import primlab as pl
-from primlab.measure.rows import Ceilings
+from primlab.measure.rows import CardCeilings, Ceilings
 from primlab.views.results import number, seconds
 from tests.measure.made_up import results, row
 
@@ -101,3 +101,24 @@ def test_a_table_names_each_rows_own_implementation():
     first, second = repr(results(*rows)).splitlines()[1:3]
     assert "(jit:uni)" in first
     assert "(ref:any)" in second
+
+
+@pytest.mark.parametrize(("gpu_seconds", "scale"), [(1e-5, "log"), (5e-4, "linear")])
+def test_a_gpu_far_from_the_cpu_gets_a_log_scale(gpu_seconds, scale):
+    def pair(line):
+        return row(line, 1e-3), row(line, gpu_seconds, "cuda", card=HOSTILE)
+
+    assert results(*pair(ADD)).plot().axes[0].get_xscale() == scale
+    sweep = (each for n in (8, 9, 10) for each in pair(f"--binary {n}x8:{n}x8"))
+    assert results(*sweep).plot().axes[0].get_yscale() == scale
+
+
+def test_one_roofline_has_the_roofs_of_cpu_and_gpu():
+    cpu = results(row(ADD, 1e-8), ceilings=(Ceilings(2, 100, 50, 10),))
+    roof = CardCeilings(HOSTILE, 6e4, 3e3, 9e5)
+    plot = (cpu + results(row(ADD, 1e-9, "cuda", card=HOSTILE), card_ceilings=(roof,))).plot(
+        "roofline"
+    )
+    ridges = [[*line.get_xydata()[1]] for line in plot.axes[0].lines[2:]]
+    assert ridges == [[2, 100], [10, 100], [20, 6e4], [300, 9e5]]
+    assert "<script>" not in plot.to_svg()

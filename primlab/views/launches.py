@@ -1,0 +1,70 @@
+"""The kernel picture of the cuda engine: its launches, and what one warp touches."""
+
+from collections.abc import Iterator
+
+from primlab.host import format_bytes
+from primlab.kernels.cuda.plan import CudaPlan
+from primlab.kernels.cuda.stream.warp import WarpAccess
+from primlab.runtime.primitive_desc import PrimitiveDesc
+from primlab.views.picture import READOUT, Block, Picture, Spot, Text
+from primlab.views.planning import caveats
+from primlab.views.svg import Figure
+from primlab.views.table import Row, column_for, table
+from primlab.views.warp import Touch, warp_figure
+
+_MOST_LAUNCHES = 6
+_MOST_TOUCHES = 6
+
+
+def launch_picture(pd: PrimitiveDesc) -> Picture:
+    plan = pd.plan
+    assert isinstance(plan, CudaPlan)
+    spots: dict[str, Spot] = {}
+    size, card = format_bytes(pd.cost.bytes), plan.card
+    blocks: list[Block] = [
+        Text(f"**{pd.impl}** moves at least **{size}** for this {pd.kind}", "heading"),
+        *caveats(pd.engine),
+    ]
+    if not plan.calls:
+        return Picture([*blocks, Text("There is nothing to do, so nothing is launched.")])
+    if touches := list(_touches(plan))[:_MOST_TOUCHES]:
+        title = "What the first warp touches, in one instruction for each argument"
+        blocks += [warp_figure(touches, spots, title)], READOUT
+        spots["example"] = next(iter(spots.values()), Spot(""))  # its note, with no thread lit
+    blocks.append([_launches(plan), *_facts(plan)])
+    scratch = f" It needs {format_bytes(pd.scratch_bytes)} of scratch." * bool(pd.scratch_bytes)
+    share = f"The {card.multiprocessors} multiprocessors of the {card.name} share out the blocks."
+    blocks.append(Text(share + scratch, "aside"))
+    return Picture(blocks, spots, "example")
+
+
+def _touches(plan: CudaPlan) -> Iterator[Touch]:
+    """The loads, then the stores."""
+    accesses: dict[str, WarpAccess] = getattr(plan.passes[0], "warp_accesses", dict)()
+    for name, access in sorted(accesses.items(), key=lambda pair: pair[1].is_store):
+        verb = "written" if access.is_store else "read"
+        yield Touch(f"{name} is {verb}", access.starts, access.size)
+
+
+def _fitted(heads: list[str], styles: list[str], rows: list[Row], title: str, note: str) -> Figure:
+    columns = [
+        column_for(head, [row.cells[place] for row in rows], style)
+        for place, (head, style) in enumerate(zip(heads, styles, strict=True))
+    ]
+    return table(columns, rows, title, note)
+
+
+def _launches(plan: CudaPlan) -> Figure:
+    rows = []
+    for call in plan.calls[:_MOST_LAUNCHES]:
+        shared = format_bytes(call.shared_bytes) if call.shared_bytes else "none"
+        rows.append(Row((call.kernel.name, f"{call.blocks:,}", call.kernel.threads, shared)))
+    heads, more = ["kernel", "blocks", "threads", "shared memory"], len(plan.calls) - len(rows)
+    note = "In order; threads are those of one block" + f"; {more} more follow" * bool(more)
+    return _fitted(heads, ["start mono", *["end"] * 3], rows, "Launches", note)
+
+
+def _facts(plan: CudaPlan) -> list[Figure]:
+    rows = [Row(fact) for one in plan.passes for fact in getattr(one, "facts", {}).items()]
+    note = "From the sizes, the layouts and the card"
+    return [_fitted(["choice", "value"], ["start"] * 2, rows, "The plan", note)] if rows else []
