@@ -1,12 +1,14 @@
 """The checker of the course's exercises. It draws what a wrong answer means."""
 
-from primlab.course import layouts, masks, numerics, speed
+from primlab.course import gpu, layouts, masks, numerics, speed
 from primlab.course.feedback import Feedback
 from primlab.errors import PrimlabError, unknown
 
 __all__ = ["check"]
 
-EXERCISES = layouts.EXERCISES | masks.EXERCISES | numerics.EXERCISES | speed.EXERCISES
+EXERCISES = (
+    layouts.EXERCISES | masks.EXERCISES | numerics.EXERCISES | speed.EXERCISES | gpu.EXERCISES
+)
 
 
 def check(exercise: str, answer: object) -> Feedback:

@@ -39,6 +39,11 @@ MISTAKES = [
     ("7.2", "B", "often the slower"),
     ("7.3", 4, "not paid yet"),
     ("7.3", 6, "paid already"),
+    ("10.1", 4, "the gaps come along"),
+    ("10.1", 3, "Those are lines"),
+    ("10.2", 7, "28 sectors. Some threads still share"),
+    ("10.2", 32, "A shorter stride"),
+    ("10.3", 7, "The CPU still wins"),
 ]
 
 
