@@ -8,6 +8,7 @@ import argparse
 import multiprocessing
 import os
 import statistics
+import sys
 import tempfile
 import time
 import timeit
@@ -22,6 +23,9 @@ from primlab.kernels.cuda.calls import Call
 from primlab.kernels.cuda.loading import Prepared
 from primlab.measure.ceilings import measure_card_ceilings
 from primlab.measure.rows import Machine, Row
+
+# Python searches a script's folder first, where this file would pass for NVIDIA's package `cuda`.
+sys.path[:] = [folder for folder in sys.path if Path(folder) != Path(__file__).resolve().parent]
 
 LIST = Path(__file__).with_name("cuda.batch")
 GOALS = {  # the geometric mean of the ratios, and the worst
