@@ -39,7 +39,7 @@ def as_array(memory: Memory, library: Library | None) -> Any:
     """The tensor in logical order: as an array of the library, or else of NumPy."""
     if not (library and isinstance(memory, DeviceMemory)):
         return memory.to_numpy()
-    if not has_numpy_view(md := memory.md):
+    if not (has_numpy_view(md := memory.md) and md.count):  # an empty one may have no address
         whole_bytes = DataType.s8 if md.dtype.is_integer else DataType.f32
         dtype = whole_bytes if md.dtype.bits < 8 else md.dtype
         memory = convert(memory, DeviceMemory(MemoryDesc(md.dims, dtype)))

@@ -135,6 +135,8 @@ def _from_dlpack(array: Any, library: Library | None) -> _Description:
             f"the array is on GPU {number}, but primlab uses GPU 0: move it there, or start "
             f"Python with CUDA_VISIBLE_DEVICES={number}"
         )
+    if hasattr(array, "is_neg") and array.is_neg():  # DLPack would drop the sign
+        raise InvalidArguments("torch has yet to negate this tensor: pass its .resolve_neg()")
     if getattr(array, "requires_grad", False):
         array = array.detach()
     try:
@@ -147,7 +149,8 @@ def _from_dlpack(array: Any, library: Library | None) -> _Description:
     dtype = np.dtype(_DLPACK_KINDS[tensor.code].format(tensor.bits))
     shape = tuple(tensor.shape[: tensor.ndim])
     steps = tensor.strides[: tensor.ndim] if tensor.strides else dense_strides(shape)
-    strides = tuple(step * dtype.itemsize for step in steps)
+    # CuPy divides a negative stride as an unsigned number. Wrapping around undoes that.
+    strides = tuple(ctypes.c_int64(step * dtype.itemsize).value for step in steps)
     address = (tensor.data or 0) + tensor.byte_offset
     stream = library.stream if library else lambda: _LEGACY_STREAM
     return _Description(address, shape, strides, dtype, capsule, stream)

@@ -100,10 +100,9 @@ class DeviceMemory(Memory):
         md, dtype = self.md, self.md.dtype.numpy
         if not has_numpy_view(md) or dtype.isbuiltin != 1:
             raise AttributeError(f"{md!r} is no plain array of a type that NumPy itself has")
-        start = self.address + md.offset0 * dtype.itemsize if md.count else 0
         return {
             "version": 3,
-            "data": (start, False),
+            "data": (self.address + md.offset0 * dtype.itemsize, False),
             "shape": md.dims,
             "strides": tuple(stride * dtype.itemsize for stride in md.strides),
             "typestr": dtype.str,

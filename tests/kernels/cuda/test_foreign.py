@@ -153,6 +153,13 @@ def test_torch_and_cupy_get_their_own_kind_back(torch, cupy, view):
         assert np.array_equal(result, np.atleast_1d(2 * view(X)))
 
 
+def test_views_that_dlpack_describes_badly(torch, cupy):
+    assert np.array_equal(pl.eltwise(cupy.asarray(X)[::-1, ::-2], "abs").get(), abs(X[::-1, ::-2]))
+    negated = (1j * torch.tensor(X, device="cuda")).conj().imag
+    with pytest.raises(pl.InvalidArguments, match="resolve_neg"):
+        pl.eltwise(negated, "relu")
+
+
 @pytest.mark.parametrize("name", ["bfloat16", "float16", "float8_e4m3fn", "float8_e5m2", "int8"])
 def test_narrow_tensors_are_shared_both_ways(torch, name):
     x = torch.tensor(X / 3, device="cuda").to(getattr(torch, name))
