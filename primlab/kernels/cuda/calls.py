@@ -145,7 +145,6 @@ class Call(NamedTuple):
     arguments: tuple[Any, ...]
     blocks: int
     shared_bytes: int = 0
-    cluster: int = 1  # blocks
 
     @classmethod
     def of(
@@ -159,8 +158,7 @@ class Call(NamedTuple):
         blocks: int,
         shared_bytes: int = 0,
         resident_blocks: int = 1,
-        cluster: int = 1,
     ) -> "Call":
         signature = mapped(_kind, arguments)
         kernel = Kernel(emit, structure, signature, capability, threads, resident_blocks)
-        return cls(kernel, arguments, blocks, shared_bytes, cluster)
+        return cls(kernel, arguments, blocks, shared_bytes)

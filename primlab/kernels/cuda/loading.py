@@ -105,12 +105,6 @@ def _config(call: Call) -> Any:
     config.gridDimX, config.gridDimY, config.gridDimZ = call.blocks, 1, 1
     config.blockDimX, config.blockDimY, config.blockDimZ = call.kernel.threads, 1, 1
     config.sharedMemBytes = call.shared_bytes
-    if call.cluster > 1:
-        attribute = cu.CUlaunchAttribute()
-        attribute.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
-        shape = attribute.value.clusterDim
-        shape.x, shape.y, shape.z = call.cluster, 1, 1
-        config.attrs, config.numAttrs = [attribute], 1
     return config
 
 

@@ -121,6 +121,13 @@ def repack(
     return Repacked(dataclasses.replace(descriptor, tensors=tensors), address, stream)
 
 
+def why_repacked(given: DataType, multiplied: DataType) -> str:
+    if given is multiplied:
+        return "its lines are blocked, unaligned or not along K"
+    way_out = "; --attr-acc-mode=relaxed keeps fp8 by fp8 as it is, where the card can"
+    return f"to widen it to {multiplied}" + way_out * (given in _FP8)
+
+
 def source_of(matrices: Matrices, moved: Mapping[str, Address]) -> Source:
     return Source(matrices, moved.get(matrices.name, Address(matrices.name)))
 

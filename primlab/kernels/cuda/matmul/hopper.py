@@ -1,7 +1,7 @@
-"""The instructions that only Hopper has, as PTX: memory barriers, TMA, clusters and wgmma."""
+"""The instructions that only Hopper has, as PTX: memory barriers, TMA and wgmma."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from primlab.codegen.ir import I64, Value
 from primlab.codegen.matrices import OUTER
@@ -23,31 +23,22 @@ class Barrier(NamedTuple):
         text = "mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], $1;"
         self.e.ptx(text, self.address, byte_count)
 
-    def arrive_in(self, block: Value) -> None:
-        """At the same barrier of some block of the cluster."""
-        text = "{ .reg .b32 a; mapa.shared::cluster.u32 a, $0, $1;"
-        self.e.ptx(text + " mbarrier.arrive.shared::cluster.b64 _, [a]; }", self.address, block)
+    def arrive(self) -> None:
+        self.e.ptx("mbarrier.arrive.shared::cta.b64 _, [$0];", self.address)
 
     def wait(self, phase: Value) -> None:
         text = "{ .reg .pred p; AGAIN: mbarrier.try_wait.parity.shared::cta.b64 p, [$0], $1;"
         self.e.ptx(text + " @!p bra AGAIN; }", self.address, phase)
 
 
-def sync_cluster(e: CudaEmitter) -> None:
-    e.ptx("barrier.cluster.arrive; barrier.cluster.wait;")
-
-
 def acquire_tensor_map(e: CudaEmitter, tensor_map: Value) -> None:
     e.ptx("fence.proxy.tensormap::generic.acquire.gpu [$0], 128;", tensor_map)
 
 
-def copy_box(
-    barrier: Barrier, target: Value, tensor_map: Value, corner: Sequence[Any], blocks: int
-) -> None:
-    """Have TMA copy a box to the same place in so many blocks, and count its bytes in each."""
+def copy_box(barrier: Barrier, target: Value, tensor_map: Value, corner: Sequence[Value]) -> None:
+    """Have TMA copy a box to shared memory, and count its bytes at a barrier."""
     text = "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
-    text += ".multicast::cluster" * (blocks > 1) + " [$0], [$1, {$2, $3, $4}], [$5]"
-    text += f", {2**blocks - 1};" if blocks > 1 else ";"
+    text += " [$0], [$1, {$2, $3, $4}], [$5];"
     barrier.e.ptx(text, target, tensor_map, *corner, barrier.address)
 
 

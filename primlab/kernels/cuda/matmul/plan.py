@@ -9,7 +9,14 @@ from primlab.kernels.cuda.calls import Address, Call, parameters_of
 from primlab.kernels.cuda.card import Card
 from primlab.kernels.cuda.matmul.compensation import compensated
 from primlab.kernels.cuda.matmul.epilogue import Ending
-from primlab.kernels.cuda.matmul.factors import Panel, multiplied_types, panel_of, repack, source_of
+from primlab.kernels.cuda.matmul.factors import (
+    Panel,
+    multiplied_types,
+    panel_of,
+    repack,
+    source_of,
+    why_repacked,
+)
 from primlab.kernels.cuda.matmul.mma import Mma
 from primlab.kernels.cuda.matmul.scratch import Scratch
 from primlab.kernels.cuda.matmul.split import split
@@ -107,8 +114,7 @@ class Matmul:
             )
             self.calls += stream.calls
             self._repackings.append(stream)
-            why = "its lines are blocked, unaligned or not along K"
-            self.facts[f"{name} is repacked"] = why if has_type else f"to {dtypes[name]}"
+            self.facts[f"{name} is repacked"] = why_repacked(matrices.dtype, dtypes[name])
 
 
 def _with_weights_along_k(descriptor: MatmulDescriptor) -> MatmulDescriptor:

@@ -12,10 +12,10 @@ from primlab.kernels.cuda.card import Card
 from primlab.memory.dims import ceil_div
 
 _BYTES_A_CYCLE = 64  # that L2 gives one multiprocessor
-_SHARE_OF_L2 = 0.7  # of that, when all of them read at once
 _TILE_CYCLES = 1000  # to fill the pipeline
 _TOTALS_A_CYCLE = 10  # that the epilogue finishes
-_SECOND_KERNEL_CYCLES = 6000
+_SECOND_KERNEL_CYCLES = 4000
+_PARTIAL_SUMS_A_CYCLE = 4  # that it adds; writing a result is worth 8 of them
 _SLICES = (1, 2, 3, 4, 6, 8, 16, 32, 64, 128)
 
 
@@ -53,12 +53,12 @@ def best_tiling(shape: Shape, tiles: Iterable[Tile], card: Card, rates: Rates) -
         turns = ceil_div(count, card.multiprocessors)
         work = (rows * columns + rates.staging * (rows + columns)) * depth / rates.products_a_cycle
         read = (min(rows, shape.m) + min(columns, shape.n)) * depth * rates.element_bytes
-        reading = read / _BYTES_A_CYCLE * max(turns, count / card.multiprocessors / _SHARE_OF_L2)
+        reading = turns * read / _BYTES_A_CYCLE
         waiting = ceil_div(turns, rates.resident_blocks) * rates.least_step_cycles
         steps = max(turns * work, reading, waiting) * ceil_div(shape.k, depth * slices)
         endings = turns * (rows * columns / _TOTALS_A_CYCLE + _TILE_CYCLES / rates.resident_blocks)
-        partial_bytes = 4 * slices * shape.batch * shape.m * shape.n
-        adding = _SECOND_KERNEL_CYCLES + 4 * partial_bytes / _BYTES_A_CYCLE / card.multiprocessors
+        sums = (slices + 8) * shape.batch * shape.m * shape.n / card.multiprocessors
+        adding = _SECOND_KERNEL_CYCLES + sums / _PARTIAL_SUMS_A_CYCLE
         return steps + endings + adding * (slices > 1)
 
     def can_split(tile: Tile, slices: int) -> bool:

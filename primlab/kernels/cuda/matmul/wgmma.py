@@ -2,8 +2,7 @@
 
 A block stays on its multiprocessor and takes tile after tile. One thread, the producer, has the
 copy engine (TMA) fill a ring of stages. Each consumer, a group of four warps, multiplies 64 rows
-of the tile. Two barriers a stage say when it is full and when it is free again. The two blocks of
-a cluster lie one above the other; each fetches half of the right factor, for both.
+of the tile. Two barriers a stage say when it is full and when it is free again.
 """
 
 from collections.abc import Iterator, Sequence
@@ -38,7 +37,6 @@ from primlab.kernels.cuda.matmul.grid import LIMIT, Grid, Place
 from primlab.kernels.cuda.matmul.tiling import Rates, Tile, best_tiling
 from primlab.kernels.cuda.matmul.views import Linear, View
 from primlab.kernels.cuda.matmul.warp import Touch
-from primlab.memory.dims import ceil_div
 from primlab.memory.dtypes import DataType
 
 _GROUP_THREADS, _GROUP_ROWS = 4 * WARP, 64
@@ -51,7 +49,6 @@ _TILES = (128, 256), (128, 128), (128, 64), (64, 128), (64, 64), (64, 32)
 
 class WgmmaStructure(NamedTuple):
     tile: Tile
-    cluster: int
     dtypes: tuple[DataType, ...]
     alongs: tuple[int, ...]
     ending: EpilogueStructure
@@ -60,14 +57,9 @@ class WgmmaStructure(NamedTuple):
     def consumers(self) -> int:
         return self.tile.rows // _GROUP_ROWS
 
-    @property
-    def cluster_tile(self) -> Tile:
-        return self.tile._replace(rows=self.tile.rows * self.cluster)
-
     def box_extent(self, side: int) -> int:
         """The rows or columns that one copy brings."""
-        sharing = self.cluster if side else 1
-        return self.tile[side] // sharing if self.alongs[side] == DEPTH else SQUARE
+        return self.tile[side] if self.alongs[side] == DEPTH else SQUARE
 
     # Shared memory holds the stages, a patch for each consumer warp, and the barriers.
 
@@ -116,10 +108,8 @@ class _Ring:
 
 @contextmanager
 def _own_tiles(e: CudaEmitter, structure: WgmmaStructure, grid: Grid) -> Iterator[Place]:
-    cluster = structure.cluster
-    with e.loop(e.block // cluster, grid.tiles.to(I32), e.block_count // cluster) as number:
-        place = grid.place(number, structure.cluster_tile)
-        yield place._replace(row=place.row + e.block % cluster * structure.tile.rows)
+    with e.loop(e.block, grid.tiles.to(I32), e.block_count) as number:
+        yield grid.place(number, structure.tile)
 
 
 def _produce(e: CudaEmitter, structure: WgmmaStructure, grid: Grid, loads: Loads) -> None:
@@ -132,14 +122,12 @@ def _produce(e: CudaEmitter, structure: WgmmaStructure, grid: Grid, loads: Loads
         ring.free(ring.index.value).wait(ring.phase.value ^ 1)
         full.arrive_expecting(loads.step_bytes.to(I32))
         for side, view in enumerate(loads.maps):
-            sharing, matrix = structure.cluster if side else 1, view.origin(place.batch).to(I32)
-            share = tile[side] // sharing
-            for first in range(0, share, structure.box_extent(side)):
-                inside = e.block % sharing * share + first
-                outer = (place.row, place.column)[side] + inside
+            matrix = view.origin(place.batch).to(I32)
+            for first in range(0, tile[side], structure.box_extent(side)):
+                outer = (place.row, place.column)[side] + first
                 corner = (k, outer) if structure.alongs[side] == DEPTH else (outer, k)
-                target = ring.stage + (side * tile.rows + inside) * LINE_BYTES
-                hopper.copy_box(full, target, view.address, (*corner, matrix), sharing)
+                target = ring.stage + (side * tile.rows + first) * LINE_BYTES
+                hopper.copy_box(full, target, view.address, (*corner, matrix))
         ring.advance()
 
 
@@ -150,9 +138,8 @@ def _sum_products(
     totals, previous = [Variable(zero) for _ in range(tile.columns // 2)], Variable(e.integer(-1))
 
     def release_previous() -> None:
-        block = e.thread % _GROUP_THREADS  # one thread tells each block of the cluster
-        with e.when((block < structure.cluster) & (previous.value >= 0)):
-            ring.free(previous.value).arrive_in(block)
+        with e.when((e.thread % _GROUP_THREADS).equals(0) & (previous.value >= 0)):
+            ring.free(previous.value).arrive()
 
     with e.loop(0, steps, may_unroll=False):
         starts = ring.stage + group * _GROUP_ROWS * LINE_BYTES, ring.stage + tile.rows * LINE_BYTES
@@ -203,9 +190,9 @@ def emit_wgmma(
             hopper.acquire_tensor_map(e, view.address)
     with e.when((e.thread >= WARP) & (e.thread < WARP + structure.stages)):
         ring.full(e.thread - WARP).start(1)
-        ring.free(e.thread - WARP).start(structure.consumers * structure.cluster)
-        e.ptx("fence.mbarrier_init.release.cluster;")
-    hopper.sync_cluster(e)
+        ring.free(e.thread - WARP).start(structure.consumers)
+        e.ptx("fence.mbarrier_init.release.cluster;")  # so that TMA sees them
+    e.sync()
     with e.either(warp < 4) as (producer, consumers):
         with producer:
             if is_tight:  # hand registers over to the consumers
@@ -216,8 +203,6 @@ def emit_wgmma(
             if is_tight:
                 e.ptx("setmaxnreg.inc.sync.aligned.u32 232;")
             _consume(e, structure, grid, ending, warp - 4)
-    if structure.cluster > 1:  # no block may leave while its partner can still signal it
-        e.ptx("barrier.cluster.arrive.relaxed; barrier.cluster.wait;")
 
 
 def _tensor_map(panel: Panel, batch: Sequence[int], extent: int, depth: int) -> View:
@@ -248,11 +233,8 @@ class Wgmma:
         self.dtypes, size = tuple(panel.dtype for panel in panels), panels[0].dtype.bits // 8
         rates = Rates(size, products_a_cycle=4096 // size, least_step_cycles=150)
         self.tiling = best_tiling(operands.shape, fitting(_TILES, panels), card, rates)
-        tile = self.tiling.tile
-        down = ceil_div(operands.shape.m, tile.rows)
-        is_large = tile.rows > _GROUP_ROWS and tile.columns > SQUARE
-        self.cluster = 2 if is_large and (down % 2 == 0 or down > 16) else 1
-        self.facts = {"instruction": hopper.instruction(tile.columns, self.dtypes, total)}
+        columns = self.tiling.tile.columns
+        self.facts = {"instruction": hopper.instruction(columns, self.dtypes, total)}
 
     @property
     def patch_columns(self) -> int:
@@ -264,12 +246,12 @@ class Wgmma:
 
     def call(self, ending: Ending) -> Call:
         (tile, slices), alongs = self.tiling, tuple(panel.along for panel in self.panels)
-        structure = WgmmaStructure(tile, self.cluster, self.dtypes, alongs, ending.structure)
-        grid = Grid.of(self.operands, structure.cluster_tile, slices)
+        structure = WgmmaStructure(tile, self.dtypes, alongs, ending.structure)
+        grid = Grid.of(self.operands, tile, slices)
         maps, step_bytes = [], structure.stage_bytes
         for side, panel in enumerate(self.panels):
             extent = structure.box_extent(side)
-            if panel.along == DEPTH and panel.lines < extent and self.cluster == 1:
+            if panel.along == DEPTH and panel.lines < extent:
                 # TMA is slow at filling in zeros. What the other lines hold reaches no result.
                 step_bytes -= (extent - panel.lines) * LINE_BYTES
                 extent = panel.lines
@@ -280,7 +262,6 @@ class Wgmma:
             (grid, ending.arguments(grid.n), Loads(tuple(maps), step_bytes)),
             capability=HOPPER,
             threads=(1 + structure.consumers) * _GROUP_THREADS,
-            blocks=self.cluster * min(grid.tiles, self.card.multiprocessors // self.cluster),
+            blocks=min(grid.tiles, self.card.multiprocessors),
             shared_bytes=structure.barriers_start + 2 * structure.stages * _BARRIER_BYTES,
-            cluster=self.cluster,
         )
