@@ -21,6 +21,7 @@ from primlab import host
 from primlab.kernels.cuda import clock, compiler, driver
 from primlab.kernels.cuda.calls import Call
 from primlab.kernels.cuda.loading import Prepared
+from primlab.measure import progress
 from primlab.measure.ceilings import measure_card_ceilings
 from primlab.measure.rows import Machine, Row
 
@@ -148,7 +149,8 @@ def main() -> None:
         )
         if not (options.groups or options.match):
             print(*map(launch_cost, TINY), sep="\n")
-        race(problems, options, ceilings.memory_gbps)
+        with progress.listening(lambda share, text: None):  # a bar would garble a log
+            race(problems, options, ceilings.memory_gbps)
 
 
 if __name__ == "__main__":
