@@ -2,12 +2,9 @@
 
 from typing import Any
 
-import numpy as np
-
 from primlab.course.feedback import Exercises, Feedback, right, whole, wrong
+from primlab.course.speed import break_even_plot
 from primlab.errors import InvalidArguments
-from primlab.views import svg
-from primlab.views.plot import Plot
 from primlab.views.warp import Touch, warp_figure
 
 _LONGEST_STRIDE = 1 << 20
@@ -47,12 +44,7 @@ def _steps(answer: Any) -> Feedback:
     stay, move = cpu * steps, transfers + gpu * steps
     if move < stay and move - gpu >= stay - cpu:
         return right("So keep the data on the GPU from one primitive to the next.")
-    xs = np.array([0, max(12, steps)])
-    plot = Plot(xs, [*cpu * xs, *transfers + gpu * xs], "steps", 420, 190)
-    plot.line(xs, cpu * xs, svg.hue(0, 3), is_dashed=True)
-    plot.line(xs, transfers + gpu * xs, svg.hue(2, 3))
-    plot.dot(steps, move, svg.hue(2, 3), size=9)
-    plot.label(steps, move, "yours")
+    plot = break_even_plot("steps", steps, cpu, gpu, transfers)
     verdict = "The GPU wins with fewer too." if move < stay else "The CPU still wins."
     return wrong(
         f"That is {stay} ms on the CPU, and {move:g} ms on the GPU with the transfers. {verdict}",

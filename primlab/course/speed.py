@@ -77,17 +77,23 @@ def _verdict(answer: Any) -> Feedback:
     return wrong(f"{choice.upper()} is often the slower one: look at the overlap.", [figure])
 
 
+def break_even_plot(unit: str, count: int, usual: float, quick: float, once: float) -> Plot:
+    """The time of so many uses in the usual way, and in a quick way that costs something once."""
+    xs = np.array([0, max(count, round(1.6 * once / (usual - quick)))])
+    plot = Plot(xs, [*usual * xs, *once + quick * xs], unit, *_SIZE)
+    plot.line(xs, usual * xs, _BLUE, is_dashed=True)
+    plot.line(xs, once + quick * xs, _RED)
+    plot.dot(count, once + quick * count, _RED, size=9)
+    plot.label(count, once + quick * count, "yours")
+    return plot
+
+
 def _uses(answer: Any) -> Feedback:
     first, last, reorders, uses = 5, 3, 9, whole(answer, 0)
     stay, move = first * uses, reorders + last * uses
     if move < stay and move - last >= stay - first:
         return right("Each use saves 2 ms, and the reorders cost 9 ms once.")
-    xs = np.array([0, max(8, uses)])
-    plot = Plot(xs, [*first * xs, *reorders + last * xs], "uses", *_SIZE)
-    plot.line(xs, first * xs, _BLUE, is_dashed=True)
-    plot.line(xs, reorders + last * xs, _RED)
-    plot.dot(uses, move, _RED, size=9)
-    plot.label(uses, move, "yours")
+    plot = break_even_plot("uses", uses, first, last, reorders)
     verdict = "It has paid already with fewer." if move < stay else "It has not paid yet."
     return wrong(
         f"{uses} uses take {stay} ms as nchw, and {move} ms as nhwc with the reorders. {verdict}",

@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 
 from primlab.host import format_bytes
+from primlab.kernels.cuda.calls import TensorMap, leaves
+from primlab.kernels.cuda.matmul.plan import Matmul
 from primlab.kernels.cuda.plan import CudaPlan
-from primlab.kernels.cuda.stream.warp import WarpAccess
+from primlab.kernels.cuda.stream.plan import Stream
 from primlab.runtime.primitive_desc import PrimitiveDesc
 from primlab.views.picture import READOUT, Block, Picture, Spot, Text
 from primlab.views.planning import caveats
@@ -31,6 +33,8 @@ def launch_picture(pd: PrimitiveDesc) -> Picture:
         title = "What the first warp touches, in one instruction for each argument"
         blocks += [warp_figure(touches, spots, title)], READOUT
         spots["example"] = next(iter(spots.values()), Spot(""))  # its note, with no thread lit
+    if any(isinstance(leaf, TensorMap) for call in plan.calls for leaf in leaves(call.arguments)):
+        blocks.append(Text("No warp loads the tiles of the factors: TMA copies them.", "aside"))
     blocks.append([_launches(plan), *_facts(plan)])
     scratch = f" It needs {format_bytes(pd.scratch_bytes)} of scratch." * bool(pd.scratch_bytes)
     share = f"The {card.multiprocessors} multiprocessors of the {card.name} share out the blocks."
@@ -40,7 +44,9 @@ def launch_picture(pd: PrimitiveDesc) -> Picture:
 
 def _touches(plan: CudaPlan) -> Iterator[Touch]:
     """The loads, then the stores."""
-    accesses: dict[str, WarpAccess] = getattr(plan.passes[0], "warp_accesses", dict)()
+    first = plan.passes[0]
+    assert isinstance(first, Stream | Matmul)
+    accesses = first.warp_accesses()
     for name, access in sorted(accesses.items(), key=lambda pair: pair[1].is_store):
         verb = "written" if access.is_store else "read"
         yield Touch(f"{name} is {verb}", access.starts, access.size)
@@ -65,6 +71,7 @@ def _launches(plan: CudaPlan) -> Figure:
 
 
 def _facts(plan: CudaPlan) -> list[Figure]:
-    rows = [Row(fact) for one in plan.passes for fact in getattr(one, "facts", {}).items()]
+    matmuls = (one for one in plan.passes if isinstance(one, Matmul))
+    rows = [Row(fact) for matmul in matmuls for fact in matmul.facts.items()]
     note = "From the sizes, the layouts and the card"
     return [_fitted(["choice", "value"], ["start"] * 2, rows, "The plan", note)] if rows else []

@@ -44,11 +44,9 @@ class Touch(NamedTuple):
             return "no thread takes part"
         if len(starts := set(self.starts) - {None}) == 1 and self.starts.count(*starts) > 1:
             return "broadcast: one address serves all"
-        if len(self.sectors) <= ceil_div(used, SECTOR) + 1:
-            return f"coalesced: {used / fetched:.0%} of the bytes are used"
-        if used == fetched:
-            return "in pieces, but every byte is used"
-        return f"scattered: {used / fetched:.0%} of the bytes are used"
+        is_tight = len(self.sectors) <= ceil_div(used, SECTOR) + 1 or used >= 0.75 * fetched
+        word = "coalesced" if is_tight else "scattered"
+        return f"{word}: {used / fetched:.0%} of the bytes are used"
 
 
 def _counted(count: int, noun: str) -> str:

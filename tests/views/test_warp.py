@@ -13,6 +13,7 @@ from primlab.views.warp import Touch, warp_figure
     [
         (range(0, 512, 16), 16, 16, 4, "coalesced: 100%"),
         (range(4, 132, 4), 4, 5, 2, "coalesced: 80%"),
+        ([t // 8 * 2000 + t % 8 * 16 for t in range(32)], 16, 18, 7, "coalesced: 89%"),
         (range(0, 256, 8), 4, 8, 2, "scattered: 50%"),
         (range(0, 32 * 4096, 4096), 2, 32, 32, "scattered: 6%"),
         ([40] * 32, 4, 1, 1, "broadcast"),
