@@ -61,7 +61,7 @@ def test_timing_copies_nothing_and_a_cold_run_empties_the_cards_cache(emulated):
 def test_a_kernel_that_writes_nothing_is_wrong_after_one_that_was_right(emulated):  # noqa: F811
     buffers, entrant = Buffers(), EngineContender(pl.parse(FUSED), "cuda")
     assert check(buffers.bind(entrant)).passed
-    emulated.cuLaunchKernelEx = lambda *arguments: (0, None)
+    emulated.cuGraphLaunch = lambda *arguments: (0, None)
     assert not check(buffers.bind(entrant)).passed
 
 

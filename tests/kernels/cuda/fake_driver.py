@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import itertools
 import threading
 import time
 from unittest import mock
@@ -19,6 +20,7 @@ CARD = Card("Emulated GPU", AMPERE, 4, 163 << 10, 16 << 10)
 OK = real.CUresult.CUDA_SUCCESS
 _ALIGNMENT, _GARBAGE = 256, 0xFF
 _EMULATOR = threading.Lock()
+_handles = itertools.count(1)
 _kernels = {}  # by their "cubin"
 
 emulator.INSTRUCTIONS[r"(?s).*%globaltimer"] = lambda e, match, nanoseconds: None
@@ -118,7 +120,7 @@ class FakeDriver:
 
     def cuModuleLoadData(self, cubin):
         self._require_context()
-        module = object()
+        module = next(_handles)
         self.modules[module] = _kernels[cubin]
         return OK, module
 
@@ -131,17 +133,34 @@ class FakeDriver:
     def cuFuncSetAttribute(self, function, attribute, value):
         return (OK,)
 
-    def cuLaunchKernelEx(self, config, function, parameters, extra):
-        self._require_context()
-        kernel = self.modules[function]
-        if config.sharedMemBytes > self.card.shared_bytes or config.numAttrs:
+    def cuGraphCreate(self, flags):
+        return OK, []
+
+    def cuGraphAddKernelNode(self, graph, before, count, launch):
+        assert before == graph[-1:], "each kernel must wait for the one before it"
+        kernel = self.modules[int(launch.func)]
+        if launch.sharedMemBytes > self.card.shared_bytes:
             return failure("INVALID_VALUE")
-        pointers = (ctypes.c_uint64 * kernel.word_count).from_address(parameters)
+        pointers = (ctypes.c_uint64 * kernel.word_count).from_address(launch.kernelParams)
         words = [ctypes.c_uint64.from_address(pointer).value for pointer in pointers]
-        self.launches.append((kernel, int(config.hStream)))
-        call = Call(kernel, (), config.gridDimX, config.sharedMemBytes)
-        with _EMULATOR:
-            emulator.launch(call, words, self._ranges())
+        graph.append((int(launch.func), launch.gridDimX, launch.sharedMemBytes, words))
+        return OK, graph[-1]
+
+    def cuGraphInstantiate(self, graph, flags):
+        return OK, graph.copy()
+
+    def cuGraphDestroy(self, graph):
+        graph.clear()
+
+    cuGraphExecDestroy = cuGraphDestroy
+
+    def cuGraphLaunch(self, graph, stream):
+        self._require_context()
+        for function, blocks, shared_bytes, words in graph:
+            kernel = self.modules[function]
+            self.launches.append((kernel, stream))
+            with _EMULATOR:
+                emulator.launch(Call(kernel, (), blocks, shared_bytes), words, self._ranges())
         return (OK,)
 
     def cuEventCreate(self, flags):

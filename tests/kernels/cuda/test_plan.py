@@ -101,7 +101,9 @@ def test_one_jobs_output_reaches_the_next_without_leaving_the_card(emulated):
         pl.run("--eltwise --tag=aB4b 4x6", {"src": first.memories["dst"]})
 
 
-@pytest.mark.parametrize("line", [ADD, "--reorder --ddt=s4 --dtag=aB4b 3x7", "--eltwise 0x3"])
+@pytest.mark.parametrize(
+    "line", [ADD, "--reorder --ddt=s4 --dtag=aB4b 3x7", "--eltwise 0x3", "--zeropad 4x6"]
+)
 def test_a_check_reads_and_writes_memories_on_the_card(cuda, line):
     job = pl.prepare(line, engine="cuda")
     assert check(job).passed
@@ -189,6 +191,6 @@ def test_a_failed_launch_names_the_kernel(cuda):
     pd = pl.create(RELU, "cuda")
     (call,) = pd.plan.calls
     pd.plan.calls = (call._replace(shared_bytes=1 << 20),)
-    with pytest.raises(pl.PrimlabError, match=f"launching the kernel {call.kernel.name} .CUDA_ERR"):
+    with pytest.raises(pl.PrimlabError, match=f"preparing the kernel {call.kernel.name} .CUDA_ERR"):
         pl.Primitive(pd).bind()()
     assert check(pl.prepare(RELU, engine="cuda")).passed
