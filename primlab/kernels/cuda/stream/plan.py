@@ -24,6 +24,7 @@ from primlab.ops.arguments import Argument
 
 MOST_ELEMENTS = 2**30  # that one launch visits or spans, so that its arithmetic is 32-bit
 _MOST_STAGED = 2  # further transposed operands are read an element at a time
+_COPY_WEIGHT = 2  # of a formula that is one load and one store
 _DEPTH_STEP = 4  # kernels have code for a multiple of this many loops
 
 
@@ -82,23 +83,30 @@ class Stream:
 
 def _structure(formula: Formula, operands: Sequence[Argument], loops: LoopPlan) -> Structure:
     loads = loads_of(formula)
-    turned = [load for load in loads if loops.accesses[load.operand] is Access.transposed]
-    widest = max(operand.md.dtype.bits for operand in operands[:2])  # dst and the first source
-    run = ACCESS_BYTES * 8 // max(8, widest)
-    run = min(run, LONGEST_TURNED_RUN) if turned else run
-    elements = 16 if turned or run > 4 else 8
+    staged = [load for load in loads if loops.accesses[load.operand] is Access.transposed]
+    main = [operand.md for operand in operands[:2]]  # dst and the first source
+    bits = [md.dtype.bits for md in main]
+    # A run fills 16 bytes of the wider of the two, but stays within their innermost blocks.
+    limits = [size for md in main for size in md.inner_blks[-1:] if size in (4, 8)]
+    limits += [ACCESS_BYTES * 8 // max(8, *bits), *[LONGEST_TURNED_RUN] * bool(staged)]
     # Each element is a copy of the formula's code, and holds a register for each load.
     terms = sum(1 for _ in terms_of(formula))
     if len(loads) > 4 or terms > 20 or formula.real is DataType.f64 or formula.numbering:
         elements = 4
-    blocks = [size for operand in operands[:2] for size in operand.md.inner_blks[-1:]]
-    run = min(run, elements, *(size for size in blocks if size in (4, 8)))  # stay within a block
+    elif not staged and max(bits) >= 32:
+        elements = 8
+    elif staged and min(bits) <= 16 and formula.weight <= _COPY_WEIGHT:
+        elements = 32  # narrow types need so many to keep the memory busy
+    else:
+        elements = 16
+    run = min(elements, *limits)
     share = Share(elements // run, run)
-    return Structure(formula, loops.accesses, share, tuple(turned[:_MOST_STAGED]))
+    return Structure(formula, loops.accesses, share, tuple(staged[:_MOST_STAGED]))
 
 
 def _resident_blocks(structure: Structure) -> int:
-    return 1
+    """Left alone, the assembler gives a long copy so many registers that few blocks fit."""
+    return 4 if structure.share.elements > 16 else 1
 
 
 def _place(operand: Argument, address: Address, offset: int) -> Place:

@@ -20,6 +20,7 @@ from primlab.kernels.cuda.calls import Divisor
 from primlab.memory.dims import ceil_div
 
 THREADS = 256  # of a block
+_SPACINGS = 256, 128, 64, 32  # from a block down to a warp
 
 
 class Share(NamedTuple):
@@ -32,9 +33,10 @@ class Share(NamedTuple):
     def elements(self) -> int:
         return self.runs * self.run
 
-    def first_index(self, thread: Any, number: int, pace: Any) -> Any:
-        """Where a run starts in its block. `pace` is how far apart neighbouring threads start."""
-        return thread * pace + number * self.run * THREADS
+    def first_index(self, thread: Any, number: int, spacing: Any) -> Any:
+        """Where a run starts in its block. Each `spacing` threads interleave their runs."""
+        place = thread & (spacing - 1)
+        return (thread - place + number * THREADS) * self.run + place
 
 
 class SmallDivisor(NamedTuple):
@@ -75,11 +77,10 @@ class Walk(NamedTuple):
 class Route(NamedTuple):
     """A run is neighbouring elements, if the leading operand can take those as a vector.
 
-    If not, its elements are `THREADS` apart, so that a warp's single accesses still coalesce.
+    If not, its elements are a warp or more apart, so that a warp's single accesses still coalesce.
     """
 
     periods: tuple[Period, ...]
-    pace: Any
     spacing: Any  # between the indices of a run
     is_linear: Any  # whether the offsets of each run are evenly spaced, which saves dividing
     column: Walk  # the counter of the innermost loop, as if it were an operand
@@ -116,18 +117,20 @@ class Nest(NamedTuple):
 
     def route(self, run: int, wholes: Sequence[bool], divisor: type[Period]) -> Route:
         """The first operand leads."""
-        pace, spacing = (run, 1) if wholes[0] else (1, THREADS)
+        breaks = {self.periods[0]}.union(*map(self.breaks, range(len(wholes))))
+
+        def is_linear(spacing: int) -> bool:
+            return all(spacing % period == 0 or period % (run * spacing) == 0 for period in breaks)
+
+        spacing = 1 if wholes[0] else next(filter(is_linear, _SPACINGS), THREADS)
 
         def walk(jumps: tuple[int, ...], is_whole: bool) -> Walk:
             step = offset_at(spacing, self.periods, jumps)
             return Walk(jumps, step, int(is_whole and wholes[0]))
 
-        breaks = {self.periods[0]}.union(*map(self.breaks, range(len(wholes))))
-        is_linear = all(spacing % period == 0 or period % (run * spacing) == 0 for period in breaks)
         column, walks = walk((1, -self.periods[0]), False), tuple(map(walk, self.jumps, wholes))
-        return Route(
-            tuple(map(divisor.of, self.periods)), pace, spacing, int(is_linear), column, walks
-        )
+        periods: tuple[Any, ...] = tuple(map(divisor.of, self.periods))
+        return Route(periods, spacing, int(is_linear(spacing)), column, walks)
 
 
 def offset_at(index: Any, periods: Sequence[int], jumps: Sequence[int]) -> Any:

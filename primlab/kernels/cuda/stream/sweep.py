@@ -46,7 +46,7 @@ class Sweep:
     def __init__(self, e: CudaEmitter, share: Share, route: Route, block_start: Any = 0) -> None:
         self.e, self.run, self.route = e, share.run, route
         self.firsts = [
-            share.first_index(e.thread, number, route.pace) + block_start
+            share.first_index(e.thread, number, route.spacing) + block_start
             for number in range(share.runs)
         ]
 

@@ -142,11 +142,12 @@ def _staging_route(fitting: Fitting, load: Load, nest: Nest, grid: Sequence[Loop
 def _block_cost(fitting: Fitting, launch: Launch) -> float:
     """A guide to the time of one block, with weights from timings of many tiles on Hopper."""
     route, grid, (staging, *_) = launch.arguments
-    load = fitting.structure.staged[0]
+    structure = fitting.structure
+    load = structure.staged[0]
     cost = 1.0
-    for side, dtype, in_shared in (
-        (staging.route, load.dtype, staging.route.walks[1]),
-        (route, fitting.dtypes[0], route.walks[load.operand]),
+    for side, share, dtype, in_shared in (
+        (staging.route, structure.staging_share(load.dtype), load.dtype, staging.route.walks[1]),
+        (route, structure.share, fitting.dtypes[0], route.walks[load.operand]),
     ):
         leader, periods = side.walks[0], [period.value for period in side.periods]
         breaks = (period for period, jump in zip(periods, leader.jumps[1:], strict=True) if jump)
@@ -155,7 +156,8 @@ def _block_cost(fitting: Fitting, launch: Launch) -> float:
         cost += (48 if has_ragged_stores else 16) / stretch
         cost += 0 if leader.is_whole else 0.15
         cost += 0 if side.is_linear else 0.1 if leader.is_whole else 0.35
-        cost += 0.06 * _conflicts(offset_at(np.arange(WARP) * side.pace, periods, in_shared.jumps))
+        firsts = share.first_index(np.arange(WARP), 0, side.spacing)
+        cost += 0.06 * _conflicts(offset_at(firsts, periods, in_shared.jumps))
     return cost
 
 

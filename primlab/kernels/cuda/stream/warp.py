@@ -27,7 +27,7 @@ class _Thread(NamedTuple):
     route: Route
 
     def first(self, run: int = 0) -> int:
-        return self.share.first_index(self.number, run, self.route.pace)
+        return self.share.first_index(self.number, run, self.route.spacing)
 
     def offset(self, walk: Walk, run: int = 0) -> int:
         periods = [period.value for period in self.route.periods]
