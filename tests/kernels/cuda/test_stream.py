@@ -220,7 +220,7 @@ def test_the_picture_of_a_warp_is_what_its_threads_do(line, sizes, emulator, mon
 @pytest.mark.parametrize(
     ("line", "capability"),
     [
-        ("--binary --sdt=bf16:f8_e4m3 --ddt=f32 --attr-post-ops=gelu_tanh 9x9:9x1", AMPERE),
+        ("--binary --sdt=bf16:f8_e4m3 --ddt=bf16 --attr-post-ops=gelu_tanh 9x9:9x1", AMPERE),
         ("--binary --sdt=s8:s8 --ddt=s8 --attr-post-ops=relu 9x9:9x1", HOPPER),
         ("--reorder --dtag=ba 9x9", AMPERE),
         ("--reorder --sdt=bf16 --ddt=bf16 --dtag=ba 9x9", HOPPER),
