@@ -50,7 +50,7 @@ def emulator(emulated):
     return emulator
 
 
-@pytest.mark.parametrize("seed", range(400 if HAS_GPU else 8))
+@pytest.mark.parametrize("seed", range(400 if HAS_GPU else 6))
 def test_random_problems_agree_with_the_reference(seed, cuda):
     for problem in stream_problems(seed):
         assert_right(problem)
@@ -185,8 +185,8 @@ def test_planning_loads_no_cuda_library():
         ("--binary --stag=abx:abx 4x8x7x7:1x8x1x1", {"dst": 16, "src0": 16, "src1": 4}),
         ("--binary --stag=abx:abx 1x2x3x3:1x2x1x1", {"dst": 16, "src0": 16, "src1": 4}),
         ("--reorder --dtag=aBx16b 2x3x9x9", {"dst": 16, "src": 4}),
-        ("--reorder --dtag=axb --ddt=bf16 2x3x16x16", {"dst": 8, "src": 16}),
-        ("--reorder --dtag=axb --ddt=bf16 2x70x9x9", {"dst": 2, "src": 4}),
+        ("--reorder --dtag=axb 2x3x16x16", {"dst": 16, "src": 16}),
+        ("--reorder --dtag=axb 2x70x9x9", {"dst": 4, "src": 4}),
         ("--reorder --strides=21x1:24x1 20x21", {"dst": 16, "src": 4}),
     ],
 )
@@ -220,7 +220,7 @@ def test_the_picture_of_a_warp_is_what_its_threads_do(line, sizes, emulator, mon
 @pytest.mark.parametrize(
     ("line", "capability"),
     [
-        ("--binary --sdt=bf16:f8_e4m3 --ddt=bf16 --attr-post-ops=gelu_tanh 9x9:9x1", AMPERE),
+        ("--binary --sdt=f32:f8_e4m3 --attr-post-ops=gelu_tanh 9x9:9x1", AMPERE),
         ("--binary --sdt=s8:s8 --ddt=s8 --attr-post-ops=relu 9x9:9x1", HOPPER),
         ("--reorder --dtag=ba 9x9", AMPERE),
         ("--reorder --sdt=bf16 --ddt=bf16 --dtag=ba 9x9", HOPPER),

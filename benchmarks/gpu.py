@@ -1,4 +1,4 @@
-"""The GPU speed list beside eager torch: python benchmarks/cuda.py [GROUP...] [--match TEXT]
+"""The GPU speed list beside eager torch: python benchmarks/gpu.py [GROUP...] [--match TEXT]
 
 Each ratio is torch's median time over ours, by the card's clock, on the same buffers, with every
 result checked and the two taking turns. Kernels are compiled afresh, several processes at a time.
@@ -8,7 +8,6 @@ import argparse
 import multiprocessing
 import os
 import statistics
-import sys
 import tempfile
 import time
 import timeit
@@ -25,10 +24,7 @@ from primlab.measure import progress
 from primlab.measure.ceilings import measure_card_ceilings
 from primlab.measure.rows import Machine, Row
 
-# Python searches a script's folder first, where this file would pass for NVIDIA's package `cuda`.
-sys.path[:] = [folder for folder in sys.path if Path(folder) != Path(__file__).resolve().parent]
-
-LIST = Path(__file__).with_name("cuda.batch")
+LIST = Path(__file__).with_name("gpu.batch")
 GOALS = {  # the geometric mean of the ratios, and the worst
     "dense": (0.95, 0.85),
     "fused": (1.05, 1.0),
