@@ -1,10 +1,14 @@
 """A card for the tests. Tests in other folders import these fixtures."""
 
+import ctypes
 import platform
 
+import llvmlite.binding as llvm
 import pytest
 
 from primlab.kernels.cuda import driver
+from primlab.kernels.cuda.calls import WARP
+from primlab.memory.buffer import aligned_bytes
 
 
 def _emulated(missing):
@@ -40,3 +44,34 @@ def gpu():
     if reason := driver.why_unavailable():
         pytest.skip(reason)
     return driver.current_card()
+
+
+@pytest.fixture
+def assert_true_picture(emulated, monkeypatch):
+    """Runs calls on buffers of some sizes, and compares what their first warp did with a claim."""
+    from tests.kernels.cuda import emulator
+
+    seen, unrecorded = [], emulator._Emulator._global
+    record = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 3)(lambda *access: seen.append(access))
+
+    def recorded(e, address, shape, *rest):
+        with e.when(e.block.equals(0) & (e.thread < WARP)):
+            e.call("record", None, *map(e.word, (e.thread, address, emulator._size(shape))))
+        return unrecorded(e, address, shape, *rest)
+
+    monkeypatch.setattr(emulator._Emulator, "_global", recorded)
+    monkeypatch.setattr(emulator, "_compiled", emulator._compiled.__wrapped__)
+
+    def compare(calls, sizes, accesses):
+        llvm.add_symbol("record", ctypes.cast(record, ctypes.c_void_p).value)
+        buffers = {name: aligned_bytes(size) for name, size in sizes.items()}
+        emulator.run(calls, buffers)
+        for name, access in accesses.items():
+            start, firsts = buffers[name].ctypes.data, [None] * WARP
+            for thread, address, size in reversed(seen):
+                if 0 <= address - start < buffers[name].size:
+                    firsts[thread] = address - start if size == access.size else None
+            assert access.starts == tuple(firsts), name
+            assert access.is_store == (name == "dst")
+
+    return compare

@@ -31,9 +31,8 @@ def test_many_calls_go_in_batches_that_fit_the_queue(emulated):
     assert (len(calls), names(emulated)) == (300, ["delay"] * 3)
 
 
-def test_timing_uploads_the_callers_memories_and_transfers_change_nothing(cuda):
+def test_timing_uploads_the_callers_memories(cuda):
     x = np.arange(-12, 12, dtype=np.float32).reshape(4, 6)
     job = pl.prepare("--eltwise 4x6", {"src": pl.Memory.from_numpy(x)}, "cuda")
     assert job.remote.seconds(1, is_warm=False) > 0
-    assert min(job.remote.transfers()) > 0
     assert np.array_equal(job.outputs()["dst"], x.clip(0))

@@ -148,6 +148,23 @@ def test_a_small_dst_with_a_long_k_fills_the_card():
     assert add.kernel.name == "add_slices"
 
 
+@pytest.mark.parametrize(
+    ("line", "impl"),
+    [
+        ("--wtag=ab --bia_dt=f32 40x8:8x24", "tiled"),
+        ("--dt=s8 --dtag=ba 3x5:5x37", "tiled"),
+        ("--dt=bf16 --bia_dt=f32 3x8192:8192x24", "mma"),
+        ("--dt=f16 --wtag=ab 9x7:7x8", "mma"),
+    ],
+)
+def test_the_picture_of_a_warp_is_what_its_threads_do(line, impl, assert_true_picture):
+    plan = planned(line, impl, A100)
+    sizes = {name: argument.md.size for name, argument in plan.descriptor.args.items()}
+    accesses = plan.warp_accesses()
+    assert accesses.keys() == sizes.keys()
+    assert_true_picture(plan.calls, sizes | {"scratchpad": plan.scratch_bytes}, accesses)
+
+
 def test_sizes_that_keep_their_tile_share_a_kernel():
     lines = "4096x4096:4096x4096", "3000x520:520x8001"
     first, second = (planned(f"--dt=bf16 {dims}", "wgmma").calls[0].kernel for dims in lines)

@@ -1,16 +1,14 @@
-import ctypes
 import re
 import subprocess
 import sys
 
-import llvmlite.binding as llvm
 import numpy as np
 import pytest
 
 import primlab as pl
 from primlab.codegen.formula import Apply, Formula, Load, Program, Store, copy_program, program_of
 from primlab.kernels.cuda import compiler, driver
-from primlab.kernels.cuda.calls import WARP, Address
+from primlab.kernels.cuda.calls import Address
 from primlab.kernels.cuda.card import AMPERE, HOPPER, Card
 from primlab.kernels.cuda.stream import plan
 from primlab.kernels.cuda.stream.plan import Stream
@@ -190,31 +188,11 @@ def test_planning_loads_no_cuda_library():
         ("--reorder --strides=21x1:24x1 20x21", {"dst": 16, "src": 4}),
     ],
 )
-def test_the_picture_of_a_warp_is_what_its_threads_do(line, sizes, emulator, monkeypatch):
-    seen, unrecorded = [], emulator._Emulator._global
-    record = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 3)(lambda *access: seen.append(access))
-    llvm.add_symbol("record", ctypes.cast(record, ctypes.c_void_p).value)
-
-    def recorded(e, address, shape):
-        with e.when(e.block.equals(0) & (e.thread < WARP)):
-            e.call("record", None, *map(e.word, (e.thread, address, emulator._size(shape))))
-        return unrecorded(e, address, shape)
-
-    monkeypatch.setattr(emulator._Emulator, "_global", recorded)
-    monkeypatch.setattr(emulator, "_compiled", emulator._compiled.__wrapped__)
+def test_the_picture_of_a_warp_is_what_its_threads_do(line, sizes, assert_true_picture):
     stream = stream_of(line)
-    buffers = {operand.name: aligned_bytes(operand.md.size) for operand in stream.operands}
-    emulator.run(stream.calls[:1], buffers)
-
     accesses = stream.warp_accesses()
     assert {name: access.size for name, access in accesses.items()} == sizes
-    for name, access in accesses.items():
-        start, firsts = buffers[name].ctypes.data, [None] * WARP
-        for thread, address, size in reversed(seen):
-            if 0 <= address - start < buffers[name].size:
-                firsts[thread] = address - start if size == access.size else None
-        assert access.starts == tuple(firsts)
-        assert access.is_store == (name == "dst")
+    assert_true_picture(stream.calls[:1], {op.name: op.md.size for op in stream.operands}, accesses)
 
 
 @pytest.mark.parametrize(
