@@ -6,6 +6,7 @@ addresses and values are launch arguments.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -13,11 +14,14 @@ from typing import NamedTuple
 from primlab.attributes.algorithms import forward_name
 from primlab.attributes.post_ops import BinaryOp, EltwiseOp, PostOp, SumOp
 from primlab.codegen.loops import NUMBERING, numbering_of
+from primlab.errors import Unimplemented
 from primlab.memory.dtypes import DataType
 from primlab.ops.arguments import Argument
+from primlab.ops.binary import BinaryDescriptor
 from primlab.ops.descriptor import Descriptor
 from primlab.ops.eltwise import EltwiseDescriptor
 from primlab.ops.matmul import MatmulDescriptor
+from primlab.ops.reorder import ReorderDescriptor
 
 _APPROXIMATED = {
     "exp",
@@ -166,18 +170,6 @@ class _Writer:
     def eltwise(self, alg: str, x: Term, alpha: float, beta: float) -> Term:
         return _apply(forward_name(alg), x, self.parameter(alpha), self.parameter(beta))
 
-    def operation(self) -> Term:
-        descriptor = self.descriptor
-        if isinstance(descriptor, MatmulDescriptor):
-            x: Term = Total()
-            for name in descriptor.outer_scales:
-                x = self.combined(x, "mul", name)
-            return self.combined(x, "add", "bia")
-        sources = [self.source(tensor.name) for tensor in descriptor.tensors[:-1]]
-        if isinstance(descriptor, EltwiseDescriptor):
-            return self.eltwise(str(descriptor.alg), sources[0], descriptor.alpha, descriptor.beta)
-        return _apply(descriptor.alg, *sources) if descriptor.alg else sources[0]
-
     def post_op(self, x: Term, op: PostOp, name: str) -> Term:
         if isinstance(op, SumOp):
             old = _apply("sub", self.load("dst", op.dtype), self.parameter(op.zero_point))
@@ -187,9 +179,46 @@ class _Writer:
         return _apply(op.alg if isinstance(op, BinaryOp) else "prelu", x, self.load(name))
 
 
+@functools.singledispatch
+def _operation(descriptor: Descriptor, write: _Writer) -> Term:
+    """What a primitive computes before its dropout, post-ops and dst scale."""
+    raise Unimplemented(f"it has no kernel for {descriptor.kind}")
+
+
+@_operation.register
+def _binary(descriptor: BinaryDescriptor, write: _Writer) -> Term:
+    sources = (write.source(tensor.name) for tensor in descriptor.tensors[:-1])
+    return _apply(str(descriptor.alg), *sources)
+
+
+@_operation.register
+def _eltwise(descriptor: EltwiseDescriptor, write: _Writer) -> Term:
+    x = write.source("src")
+    return write.eltwise(str(descriptor.alg), x, descriptor.alpha, descriptor.beta)
+
+
+@_operation.register
+def _reorder(descriptor: ReorderDescriptor, write: _Writer) -> Term:
+    return write.source("src")
+
+
+@_operation.register
+def _matmul(descriptor: MatmulDescriptor, write: _Writer) -> Term:
+    x: Term = Total()
+    for name in descriptor.outer_scales:
+        x = write.combined(x, "mul", name)
+    return write.combined(x, "add", "bia")
+
+
+@functools.singledispatch
 def program_of(descriptor: Descriptor) -> Program:
+    """The operation and its attributes. A primitive without a formula is declined.
+
+    A higher layer gives its own elementwise descriptor a program with `program_of.register`. The
+    streaming kernels of every engine then run it.
+    """
     attributes, write = descriptor.attributes, _Writer(descriptor)
-    x, mask, numbering = write.operation(), [], None
+    x, mask, numbering = _operation(descriptor, write), [], None
     if dropout := attributes.dropout:
         keep = _apply("ge", Uniform(write.parameter(dropout.seed)), write.parameter(dropout.p))
         kept = _apply("mul", x, write.parameter(dropout.scale))

@@ -1,5 +1,6 @@
 """`simd`: generated vector code on threads, with the post-ops fused."""
 
+import functools
 import threading
 from collections.abc import Mapping, Sequence
 from typing import Protocol
@@ -43,18 +44,25 @@ class SimdPlan(Plan):
         self.passes: list[Pass] = []
         self._copy: MemoryDesc | None = None  # of src, at the end of the scratchpad
         self._loaded: list[Loaded] = []
-        if isinstance(descriptor, MatmulDescriptor):
-            self._add_matmul(with_packed_weights(descriptor, target))
-        elif isinstance(descriptor, ZeroPadDescriptor):
-            self.passes.append(Stream.zero_pad(descriptor.args["dst"], target, threads))
-        else:
-            self.passes.append(Stream(program_of(descriptor), descriptor.args, target, threads))
+        self._add_passes(descriptor)
         self._shared_bytes = max(one.scratch_bytes for one in self.passes)  # they run in turn
         needed = self._shared_bytes + (self._copy.size if self._copy else 0)
         self.scratch_bytes = needed and needed + ALIGNMENT  # a user's scratchpad may start anywhere
 
+    @functools.singledispatchmethod
+    def _add_passes(self, descriptor: Descriptor) -> None:
+        """An elementwise primitive needs only its formula. Any other registers its passes here."""
+        program = program_of(descriptor)
+        self.passes.append(Stream(program, descriptor.args, self._target, self.threads))
+
+    @_add_passes.register
+    def _add_zero_pad(self, descriptor: ZeroPadDescriptor) -> None:
+        self.passes.append(Stream.zero_pad(descriptor.args["dst"], self._target, self.threads))
+
+    @_add_passes.register
     def _add_matmul(self, descriptor: MatmulDescriptor) -> None:
-        self.descriptor, target, threads = descriptor, self._target, self.threads
+        target, threads = self._target, self.threads
+        self.descriptor = descriptor = with_packed_weights(descriptor, target)
         src = descriptor.args["src"]
         if descriptor.args["wei"].md.encoding and lies_by_rows(src.md):
             # Each nonzero weight takes a whole column of src, so make the columns contiguous.
@@ -66,8 +74,12 @@ class SimdPlan(Plan):
                 Stream(copy_program(src.md.dtype, "src", _COPY), operands, target, threads)
             )
         self.passes.append(Matmul(descriptor, target, threads, _COPY if self._copy else "src"))
-        blocked = (arg for arg in descriptor.args.values() if arg.is_output and arg.md.inner_blks)
-        self.passes += (Stream.zero_pad(output, target, threads) for output in blocked)
+        self._clear_padding()
+
+    def _clear_padding(self) -> None:
+        for argument in self.descriptor.args.values():
+            if argument.is_output and argument.md.inner_blks:
+                self.passes.append(Stream.zero_pad(argument, self._target, self.threads))
 
     @property
     def routines(self) -> tuple[Routine, ...]:

@@ -22,6 +22,7 @@ from primlab.memory.dtypes import DataType
 from primlab.ops.descriptor import Descriptor
 from primlab.ops.matmul import MatmulDescriptor
 
+_KINDS = ("binary", "eltwise", "matmul", "reorder")
 _BASIC_CHAINS = ((), ("sum",), ("eltwise",), ("sum", "eltwise"))
 _STEPS_A_SLICE = 2_000_000
 
@@ -90,8 +91,8 @@ def _kernel(operation: str, has_sum: bool, activation: str) -> Callable[..., Non
 
 def _refusal(descriptor: Descriptor) -> str:
     attributes = descriptor.attributes
-    if descriptor.kind == "zero_pad":
-        return "it has no loop for zero_pad"
+    if descriptor.kind not in _KINDS:
+        return f"it has no loop for {descriptor.kind}"
     if tuple(op.kind for op in attributes.post_ops) not in _BASIC_CHAINS:
         return (
             f"the post-ops {format_post_ops(attributes.post_ops)} break the basic rule: "

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Protocol
+from typing import Any, NamedTuple, Protocol
 
 from primlab.codegen.formula import program_of
 from primlab.errors import Unimplemented
@@ -11,15 +11,13 @@ from primlab.kernels.cuda.calls import Call, Kernel
 from primlab.kernels.cuda.card import Card, architecture
 from primlab.kernels.cuda.launch import CudaLaunch
 from primlab.kernels.cuda.loading import Code, code_of
-from primlab.kernels.cuda.matmul.plan import IMPLEMENTATIONS
+from primlab.kernels.cuda.matmul.plan import IMPLEMENTATIONS as MATMULS
 from primlab.kernels.cuda.memory import DeviceMemory
 from primlab.kernels.cuda.stream.plan import Stream
 from primlab.kernels.plan import Launch, Plan
 from primlab.memory.buffer import Memory
 from primlab.memory.desc import MemoryDesc
 from primlab.ops.descriptor import Descriptor
-from primlab.ops.matmul import MatmulDescriptor
-from primlab.ops.zero_pad import ZeroPadDescriptor
 
 
 class Pass(Protocol):
@@ -29,11 +27,46 @@ class Pass(Protocol):
     def calls(self) -> Sequence[Call]: ...
 
 
+class _Work(NamedTuple):
+    descriptor: Descriptor  # with each `any` resolved
+    passes: list[Pass]
+    scratch_bytes: int = 0
+
+
+def _elementwise(descriptor: Descriptor, card: Card) -> _Work:
+    return _Work(descriptor, [Stream(program_of(descriptor), descriptor.args, card)])
+
+
+def _zero_pad(descriptor: Descriptor, card: Card) -> _Work:
+    return _Work(descriptor, [Stream.zero_pad(descriptor.args["dst"], card)])
+
+
+def _then_padding(make: Callable[[Any, Card], Any], descriptor: Descriptor, card: Card) -> _Work:
+    """A pass that writes the data alone, and those that clear the padding after it."""
+    first = make(descriptor, card)
+    outputs = (arg for arg in first.descriptor.args.values() if arg.is_output)
+    clearing = (Stream.zero_pad(arg, card) for arg in outputs if arg.md.inner_blks)
+    return _Work(first.descriptor, [first, *clearing], first.scratch_bytes)
+
+
+_Makers = Mapping[str, Callable[[Descriptor, Card], _Work]]  # by name, in dispatch order
+
+# An elementwise primitive needs only its formula. Any other has its implementations here.
+_BY_KIND: dict[str, _Makers] = {
+    "matmul": {name: functools.partial(_then_padding, make) for name, make in MATMULS.items()},
+    "zero_pad": {"stream": _zero_pad},
+}
+
+
+def _makers(descriptor: Descriptor) -> _Makers:
+    return _BY_KIND.get(descriptor.kind, {"stream": _elementwise})
+
+
 def implementations(
     descriptor: Descriptor, card: Card
 ) -> Iterator[tuple[str, Callable[[Descriptor, int], Plan]]]:
     """In dispatch order: a name, and what makes the plan or declines."""
-    for name in IMPLEMENTATIONS if isinstance(descriptor, MatmulDescriptor) else ["stream"]:
+    for name in _makers(descriptor):
         plan = functools.partial(CudaPlan, card=card, name=name)
         yield f"{name}:{architecture(card.capability)}", plan
 
@@ -47,18 +80,9 @@ class CudaPlan(Plan):
         if any(argument.md.encoding for argument in descriptor.tensors):
             raise Unimplemented("it takes no sparse matrix: use the cpu engine")
         self.card = card
-        self.passes: list[Pass] = []
+        work = _makers(descriptor)[name](descriptor, card)
+        self.descriptor, self.passes, self.scratch_bytes = work
         self._code: list[Code] = []
-        if isinstance(descriptor, MatmulDescriptor):
-            matmul = IMPLEMENTATIONS[name](descriptor, card)
-            self.descriptor, self.scratch_bytes = matmul.descriptor, matmul.scratch_bytes
-            outputs = (arg for arg in self.descriptor.args.values() if arg.is_output)
-            self.passes.append(matmul)
-            self.passes += (Stream.zero_pad(arg, card) for arg in outputs if arg.md.inner_blks)
-        elif isinstance(descriptor, ZeroPadDescriptor):
-            self.passes.append(Stream.zero_pad(descriptor.args["dst"], card))
-        else:
-            self.passes.append(Stream(program_of(descriptor), descriptor.args, card))
 
     @functools.cached_property
     def device(self) -> str:  # type: ignore[override]

@@ -1,0 +1,54 @@
+"""A primitive that the engines have never heard of."""
+
+from dataclasses import dataclass
+
+import pytest
+
+import primlab as pl
+from primlab.codegen.formula import Apply, Formula, Load, Program, Store, program_of
+from primlab.kernels.cpu.simd import SimdPlan
+from primlab.kernels.cpu.simple import SimplePlan
+from primlab.kernels.cpu.target import current_target
+from primlab.kernels.cuda.plan import CudaPlan
+from primlab.memory.dtypes import DataType
+from primlab.ops.descriptor import Descriptor
+from primlab.views.planning import IMAGINED_CARD
+
+GENERATED = {
+    "simd": lambda descriptor: SimdPlan(descriptor, 1, current_target()),
+    "cuda": lambda descriptor: CudaPlan(descriptor, 1, IMAGINED_CARD, "stream"),
+}
+
+
+@dataclass(frozen=True)
+class Unknown(Descriptor):
+    kind = "unknown"
+
+
+@dataclass(frozen=True)
+class Doubling(Descriptor):
+    kind = "doubling"
+
+
+@program_of.register
+def doubling(descriptor: Doubling):
+    x = Load(1, DataType.f32)
+    store = Store(0, DataType.f32, Apply("add", (x, x)))
+    return Program(Formula((store,), DataType.f32, False, 0), ("dst", "src"), ())
+
+
+def made(kind):
+    copy = pl.Reorder((3, 5)).describe()
+    return kind(copy.tensors, copy.attributes)
+
+
+@pytest.mark.parametrize("plan", [*GENERATED.values(), lambda d: SimplePlan(d, 1)])
+def test_it_is_declined_and_not_run_as_a_copy(plan):
+    with pytest.raises(pl.Unimplemented, match=r"it has no (kernel|loop) for unknown"):
+        plan(made(Unknown))
+
+
+@pytest.mark.parametrize("name", GENERATED)
+def test_a_registered_program_goes_to_the_streaming_kernel(name):
+    (stream,) = GENERATED[name](made(Doubling)).passes
+    assert stream.program == doubling(made(Doubling))
