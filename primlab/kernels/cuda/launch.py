@@ -1,11 +1,7 @@
 """A plan's calls, bound to memories."""
 
 import threading
-import time
 from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple
-
-import numpy as np
 
 from primlab.kernels.cuda import clock, driver
 from primlab.kernels.cuda.calls import ACCESS_BYTES, Call
@@ -14,13 +10,6 @@ from primlab.kernels.cuda.loading import Prepared
 from primlab.kernels.cuda.memory import DeviceMemory
 from primlab.kernels.plan import RemoteLaunch
 from primlab.memory.buffer import Memory
-
-
-class Transfers(NamedTuple):
-    """Seconds to copy between ordinary host memory and the card."""
-
-    upload: float  # of the inputs
-    download: float  # of the outputs
 
 
 class CudaLaunch(RemoteLaunch):
@@ -34,10 +23,9 @@ class CudaLaunch(RemoteLaunch):
         self,
         calls: Sequence[Call],
         memories: Mapping[str, Memory],
-        read: Collection[str],
         written: Collection[str],
     ) -> None:
-        self._memories, self._read, self._written = dict(memories), read, written
+        self._memories = dict(memories)
         self._stand_ins: dict[tuple[int, int], driver.Allocation] = {}  # by address and size
         self._addresses = {name: self._usable(memory) for name, memory in memories.items()}
         self._prepared = Prepared(calls, self._addresses)
@@ -96,20 +84,3 @@ class CudaLaunch(RemoteLaunch):
 
         with self._lock:
             return clock.seconds(enqueue, calls, is_warm, stream)
-
-    def transfers(self) -> Transfers:
-        """Time one copy of each argument. No argument changes."""
-        upload = download = 0.0
-        stream = self._stream()
-        with self._lock:
-            for name in {*self._read, *self._written}:
-                address, size = self._addresses[name], self._memories[name].md.reach
-                twin = np.ones(size, np.uint8)  # not zeros, whose pages are mapped only on use
-                driver.wait(stream)
-                start = time.perf_counter()
-                driver.copy(twin.ctypes.data, address, size, stream)
-                middle = time.perf_counter()
-                driver.copy(address, twin.ctypes.data, size, stream)
-                upload += (time.perf_counter() - middle) * (name in self._read)
-                download += (middle - start) * (name in self._written)
-        return Transfers(upload, download)
