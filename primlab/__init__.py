@@ -9,7 +9,7 @@ from primlab.logs.log import read_verbose
 from primlab.memory.buffer import Memory
 from primlab.memory.desc import MemoryDesc
 from primlab.memory.dims import RUNTIME_DIM
-from primlab.ops import Binary, Eltwise, Matmul, Reorder, ZeroPad
+from primlab.ops import Binary, Eltwise, Matmul, Reorder, Softmax, ZeroPad
 from primlab.runtime.arrays import binary, eltwise, matmul, reorder, zero_pad
 from primlab.runtime.cache import primitive_cache
 from primlab.runtime.diff import diff
@@ -45,6 +45,7 @@ __all__ = [
     "PrimlabError",
     "Reorder",
     "Results",
+    "Softmax",
     "Unimplemented",
     "ZeroPad",
     "__version__",

@@ -151,7 +151,7 @@ OTHER_DRIVERS = {
     "--sum": "use --binary --alg=add",
     "--prelu": "prelu is a post-op here: --attr-post-ops=prelu",
     "--conv": "a 1x1 convolution on nhwc is a --matmul",
-    **dict.fromkeys(("--bnorm", "--gnorm", "--lnorm", "--lrn", "--softmax", "--reduction"), ""),
+    **dict.fromkeys(("--bnorm", "--gnorm", "--lnorm", "--lrn", "--reduction"), ""),
     **dict.fromkeys(("--concat", "--deconv", "--pool", "--resampling", "--shuffle"), ""),
     **dict.fromkeys(("--graph", "--rnn", "--self"), ""),
 }

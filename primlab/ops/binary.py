@@ -10,7 +10,7 @@ from primlab.errors import InvalidArguments
 from primlab.memory.dims import Window, format_dims
 from primlab.memory.masks import broadcast_shape
 from primlab.ops import functions
-from primlab.ops.arguments import Argument, require_real_tag, tensor
+from primlab.ops.arguments import Argument, require_common_scales, require_real_tag, tensor
 from primlab.ops.descriptor import Descriptor
 from primlab.ops.options import DTYPE, FLAG, TAG, Option, one_of, per_tensor
 from primlab.ops.problem import Problem
@@ -54,8 +54,7 @@ class Binary(Problem):
 
     def _describe(self, attributes: Attributes) -> Descriptor:
         require_real_tag("src0", self.stag[0])
-        if any(entry.mask for entry in attributes.scales):
-            raise InvalidArguments("a scale has one value here: use the policy common")
+        require_common_scales(attributes)
         src0 = tensor("src0", self.dims[0], self.sdt[0], self.stag[0])
         src1 = tensor("src1", self.dims[1], self.sdt[1], self.stag[1], like=src0.md)
         dst = tensor("dst", broadcast_shape(*self.dims[:2]), self.ddt, self.dtag, like=src0.md)

@@ -29,6 +29,7 @@ _SLOTS: dict[str, tuple[Mapping[str, Slot], Mapping[str, Slot]]] = {  # of the t
         {"src": ("sdt", None), "dst": ("ddt", None)},
     ),
 }
+_SLOTS["softmax"] = _SLOTS["reorder"]
 _CHANNEL_TAGS = ("abx", "axb", "aBx8b", "aBx16b")
 _TYPES = ("f32", "bf16", "s8", "u8")
 

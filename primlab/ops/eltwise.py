@@ -6,15 +6,12 @@ import numpy as np
 
 from primlab.attributes.algorithms import ELTWISE, check_parameters, short_name
 from primlab.attributes.bundle import Attributes
-from primlab.errors import Unimplemented
 from primlab.memory.dims import Window
 from primlab.ops.arguments import require_real_tag, tensor
 from primlab.ops.descriptor import Descriptor
-from primlab.ops.options import DTYPE, FLAG, NUMBER, TAG, Option, one_of
+from primlab.ops.options import DTYPE, FLAG, NUMBER, TAG, Option, direction, one_of, propagation
 from primlab.ops.problem import Problem
 from primlab.ops.reference import Reader
-
-_FORWARD = {"FWD_D": "forward_training", "FWD_I": "forward_inference"}
 
 
 @dataclass(frozen=True)
@@ -35,9 +32,7 @@ class Eltwise(Problem):
     driver = "eltwise"
     example = "--dir=FWD_I --tag=axb --alg=gelu_erf 2x6x4x4"
 
-    dir = Option(
-        "--dir", one_of("direction", (*_FORWARD, "BWD_D")), "FWD_D", "training, inference, backward"
-    )
+    dir = direction()
     dt = Option("--dt", DTYPE, "f32", "the type of src and dst", basic=True)
     tag = Option("--tag", TAG, "abx", "the layout of src and dst", basic=True)
     alg = Option(
@@ -48,11 +43,10 @@ class Eltwise(Problem):
     inplace = Option("--inplace", FLAG, "false", "write dst over src")
 
     def _describe(self, attributes: Attributes) -> Descriptor:
-        if self.dir not in _FORWARD:
-            raise Unimplemented(f"--dir={self.dir} is backward; primlab runs FWD_I and FWD_D only")
+        prop_kind = propagation(self.dir)
         require_real_tag("src", self.tag)
         check_parameters(self.alg, self.alpha, self.beta)
         tensors = tuple(tensor(name, self.dims[0], self.dt, self.tag) for name in ("src", "dst"))
         return EltwiseDescriptor(
-            tensors, attributes, self.alg, _FORWARD[self.dir], self.inplace, self.alpha, self.beta
+            tensors, attributes, self.alg, prop_kind, self.inplace, self.alpha, self.beta
         )

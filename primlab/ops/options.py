@@ -9,12 +9,13 @@ from typing import Any, Generic, Literal, NamedTuple, Self, TypeVar, overload
 import numpy as np
 
 from primlab.attributes import text
-from primlab.errors import InvalidArguments, about, quoted
+from primlab.errors import InvalidArguments, Unimplemented, about, quoted
 from primlab.memory.dims import Dims, format_dims
 from primlab.memory.dtypes import DataType
 from primlab.memory.tags import COMMON_TAGS, check_tag
 
 T = TypeVar("T")
+FORWARD = {"FWD_D": "forward_training", "FWD_I": "forward_inference"}  # benchdnn's: oneDNN's
 
 
 @dataclass(frozen=True)
@@ -154,3 +155,15 @@ class Option(Generic[T]):
 
     def format(self, value: T) -> str:
         return self.syntax.format(value)
+
+
+def direction() -> Option[str]:
+    """The option of a primitive that has a backward pass in oneDNN."""
+    syntax = one_of("direction", (*FORWARD, "BWD_D"))
+    return Option("--dir", syntax, "FWD_D", "training, inference, backward")
+
+
+def propagation(direction: str) -> str:
+    if direction not in FORWARD:
+        raise Unimplemented(f"--dir={direction} is backward; primlab runs FWD_I and FWD_D only")
+    return FORWARD[direction]

@@ -5,7 +5,7 @@ It is the check on the kernels, so it shares no arithmetic with them.
 
 import functools
 from collections.abc import Callable, Iterator, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,6 +28,7 @@ class Reader:
     ) -> None:
         self.descriptor, self.memories, self.nudge = descriptor, memories, nudge
         self.real = descriptor.compute_type.numpy.type
+        self.notes: dict[Window, Any] = {}  # what one window works out for later ones
 
     def raw(self, name: str, window: Window) -> np.ndarray:
         """In the argument's own type, with size 1 along the dims that it is broadcast over."""

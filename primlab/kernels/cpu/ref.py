@@ -14,9 +14,9 @@ class ReferencePlan(Plan):
 
     def bind(self, memories: Mapping[str, Memory]) -> Launch:
         descriptor = self.descriptor
-        read = Reader(descriptor, memories)
 
         def launch() -> None:
+            read = Reader(descriptor, memories)
             for window in windows(descriptor.dst.dims, descriptor.window_shape):
                 for name, values in evaluate(read, window).items():
                     memories[name].write(window, values)
