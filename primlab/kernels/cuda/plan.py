@@ -13,6 +13,7 @@ from primlab.kernels.cuda.launch import CudaLaunch
 from primlab.kernels.cuda.loading import Code, code_of
 from primlab.kernels.cuda.matmul.plan import IMPLEMENTATIONS as MATMULS
 from primlab.kernels.cuda.memory import DeviceMemory
+from primlab.kernels.cuda.softmax.plan import Softmax
 from primlab.kernels.cuda.stream.plan import Stream
 from primlab.kernels.plan import Launch, Plan
 from primlab.memory.buffer import Memory
@@ -21,7 +22,7 @@ from primlab.ops.descriptor import Descriptor
 
 
 class Pass(Protocol):
-    """A `Stream` or a `Matmul`. Most primitives are a single pass."""
+    """A `Stream`, `Matmul` or `Softmax`. Most primitives are a single pass."""
 
     @property
     def calls(self) -> Sequence[Call]: ...
@@ -54,6 +55,7 @@ _Makers = Mapping[str, Callable[[Descriptor, Card], _Work]]  # by name, in dispa
 # An elementwise primitive needs only its formula. Any other has its implementations here.
 _BY_KIND: dict[str, _Makers] = {
     "matmul": {name: functools.partial(_then_padding, make) for name, make in MATMULS.items()},
+    "softmax": {"rows": functools.partial(_then_padding, Softmax)},
     "zero_pad": {"stream": _zero_pad},
 }
 
@@ -121,5 +123,4 @@ class CudaPlan(Plan):
     def bind(self, memories: Mapping[str, Memory]) -> Launch:
         arguments = self.descriptor.args
         written = [name for name, argument in arguments.items() if argument.is_output]
-        read = [*arguments.keys() - written, *["dst"] * self.descriptor.reads_dst]
-        return CudaLaunch(self.calls, memories, read, written)
+        return CudaLaunch(self.calls, memories, written)
