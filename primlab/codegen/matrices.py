@@ -119,7 +119,8 @@ def _stacked(slots: dict[int, Matrices], count: int, m: int) -> dict[int, Matric
             can_stack = last == Axis()
         else:
             runs_on = last.is_linear and rows.is_linear and last.stride == m * rows.stride
-            can_stack = runs_on or m == 1
+            repeats_left = slot == LEFT and last == Axis()  # tensor cores need rows that differ
+            can_stack = (runs_on or m == 1) and not repeats_left
             rows = last if m == 1 and count != 1 else rows
         if count != 1 and not can_stack:
             return None

@@ -91,6 +91,8 @@ def test_any_tile_and_split_is_right(impl, seed, cuda, monkeypatch):
         "--dt=f64 --wtag=ab 30x300:300x21",
         "--dt=bf16 --strides=0x1:2x90:90x3 7x40:40x20",
         "--dt=u8:s8:s8 --attr-post-ops=sum:0.5:3:u8 7x40:40x24",
+        "--dt=u8:s8:s32 --strides=0x32x1:: --attr-zero-points=src:1+wei:per_oc 3x4x32:3x32x8",
+        "--dt=bf16 --strides=0x0x1:: --dtag=acb 3x1x16:1x16x1",
         "--dt=f16:f16:s4 --dtag=aB8b 1x1:1x1",
     ],
 )

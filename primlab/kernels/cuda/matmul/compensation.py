@@ -59,14 +59,16 @@ def emit_line_sums(
 def _line_sums(
     operands: Operands, panel: Panel, less: Sequence[Source], scratch: Scratch, card: Card
 ) -> tuple[Source, Call]:
-    varies = (axis != Axis() for axis in panel.source.matrices.batch)
+    sources = panel.source, *less
+    varies = (
+        set(axes) != {Axis()} for axes in zip(*(s.matrices.batch for s in sources), strict=True)
+    )
     batch = tuple(size if own else 1 for size, own in zip(operands.batch, varies, strict=True))
     md = padded_rows((*batch, panel.lines, 1), DataType.s32, by_columns=True)
     laid_out = matrices_of(Argument("sums", md, md), md.dims)
     sums = Source(laid_out._replace(axes=(Axis.linear(1), Axis())), scratch.take(md))
     shape = operands.shape._replace(batch=md.count // panel.lines, m=panel.lines, n=1)
     grid = Grid.of(operands._replace(batch=batch, shape=shape), _TILE)
-    sources = panel.source, *less
     return sums, Call.of(
         emit_line_sums,
         _Types(*(source.matrices.dtype for source in sources)),

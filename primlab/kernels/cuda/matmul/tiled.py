@@ -29,7 +29,6 @@ from primlab.kernels.cuda.matmul.grid import Grid, Place
 from primlab.kernels.cuda.matmul.tiling import Rates, Tile, best_tiling
 from primlab.kernels.cuda.matmul.views import Source, View
 from primlab.kernels.cuda.matmul.warp import Touch
-from primlab.memory.dims import ceil_div
 from primlab.memory.dtypes import DataType
 
 THREADS = 256
@@ -146,8 +145,9 @@ def emit_tiled(
     place, quads = grid.place(e.block, tile), _quads(tile)
     left, right = strips = [_Strip(e, structure, s, factors[s], grid, place) for s in range(2)]
     stage_bytes = sum(_strip_bytes(extent, tile, total) for extent in tile[:2])
-    warp, lane, warps_across = e.thread // WARP, e.thread % WARP, tile.columns // (32 * quads)
-    top, side = warp // warps_across * PATCH_ROWS * quads, warp % warps_across * 32 * quads
+    width = _QUAD_COLUMNS * quads  # of a warp's share
+    warp, lane, warps_across = e.thread // WARP, e.thread % WARP, tile.columns // width
+    top, side = warp // warps_across * PATCH_ROWS * quads, warp % warps_across * width
     row, column = lane // 8 * _QUAD, lane % 8 * _QUAD
     count = range(_QUAD * quads)
     totals = [[Variable(e.constant(0, real_type(total))) for _ in count] for _ in count]
@@ -161,8 +161,12 @@ def emit_tiled(
         fetched = [strip.fetch(next_k) for strip in strips]
         sums = [[variable.value for variable in line] for line in totals]
         for k in range(tile.depth):
-            xs = [x for q in range(quads) for x in left.quad(stage, top + row + 16 * q, k)]
-            ys = [y for q in range(quads) for y in right.quad(stage, side + column + 32 * q, k)]
+            xs = [x for q in range(quads) for x in left.quad(stage, top + row + PATCH_ROWS * q, k)]
+            ys = [
+                y
+                for q in range(quads)
+                for y in right.quad(stage, side + column + _QUAD_COLUMNS * q, k)
+            ]
             for i, j in itertools.product(count, count):
                 sums[i][j] = e.fma(xs[i], ys[j], sums[i][j])
         for i, j in itertools.product(count, count):
@@ -172,7 +176,7 @@ def emit_tiled(
 
     e.sync()  # the patches take the place of the strips
     epilogue = Epilogue(e, structure.ending, ending, grid, place.batch)
-    patch = Patch(e, warp * PATCH_BYTES, _QUAD_COLUMNS * quads, total)
+    patch = Patch(e, warp * PATCH_BYTES, width, total)
     with e.loop(0, quads, may_unroll=False) as number:
         for down, across, i in itertools.product(range(quads), range(quads), range(_QUAD)):
             with e.when(number.equals(down)):
@@ -230,6 +234,6 @@ class Tiled:
             capability=self.card.capability,
             threads=THREADS,
             blocks=grid.tiles,
-            shared_bytes=max(stages, ceil_div(THREADS, WARP) * PATCH_BYTES),
+            shared_bytes=max(stages, THREADS // WARP * PATCH_BYTES),
             resident_blocks=2 if is_lean else 1,
         )
