@@ -1,7 +1,7 @@
 """The generators of the two streaming kernels. Each launch covers one box of a loop plan.
 
-`direct` goes through the box in the order of dst. `tiled` is for a source that is contiguous along
-another loop than dst: a block copies a tile of it to shared memory, and reads it back turned.
+`direct` goes through the box in the order of dst. `turning` is for a source that is contiguous
+along another loop than dst: a block copies a tile of it to shared memory, and reads it back turned.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -89,7 +89,7 @@ def emit_direct(
     _compute(sweep, structure, parameters, places, bounds, read_staged=dict)
 
 
-def emit_tiled(
+def emit_turning(
     e: CudaEmitter,
     structure: Structure,
     parameters: Sequence[Value],

@@ -12,11 +12,11 @@ from primlab.kernels.cuda.stream.kernels import (
     LONGEST_TURNED_RUN,
     Structure,
     emit_direct,
-    emit_tiled,
+    emit_turning,
     loads_of,
 )
 from primlab.kernels.cuda.stream.routes import THREADS, Place, Share
-from primlab.kernels.cuda.stream.tiling import tiled
+from primlab.kernels.cuda.stream.tiling import turning
 from primlab.kernels.cuda.stream.warp import WarpAccess, first_accesses
 from primlab.memory.dims import round_up
 from primlab.memory.dtypes import DataType
@@ -68,9 +68,9 @@ class Stream:
         structure, dtypes = self._structure, [operand.md.dtype for operand in self.operands]
         places = tuple(map(_place, self.operands, self._addresses, box.offsets))
         fitting = Fitting(structure, dtypes, places, box, self._depth)
-        launch = tiled(fitting) if structure.staged else fitting.direct()
+        launch = turning(fitting) if structure.staged else fitting.direct()
         return Call.of(
-            emit_tiled if structure.staged else emit_direct,
+            emit_turning if structure.staged else emit_direct,
             structure,
             (parameters_of(self.program), places, *launch.arguments),
             capability=self._card.capability,
