@@ -31,6 +31,7 @@ GOALS = {  # the geometric mean of the ratios, and the worst
     "types": (0.7, 0.5),
     "skinny": (0.85, 0.6),
     "stream": (1.7, 0.95),
+    "softmax": (1.0, 1.0),
 }
 COPY_GOAL = 0.9  # of the stream group
 TINY = ("--binary 8:8", "--matmul --dt=bf16 16x64:64x16")

@@ -73,6 +73,13 @@ def _is_quick(x: Value) -> bool:
     return x.e.has_special_functions and x.element == F32
 
 
+def decay(x: Value) -> Value:
+    """exp(x) where x is at most 0, so that nothing can overflow."""
+    if _is_quick(x):
+        return x.e.quick_exp2(x * math.log2(math.e))
+    return exp(x) if x.element == F64 else _exp_in_range(x.at_least(-87.5))
+
+
 def damped(x: Value | float, z: Value) -> Value:
     """x / (1 + exp(z)), which the sigmoids are made of."""
     if _is_quick(z):

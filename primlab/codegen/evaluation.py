@@ -18,7 +18,7 @@ def evaluate(
 ) -> list[Value]:
     """The code to write for each store of the formula.
 
-    `load` gives an operand's code. A matmul also gives its `total`. Random numbers need the
+    `load` gives an operand's code. A matmul or softmax gives its `total`. Random numbers need the
     logical `index`. Parameters are f64 scalars.
     """
     real = real_type(formula.real)

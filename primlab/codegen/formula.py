@@ -22,6 +22,7 @@ from primlab.ops.descriptor import Descriptor
 from primlab.ops.eltwise import EltwiseDescriptor
 from primlab.ops.matmul import MatmulDescriptor
 from primlab.ops.reorder import ReorderDescriptor
+from primlab.ops.softmax import SoftmaxDescriptor
 
 _APPROXIMATED = {
     "exp",
@@ -57,7 +58,7 @@ class Apply:
 
 @dataclass(frozen=True)
 class Total:
-    """The sum of products of a matmul."""
+    """What the kernel has worked out: the sum of a matmul, or the result of a softmax."""
 
 
 @dataclass(frozen=True)
@@ -208,6 +209,12 @@ def _matmul(descriptor: MatmulDescriptor, write: _Writer) -> Term:
     for name in descriptor.outer_scales:
         x = write.combined(x, "mul", name)
     return write.combined(x, "add", "bia")
+
+
+@_operation.register
+def _softmax(descriptor: SoftmaxDescriptor, write: _Writer) -> Term:
+    write.operand("src")  # the second operand, which the kernel reads by itself
+    return write.combined(Total(), "mul", "scales.src")
 
 
 @functools.singledispatch

@@ -190,16 +190,23 @@ def _box(
     return Box(offsets, outer, down, across, across.extent if valid is None else valid)
 
 
-def plan_loops(operands: Sequence[Argument], *, padding_only: bool = False) -> LoopPlan:
-    """Loops over every element of the first operand, which is written, and over its padding."""
+def plan_loops(
+    operands: Sequence[Argument], *, padding_only: bool = False, without: int | None = None
+) -> LoopPlan:
+    """Loops over every element of the first operand, which is written, and over its padding.
+
+    `without` a dim, they go over the data alone, and stay at index 0 of that dim.
+    """
     dst = operands[0].md
+    dims = tuple(1 if d == without else size for d, size in enumerate(dst.dims))
+    padded_dims = dst.padded_dims if without is None else dims
     edges = [
         {e for operand in operands for e in edges_along(operand, d) if e < max(2, padded)}
-        for d, padded in enumerate(dst.padded_dims)
+        for d, padded in enumerate(padded_dims)
     ]
     digits = [
         Digit(d, step)
-        for d, padded in enumerate(dst.padded_dims)
+        for d, padded in enumerate(padded_dims)
         for step in _steps(edges[d])[0]
         if step < padded
     ]
@@ -219,7 +226,7 @@ def plan_loops(operands: Sequence[Argument], *, padding_only: bool = False) -> L
     )
     pieces = [
         _dim_pieces(size, padded, edges[d], d == lane.dim and not padding_only)
-        for d, (size, padded) in enumerate(zip(dst.dims, dst.padded_dims, strict=True))
+        for d, (size, padded) in enumerate(zip(dims, padded_dims, strict=True))
         if dst.count
     ]
     if math.prod(map(len, pieces)) > MAX_BOXES:

@@ -6,6 +6,7 @@ from primlab.host import format_bytes
 from primlab.kernels.cuda.calls import TensorMap, leaves
 from primlab.kernels.cuda.matmul.plan import Matmul
 from primlab.kernels.cuda.plan import CudaPlan
+from primlab.kernels.cuda.softmax.plan import Softmax
 from primlab.kernels.cuda.stream.plan import Stream
 from primlab.runtime.primitive_desc import PrimitiveDesc
 from primlab.views.picture import READOUT, Block, Picture, Spot, Text
@@ -45,7 +46,7 @@ def launch_picture(pd: PrimitiveDesc) -> Picture:
 def _touches(plan: CudaPlan) -> Iterator[Touch]:
     """The loads, then the stores."""
     first = plan.passes[0]
-    assert isinstance(first, Stream | Matmul)
+    assert isinstance(first, Stream | Matmul | Softmax)
     accesses = first.warp_accesses()
     for name, access in sorted(accesses.items(), key=lambda pair: pair[1].is_store):
         verb = "written" if access.is_store else "read"
@@ -71,7 +72,7 @@ def _launches(plan: CudaPlan) -> Figure:
 
 
 def _facts(plan: CudaPlan) -> list[Figure]:
-    matmuls = (one for one in plan.passes if isinstance(one, Matmul))
-    rows = [Row(fact) for matmul in matmuls for fact in matmul.facts.items()]
+    choosers = (one for one in plan.passes if isinstance(one, Matmul | Softmax))
+    rows = [Row(fact) for one in choosers for fact in one.facts.items()]
     note = "From the sizes, the layouts and the card"
     return [_fitted(["choice", "value"], ["start"] * 2, rows, "The plan", note)] if rows else []

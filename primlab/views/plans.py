@@ -14,6 +14,7 @@ from primlab.kernels.cpu.matmul.arithmetic import TILE_ROWS
 from primlab.kernels.cpu.matmul.plan import Matmul
 from primlab.kernels.cpu.simd import SimdPlan
 from primlab.kernels.cpu.simple import SimplePlan
+from primlab.kernels.cpu.softmax.plan import Softmax
 from primlab.kernels.cpu.stream_plan import Stream
 from primlab.kernels.cuda import compiler as cuda_compiler
 from primlab.kernels.cuda import driver
@@ -79,6 +80,8 @@ def outline_of(pd: PrimitiveDesc) -> Outline:
     for one in plan.passes:
         if isinstance(one, Matmul):
             _add_matmul(outline, one)
+        elif isinstance(one, Softmax):
+            _add_softmax(outline, one, axes)
         elif isinstance(one, Stream):
             _add_stream(outline, one, axes)
     return outline
@@ -178,6 +181,35 @@ def _add_matmul(outline: Outline, matmul: Matmul) -> None:
     hot = matmul.unpacked or "multiply"
     for name in sorted(matmul.named, key=hot.__ne__):
         outline.routines[name] = _listing(matmul.named[name])
+
+
+def _add_softmax(outline: Outline, softmax: Softmax, axes: Sequence[str]) -> None:
+    rows, structure, axis = softmax.rows, softmax.structure, axes[softmax.axis]
+    names = [operand.name for operand in softmax.operands]
+    loops = [
+        Step(", ".join(axes[digit.dim] for digit in loop.digits), loop.extent, "", loop.strides)
+        for loop in reversed(rows.loops)
+    ]
+    along = Step(axis, rows.length, "", tuple(walk.jumps[0] for walk in rows.walks))
+    *steps, lane = (*loops[:-1], along, loops[-1]) if structure.is_across else (*loops, along)
+    steps = [*(step for step in steps if step.turns > 1), lane._replace(note="vector")]
+    caption = f"{rows.number:,} rows, in tiles of {softmax.tile_rows} by {softmax.tile_positions:,}"
+    outline.nests.append(Nest("The loops", caption, steps, names))
+    if outline.summary:  # these are the rows of a last block
+        return
+    way = f"go across rows, and each has its own sum over {axis}"
+    outline.summary = (
+        f"Three steps on {_threads(softmax.threads)}: the largest value, the sum of exp, and the "
+        f"result. The lanes {way if structure.is_across else 'go along a row'}. "
+    ) + (
+        f"Each row is cut into {softmax.parts:,} parts, so src is read twice."
+        if softmax.parts > 1
+        else "A tile waits in the cache between the steps, so src is read once."
+    )
+    outline.lanes = min(softmax.routines[0].target.lanes, lane.turns)
+    outline.routines |= {routine.name: _listing(routine) for routine in softmax.routines}
+    for name, access, stride in zip(names, structure.accesses, lane.strides, strict=True):
+        outline.uses[name] = Use(str(access), stride, len(softmax.routines) if name == "src" else 1)
 
 
 def _listing(routine: compiler.Routine) -> Listing:

@@ -1,5 +1,6 @@
 """What CPU kernels need beyond arithmetic: partial vectors, streaming stores, transposes, calls."""
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -102,17 +103,18 @@ class CpuEmitter(Emitter):
             zipped(x, y, pattern) for x, y in halves for pattern in ((0, 1, 4, 5), (2, 3, 6, 7))
         ]
 
-    def _folded(self, x: Value, lanes: int) -> Value:
+    def folded(self, x: Value, lanes: int, combine: Callable[..., Value] = operator.add) -> Value:
+        """Combine the halves of a vector until so many lanes are left."""
         while x.lanes > lanes:
-            x = x.shuffle(range(x.lanes // 2)) + x.shuffle(range(x.lanes // 2, x.lanes))
+            x = combine(x.shuffle(range(x.lanes // 2)), x.shuffle(range(x.lanes // 2, x.lanes)))
         return x
 
     def sum_of_lanes(self, x: Value) -> Value:
-        return self._folded(x, 1).lane(0)
+        return self.folded(x, 1).lane(0)
 
     def sums_of_four(self, vectors: Sequence[Value]) -> Value:
         """The sum of the lanes of each of four vectors."""
-        first, second, third, fourth = self.turned([self._folded(x, 4) for x in vectors])
+        first, second, third, fourth = self.turned([self.folded(x, 4) for x in vectors])
         return (first + second) + (third + fourth)
 
     def run(self, routine: Value, *arguments: Any) -> None:

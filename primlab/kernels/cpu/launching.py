@@ -158,3 +158,14 @@ def launcher(
 
     launch.kept = kernel, fan_out, table, kept  # type: ignore[attr-defined]
     return launch
+
+
+def in_turn(launches: Iterable[Launch]) -> Launch:
+    steps, lock = list(launches), threading.Lock()  # one reads what another writes
+
+    def launch_all() -> None:
+        with lock:
+            for launch in steps:
+                launch()
+
+    return steps[0] if len(steps) == 1 else launch_all

@@ -1,7 +1,6 @@
 """`simd`: generated vector code on threads, with the post-ops fused."""
 
 import functools
-import threading
 from collections.abc import Mapping, Sequence
 from typing import Protocol
 
@@ -11,6 +10,7 @@ from primlab.kernels.cpu import launching
 from primlab.kernels.cpu.compiler import Loaded, Routine, load
 from primlab.kernels.cpu.matmul.plan import Matmul
 from primlab.kernels.cpu.matmul.weights import with_packed_weights
+from primlab.kernels.cpu.softmax.plan import passes_of
 from primlab.kernels.cpu.stream_plan import Stream
 from primlab.kernels.cpu.target import Target
 from primlab.kernels.plan import Launch, Plan
@@ -21,13 +21,14 @@ from primlab.memory.tags import LETTERS
 from primlab.ops.arguments import Argument
 from primlab.ops.descriptor import Descriptor
 from primlab.ops.matmul import MatmulDescriptor
+from primlab.ops.softmax import SoftmaxDescriptor
 from primlab.ops.zero_pad import ZeroPadDescriptor
 
 _COPY = "src, transposed"
 
 
 class Pass(Protocol):
-    """One launch of a kernel. Most primitives are a single pass."""
+    """One launch of a kernel. Most primitives are a single pass. Several share the scratch."""
 
     scratch_bytes: int
 
@@ -45,7 +46,7 @@ class SimdPlan(Plan):
         self._copy: MemoryDesc | None = None  # of src, at the end of the scratchpad
         self._loaded: list[Loaded] = []
         self._add_passes(descriptor)
-        self._shared_bytes = max(one.scratch_bytes for one in self.passes)  # they run in turn
+        self._shared_bytes = max((one.scratch_bytes for one in self.passes), default=0)
         needed = self._shared_bytes + (self._copy.size if self._copy else 0)
         self.scratch_bytes = needed and needed + ALIGNMENT  # a user's scratchpad may start anywhere
 
@@ -74,6 +75,11 @@ class SimdPlan(Plan):
                 Stream(copy_program(src.md.dtype, "src", _COPY), operands, target, threads)
             )
         self.passes.append(Matmul(descriptor, target, threads, _COPY if self._copy else "src"))
+        self._clear_padding()
+
+    @_add_passes.register
+    def _add_softmax(self, descriptor: SoftmaxDescriptor) -> None:
+        self.passes += passes_of(descriptor, self._target, self.threads)
         self._clear_padding()
 
     def _clear_padding(self) -> None:
@@ -107,12 +113,4 @@ class SimdPlan(Plan):
             pad = memories["scratchpad"]
             rest = pad.buffer[scratch - pad.address + self._shared_bytes :]
             memories = {**memories, _COPY: Memory(self._copy, rest)}
-        launches = [one.bind(memories, scratch) for one in self.passes]
-        lock = threading.Lock()  # one pass reads what another writes
-
-        def launch_all() -> None:
-            with lock:
-                for launch in launches:
-                    launch()
-
-        return launches[0] if len(launches) == 1 else launch_all
+        return launching.in_turn(one.bind(memories, scratch) for one in self.passes)

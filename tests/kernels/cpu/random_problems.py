@@ -129,3 +129,24 @@ def matmul_problems(seed):
     for m, k, n in (few, many, many), (many, many, few), (some, some, some), (many, [1100], many):
         m, k, n = rng.choice(m), -(-rng.choice(k) // k_step) * k_step, rng.choice(n)
         yield pl.Matmul([*src_batch, m, k], [*wei_batch, k, n], **options)
+
+
+def softmax_problems(seed):
+    rng = random.Random(seed)
+    rank = rng.randint(1, 4)
+    axis, source = rng.choice([rank - 1, rng.randrange(rank)]), data_type(rng)
+    options = {
+        "axis": axis,
+        "alg": rng.choice(["SOFTMAX", "LOGSOFTMAX"]),
+        "sdt": source,
+        "ddt": rng.choice([source, data_type(rng)]),
+        "stag": rng.choice(["abx", tag(rng, rank)]),
+        "dtag": rng.choice(["any", "any", tag(rng, rank)]),
+        "post_ops": post_ops(rng, rank, ["eltwise", "binary"]),
+        "scales": rng.choice(["", "", "src:common:64", "src:common:3+dst:common:0.125"]),
+    }
+    options["inplace"] = (options["ddt"], options["dtag"]) == (source, "any") and rng.random() < 0.4
+    for lengths in [1, 2, 5, 8, 17], [24, 64, 100, 301], [33, 1024, 1001]:
+        dims = [rng.choice([1, 2, 3, 8, 12 if lengths[-1] < 1000 else 4]) for _ in range(rank)]
+        dims[axis] = rng.choice(lengths)
+        yield pl.Softmax(dims, **options)

@@ -135,7 +135,7 @@ def test_create_compiles_nothing(monkeypatch):
 
 def test_long_work_is_sliced_and_can_be_cancelled(monkeypatch):
     monkeypatch.setattr(launching, "_SECONDS_A_SLICE", 1e-6)
-    for line in "--matmul 1500x40:40x1100", "--reorder --dtag=ba 300x301":
+    for line in "--matmul 1500x40:40x1100", "--reorder --dtag=ba 300x301", "--softmax 300x301":
         assert_right(pl.parse(line))
         job, request = pl.prepare(line), threading.Event()
         request.set()

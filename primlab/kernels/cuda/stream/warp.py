@@ -54,11 +54,11 @@ class _Thread(NamedTuple):
         return place.start + self.offset(walk), run if is_whole else 1
 
 
-def _access(touches: list[_Touch], dtype: DataType, place: Place, is_store: bool) -> WarpAccess:
+def warp_access(touches: list[_Touch], dtype: DataType, start: int, is_store: bool) -> WarpAccess:
     """The access of thread 0. Threads that need one of another size make it at another time."""
     count = touches[0][1] if touches[0] else 1
     starts = (
-        place.address.offset + touch[0] * dtype.bits // 8 if touch and touch[1] == count else None
+        start + touch[0] * dtype.bits // 8 if touch and touch[1] == count else None
         for touch in touches
     )
     return WarpAccess(tuple(starts), min(ACCESS_BYTES, ceil_div(count * dtype.bits, 8)), is_store)
@@ -87,10 +87,12 @@ def first_accesses(call: Call, structure: Structure) -> dict[int, WarpAccess]:
             place = place._replace(last=min(place.last, end))
         access = structure.accesses[load.operand]
         touches = [_Thread(i, share, own_route).read(access, place, walk) for i in range(WARP)]
-        accesses[load.operand] = _access(touches, load.dtype, place, is_store=False)
+        accesses[load.operand] = warp_access(
+            touches, load.dtype, place.address.offset, is_store=False
+        )
     threads = [_Thread(i, structure.share, route) for i in range(WARP)]
     for operand, dtype, _ in structure.formula.stores:
         own, place = bounds.of_output(operand), places[operand]
         touches = [thread.write(place, route.walks[operand], own) for thread in threads]
-        accesses[operand] = _access(touches, dtype, place, is_store=True)
+        accesses[operand] = warp_access(touches, dtype, place.address.offset, is_store=True)
     return accesses

@@ -1,0 +1,1 @@
+"""Softmax on the CPU: a tile of rows waits in the cache, so memory is read and written once."""
