@@ -10,7 +10,7 @@ from primlab.memory.buffer import Memory
 from primlab.memory.desc import MemoryDesc
 from primlab.memory.dims import RUNTIME_DIM
 from primlab.ops import Binary, Eltwise, Matmul, Reorder, Softmax, ZeroPad
-from primlab.runtime.arrays import binary, eltwise, matmul, reorder, zero_pad
+from primlab.runtime.arrays import binary, eltwise, matmul, reorder, softmax, zero_pad
 from primlab.runtime.cache import primitive_cache
 from primlab.runtime.diff import diff
 from primlab.runtime.dispatch import create
@@ -64,6 +64,7 @@ __all__ = [
     "record_onednn",
     "reorder",
     "run",
+    "softmax",
     "what_if",
     "zero_pad",
 ]

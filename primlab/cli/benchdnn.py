@@ -18,7 +18,7 @@ from primlab.formats.benchdnn import Task, read_words
 from primlab.kernels.cpu.ref import ReferencePlan
 from primlab.measure import check, timing
 from primlab.measure.exclusive import exclusive
-from primlab.ops import PROBLEMS
+from primlab.ops import drivers
 from primlab.ops.descriptor import CannotBeInPlace
 from primlab.runtime.binding import bind_memories, bytes_to_allocate
 from primlab.runtime.dispatch import FilteredOut, create
@@ -155,11 +155,10 @@ def _time(job: Job, settings: harness.Harness) -> timing.Timing:
 
 
 def _help(words: list[str]) -> Iterator[str]:
-    drivers = [f"--{name}" for name in PROBLEMS]
-    yield f"usage: primlab benchdnn {'|'.join(drivers)} [OPTION=VALUE[,VALUE...]]... DIMS..."
+    yield f"usage: primlab benchdnn {'|'.join(drivers())} [OPTION=VALUE[,VALUE...]]... DIMS..."
     yield "\nOptions hold for the dims that follow them."
     yield from (f"  {flag:22}{text}" for flag, text in harness.HELP.items())
-    kinds = [kind for name, kind in PROBLEMS.items() if f"--{name}" in words]
+    kinds = [kind for flag, kind in drivers().items() if flag in words]
     for kind in kinds:
         yield f"\n--{kind.driver} {kind.example}"
         for option in kind.options().values():

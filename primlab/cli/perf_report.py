@@ -16,7 +16,7 @@ _FIELD = re.compile(r"%([-0+]?)([KMG]?)([^%]*)%")  # which time, which unit, wha
 _UNITS = {"": 1, "K": 1e3, "M": 1e6, "G": 1e9}
 _HEAD = "perf,%engine%,%impl%,%name%"
 _TAIL = "%Gops%,%+ctime%,%-time%,%-Gflops%,%0time%,%0Gflops%"
-_OPTIONS = ("dir", "dt", "sdt", "ddt", "bia_dt", "tag", "stag", "wtag", "dtag", "alg")
+_OPTIONS = ("dir", "dt", "sdt", "ddt", "bia_dt", "tag", "stag", "wtag", "dtag", "alg", "axis")
 
 
 class Measurement(NamedTuple):

@@ -17,9 +17,9 @@ from primlab.attributes.text import parse_integer, parse_sizes
 from primlab.errors import InvalidArguments, PrimlabError, Unimplemented, about, quoted, unknown
 from primlab.formats import harness
 from primlab.formats.harness import Harness
-from primlab.formats.pasted import PROBLEM, Line, lines_of
+from primlab.formats.pasted import PROBLEM, Line, driver_flags, lines_of
 from primlab.memory.dims import Dims
-from primlab.ops import PROBLEMS, Eltwise
+from primlab.ops import drivers
 from primlab.ops.problem import Problem, checked_name
 
 MAX_PROBLEMS = 1_000_000
@@ -27,7 +27,6 @@ MAX_BATCH_DEPTH = 32
 MAX_BATCH_READS = 10_000
 MAX_TEXT = 64 << 20  # characters in all, batch files included
 
-_DRIVERS = {f"--{name}": problem for name, problem in PROBLEMS.items()}
 _FILTERS = {"--impl": "skip_impl", "--skip-impl": "impl"}  # setting one clears the other
 _DIMS_WORD = re.compile(r"(?<!\S)[0-9]+x[0-9]")
 _LASTING = (*harness.SETTINGS, "--global-")  # these outlive a driver flag
@@ -68,6 +67,7 @@ class _Reader:
 
     def __init__(self) -> None:
         self.families: list[_Family] = []
+        self.drivers = drivers()
         self.kind: type[Problem] | None = None
         self.harness = Harness()
         self.values: dict[str, list[Any]] = {}
@@ -126,9 +126,9 @@ class _Reader:
         flag, has_value, text = word.partition("=")
         if not word.startswith("-") or re.match(r"-[0-9]", word):
             self._add_problem(word)
-        elif word in _DRIVERS:
+        elif word in self.drivers:
             self._warn_of_unused([w for w in self.unused if not w.startswith(_LASTING)])
-            self.kind = _DRIVERS[word]
+            self.kind = self.drivers[word]
             self._reset()
         elif word == "--reset":
             self.unused = []
@@ -151,7 +151,7 @@ class _Reader:
     def _flags(self) -> list[str]:
         options = (self.kind or Problem).options().values()
         own = [flag for option in options for flag in (option.flag, *option.aliases)]
-        own += ["--mb"] * (self.kind is Eltwise)
+        own += ["--mb"] * (self.kind or Problem).takes_minibatch
         return [
             *own,
             *harness.SETTINGS,
@@ -162,19 +162,19 @@ class _Reader:
         ]
 
     def _unknown_flag(self, flag: str) -> PrimlabError:
-        drivers = ", ".join(_DRIVERS)
+        known = ", ".join(self.drivers)
         if flag in harness.REMOVED:
             return InvalidArguments(
                 f"{flag} was removed from benchdnn: use {harness.REMOVED[flag]}"
             )
         if flag in harness.OTHER_DRIVERS:
             hint = harness.OTHER_DRIVERS[flag]
-            return Unimplemented(
-                f"primlab has no {flag} driver, only {drivers}; {hint}".rstrip("; ")
-            )
+            return Unimplemented(f"primlab has no {flag} driver, only {known}; {hint}".rstrip("; "))
         if self.kind is None:
-            return unknown("driver", flag, _DRIVERS)
-        return unknown(f"--{self.kind.driver} option", flag, [*self._flags(), "--reset", *_DRIVERS])
+            return unknown("driver", flag, self.drivers)
+        return unknown(
+            f"--{self.kind.driver} option", flag, [*self._flags(), "--reset", *self.drivers]
+        )
 
     def _set_option(self, flag: str, text: str) -> None:
         if flag == "--match":
@@ -206,7 +206,7 @@ class _Reader:
             example = f"{self.kind.example.split()[-1]}" if self.kind else "--matmul 2x3:3x4"
             raise InvalidArguments(f"{quoted(word)} is neither an option nor dims like {example}")
         if self.kind is None:
-            raise InvalidArguments(f"{quoted(word)} needs a driver: {', '.join(_DRIVERS)}")
+            raise InvalidArguments(f"{quoted(word)} needs a driver: {', '.join(self.drivers)}")
         first, *others = self.kind.checked_shapes(map(parse_sizes, match[1].split(":")))
         chosen = self.values | self.global_values
         values = {key: chosen[key] for key in self.kind.options() if key in chosen}
@@ -268,9 +268,10 @@ def _check_count(count: int) -> None:
 def _drivers_first(words: list[str], has_driver: bool) -> list[str]:
     """Move each driver flag in front of the options that lead up to it."""
     ordered: list[str] = []
+    flags = driver_flags()
     start = 0  # of the options since the last problem
     for word in words:
-        if word in _DRIVERS or word in harness.OTHER_DRIVERS:
+        if word in flags:
             ordered.insert(start if has_driver else 0, word)
             has_driver, start = True, start + 1
         else:

@@ -1,5 +1,6 @@
 """From text as people paste it to the words that benchdnn would have been given."""
 
+import functools
 import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -21,7 +22,6 @@ _PERF_ROW = re.compile(r'(?>.*?perf,)(?>.*?,(?=--))(.*?\s[0-9][0-9x:]*+(?:_?n"[^
 _INLINE_CODE = re.compile(r"`([^`]*)`")
 _NEXT_COMMAND = re.compile(r"(?:;|&&)\s+(?=(?:\w+=\S*\s+)*(?:primlab\s+)?\S*benchdnn\S*\s)")
 _PROGRAM = re.compile(r"(.*[/\\])?benchdnn(\.exe)?")
-_DRIVERS = {*(f"--{name}" for name in PROBLEMS), *OTHER_DRIVERS}
 _NAME = re.compile(r'((?<=[0-9])_?n"[^"\n]*")')
 _QUOTE_MARKS = re.compile(r"^\s*(>+\s+)+")  # of a reply, or a shell's prompt for a continued line
 _CHATTER = re.compile(
@@ -32,6 +32,16 @@ _VARIABLE = re.compile(r"\s*(\$ +)?(export +|set +|\$env:)?[A-Z_][A-Z0-9_]* ?= ?
 _OUTPUT = re.compile(r"__REPRO:|\bperf,(cpu|gpu|onednn),")
 _BATCH_LINE = re.compile(r"\s*(--[a-z]|[0-9]+x[0-9])")
 _PROGRESS = re.compile(r"\b(create|run): --")
+
+
+def driver_flags() -> frozenset[str]:
+    """Those of primlab's primitives, and benchdnn's others."""
+    return _with_others(*PROBLEMS)
+
+
+@functools.cache  # it is asked for on every line of a batch file
+def _with_others(*drivers: str) -> frozenset[str]:
+    return frozenset((*(f"--{name}" for name in drivers), *OTHER_DRIVERS))
 
 
 class Line(NamedTuple):
@@ -87,7 +97,7 @@ def _reported(lines: Iterable[tuple[int, str]]) -> Iterator[Line]:
             if (words := _words(row[1])) != checked:  # a checked run reports itself twice
                 yield Line(number, words, True)
             command, checked = [], []
-        elif _DRIVERS & set(line.split()) and not _PROGRESS.search(line):
+        elif driver_flags() & set(line.split()) and not _PROGRESS.search(line):
             yield from command
             command, seen = [_typed(number, line)._replace(is_command=True)], set()
         elif _BATCH_LINE.match(line):
@@ -161,7 +171,8 @@ def _unquoted(word: str) -> str:
 
 def _command_start(words: list[str]) -> int:
     """How many words are a prompt, a log prefix, variables or the program's path."""
-    driver = next((place for place, word in enumerate(words) if word in _DRIVERS), len(words))
+    flags = driver_flags()
+    driver = next((place for place, word in enumerate(words) if word in flags), len(words))
     for place in reversed(range(driver)):
         if _PROGRAM.fullmatch(words[place]) and not words[place].startswith("--"):
             return place + 1

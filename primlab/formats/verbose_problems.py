@@ -1,7 +1,7 @@
 """From the fields of a verbose line to a problem, in the spellings of oneDNN 2.0 to 3.13."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from primlab.attributes.algorithms import BINARY, short_name
@@ -10,11 +10,12 @@ from primlab.errors import Unimplemented, quoted
 from primlab.formats.verbose_tensors import LoggedTensor
 from primlab.memory.dims import format_dims
 from primlab.memory.masks import POLICIES, mask_of, mask_value
-from primlab.ops import Binary, Eltwise, Matmul, Reorder, ZeroPad
+from primlab.ops import Binary, Eltwise, Matmul, Reorder, logged_as
+from primlab.ops.options import FORWARD
 from primlab.ops.problem import Problem
 
 _PLACEHOLDERS = {"scales": "0.5", "zero_points": "1", "dropout": "0.5"}
-_DIRECTIONS = {"forward_training": "FWD_D", "forward_inference": "FWD_I", "backward_data": "BWD_D"}
+_DIRECTIONS = {"backward_data": "BWD_D", **{theirs: ours for ours, theirs in FORWARD.items()}}
 _OUTPUT_FLAGS = {"s8m": "s8s8_comp", "zpm": "zp_comp"}
 _MODES = {
     "scratchpad": "scratchpad",
@@ -40,18 +41,13 @@ def translate(
     settings: Mapping[str, str],
 ) -> tuple[Problem, list[str]]:
     """The problem, and notes on where it differs from what ran."""
-    if kind not in ("matmul", "binary", "reorder", "eltwise", "zero_pad"):
+    if not (primitive := logged_as(kind)):
         raise Unimplemented(f"primlab has no {kind}")
-    if not tensors or not all(tensor.dims for tensor in tensors):
+    if not tensors or not all(tensor.dims for tensor in tensors if tensor.name != "dst"):
         raise Unimplemented("the line does not give the dims, as happens with run-time dims")
-    translator = _Translator(kind, tensors, settings)
+    translator = _Translator(primitive, engine, prop_kind, tensors, settings)
     try:
-        if kind == "reorder":
-            problem = translator.reorder(engine)
-        elif kind == "eltwise":
-            problem = translator.eltwise(prop_kind)
-        else:
-            problem = getattr(translator, kind)()
+        problem = _OWN_RULES.get(primitive, _Translator.as_declared)(translator)
     except KeyError as missing:
         raise Unimplemented(f"the line lacks {missing}") from None
     problem = problem.replace(**translator.attributes(attributes))
@@ -60,12 +56,39 @@ def translate(
 
 class _Translator:
     def __init__(
-        self, kind: str, tensors: Sequence[LoggedTensor], settings: Mapping[str, str]
+        self,
+        primitive: type[Problem],
+        engine: str,
+        prop_kind: str,
+        tensors: Sequence[LoggedTensor],
+        settings: Mapping[str, str],
     ) -> None:
-        self.kind, self.settings = kind, settings
+        self.primitive, self.engine = primitive, engine
+        self.settings = {**settings, "dir": _DIRECTIONS.get(prop_kind, prop_kind)}
         self.tensors = {tensor.name: tensor for tensor in tensors}
         self.first = tensors[0]
         self.notes: list[str] = []
+
+    def as_declared(self) -> Problem:
+        """Types and tags go to the options for them, and each setting to the one of its name."""
+        primitive = self.primitive
+        first, declared = primitive.shape_names[0], primitive.options()
+        problem = primitive(*(self._tensor(name).dims for name in primitive.shape_names))
+        types = {name: self._tensor(name).memory.dtype for name in problem.stated("type")}
+        tags = {
+            name: self._dense_tag(self._tensor(name), may_be_any=name != first)
+            for name in problem.stated("tag")
+        }
+        settings = {key: value for key, value in self.settings.items() if key in declared}
+        return problem.replace(
+            **problem.stating("type", types), **problem.stating("tag", tags), **settings
+        )
+
+    def _tensor(self, name: str) -> LoggedTensor:
+        """One descriptor may stand for src and dst, as `data`. A backward line may lack src."""
+        is_shared = self.first.name == "data" or self.settings["dir"] == "BWD_D"
+        is_only = len(self.primitive.declared_slots("tag")) == 1
+        return self.tensors.get(name, self.first) if is_shared or is_only else self.tensors[name]
 
     def matmul(self) -> Problem:
         src, wei, dst = tensors = [self.tensors[name] for name in ("src", "wei", "dst")]
@@ -104,7 +127,7 @@ class _Translator:
             alg=self.settings["alg"],
         )
 
-    def reorder(self, engine: str) -> Problem:
+    def reorder(self) -> Problem:
         src, dst = self.tensors["src"], self.tensors["dst"]
         flags = re.findall(rf"({'|'.join(_OUTPUT_FLAGS)})(\d+)", dst.memory.flags or "")
         return Reorder(
@@ -115,25 +138,15 @@ class _Translator:
             dtag="abx" if dst.memory.is_strided else self._tag(dst),
             strides=[_strides(src), _strides(dst)],
             oflag="+".join(f"{_OUTPUT_FLAGS[name]}:{mask}" for name, mask in flags),
-            cross_engine=engine if engine in ("cpu2gpu", "gpu2cpu") else None,
+            cross_engine=self.engine if self.engine in ("cpu2gpu", "gpu2cpu") else None,
             runtime_dim_mask=self.settings.get("runtime-dim-mask"),
         )
 
-    def eltwise(self, prop_kind: str) -> Problem:
-        words = (self.settings[name] for name in ("alg", "alpha", "beta"))
-        alg, alpha, beta = self._todays_eltwise(*words)
-        return Eltwise(
-            self.first.dims,
-            dir=_DIRECTIONS.get(prop_kind, prop_kind),
-            dt=self.first.memory.dtype,
-            tag=self._dense_tag(self.first),
-            alg=alg,
-            alpha=alpha,
-            beta=beta,
-        )
-
-    def zero_pad(self) -> Problem:
-        return ZeroPad(self.first.dims, dt=self.first.memory.dtype, tag=self._dense_tag(self.first))
+    def eltwise(self) -> Problem:
+        names = "alg", "alpha", "beta"
+        words = self._todays_eltwise(*(self.settings[name] for name in names))
+        self.settings.update(zip(names, words, strict=True))
+        return self.as_declared()
 
     def _tag(self, tensor: LoggedTensor, may_be_any: bool = False) -> str:
         memory = tensor.memory
@@ -147,7 +160,7 @@ class _Translator:
         if tensor.memory.strides:
             self.notes.append(
                 f"{tensor.name} had the strides {tensor.memory.strides}. "
-                f"A {self.kind} problem takes only a tag, so it is dense here."
+                f"A {self.primitive.driver} problem takes only a tag, so it is dense here."
             )
         return self._tag(tensor, may_be_any)
 
@@ -177,7 +190,7 @@ class _Translator:
             elif name == "oscale":
                 options.setdefault("scales", []).append(self._output_scale(value))
             elif name in ("scales", "zero_points"):
-                if listed and self.kind == "binary":
+                if listed and self.primitive is Binary:
                     entries = self._numbered_sources(entries)
                 options.setdefault(name, []).extend(self._quantization(name, e) for e in entries)
             elif name == "dropout":
@@ -209,7 +222,7 @@ class _Translator:
         """`wei:2`, then the value in oneDNN 2, or the type and the groups since 3.4."""
         tensor, _, rest = entry.partition(":")
         mask, *fields = (word for word in rest.split(":") if not word.startswith("host"))
-        policy = self._policy(mask, self.kind == "matmul" and len(self.first.dims) > 1)
+        policy = self._policy(mask, self.primitive is Matmul and len(self.first.dims) > 1)
         value = fields.pop(0) if fields and not fields[0][:1].isalpha() else "*"
         if policy == "common":
             fields.insert(0, self._placeholder(name) if value == "*" else value)
@@ -219,7 +232,7 @@ class _Translator:
         """oneDNN 2 scaled the result, which is to scale one source."""
         if "bia" in self.tensors:
             self.notes.append("oneDNN 2 scaled the bias too. Here only the product is scaled.")
-        if self.kind != "matmul":
+        if self.primitive is not Matmul:
             return self._quantization("scales", f"src:{value}")
         is_common = value.partition(":")[0] == "0"
         return self._quantization("scales", f"wei:{value}") if is_common else "wei:per_oc"
@@ -238,6 +251,15 @@ class _Translator:
             yield ":".join([name, *fields[:3], *["abx"] * has_no_tag])  # `any` needs known dims
         else:
             yield entry
+
+
+# For lines that say more than the options declare, or said it otherwise in oneDNN 2.
+_OWN_RULES: dict[type[Problem], Callable[[_Translator], Problem]] = {
+    Matmul: _Translator.matmul,
+    Binary: _Translator.binary,
+    Reorder: _Translator.reorder,
+    Eltwise: _Translator.eltwise,
+}
 
 
 def _strides(tensor: LoggedTensor) -> str:

@@ -124,14 +124,17 @@ def with_dims(
 ) -> list[LoggedTensor]:
     line = _Line({memory.name: memory for memory in memories}, shape, settings)
     try:
-        shapes = _RULES.get(kind.removesuffix("_v2"), _one_shape)(line) if memories else {}
+        shapes = _RULES.get(kind.removesuffix("_v2"), _plain)(line) if memories else {}
     except (LookupError, ValueError, ZeroDivisionError):  # a run-time dim, or an unknown form
         shapes = {}
     other = shapes.get("*", ((), ""))
     return [LoggedTensor(m, *shapes.get(m.name.removeprefix("diff_"), other)) for m in memories]
 
 
-def _one_shape(line: _Line) -> _Shapes:
+def _plain(line: _Line) -> _Shapes:
+    """One shape for all the tensors, or one for each source."""
+    if ":" in line.shape:
+        return _sources(line)
     if "mb" in line.shape:
         return {"*": line.image("i", "nc", line.sizes["mb"], line.sizes["ic"])}
     (dims,) = line._replace(shape=line.shape.removeprefix("x")).shapes

@@ -27,7 +27,7 @@ def primitive_fields(descriptor: Descriptor, engine: str, impl: str, *, bound: b
     shown = {
         arg.name: arg.md.with_runtime_dims(0 if bound else arg.runtime_mask) for arg in tensors
     }
-    if descriptor.kind in ("eltwise", "zero_pad"):  # src and dst are one descriptor there
+    if descriptor.is_logged_as_data:
         tensors = tensors[:1]
         names = ["data"]
     else:
@@ -67,16 +67,8 @@ def _tag(md: MemoryDesc) -> str:
 
 
 def _auxiliary(descriptor: Descriptor) -> Iterator[str]:
-    if descriptor.alg:
-        yield f"alg:{library_name(descriptor.alg)}"
-    for name in "alpha", "beta":
-        if hasattr(descriptor, name):
-            yield f"{name}:{format_number(getattr(descriptor, name))}"
-    first, *others = (argument.runtime_mask for argument in descriptor.tensors)
-    if descriptor.kind == "matmul" and (first or others[0]):
-        yield f"runtime_dims_masks:{first}:{others[0]}"
-    elif first:
-        yield f"runtime-dim-mask:{first}"
+    for name, value in descriptor.auxiliary.items():
+        yield f"{name}:{format_number(value) if isinstance(value, float) else value}"
 
 
 def _attributes(descriptor: Descriptor) -> Iterator[str]:

@@ -15,7 +15,7 @@ from primlab.formats.verbose_reader import Transcript, read_parts
 from primlab.logs import findings
 from primlab.logs.findings import Finding
 from primlab.logs.table import Lazy, Record, Row, Table
-from primlab.ops import PROBLEMS
+from primlab.ops import PROBLEMS, logged_as
 
 MOST_IN_BATCH = 10_000
 _ANY_TAG = "--allow-enum-tags-only=0"  # a log may hold tags that have no name in oneDNN's enum
@@ -77,7 +77,8 @@ class Log(Displayable):
 
 
 def driver_of(call: Call) -> str:
-    return call.kind.replace("_", "")
+    primitive = logged_as(call.kind)
+    return primitive.driver if primitive else ""
 
 
 def _drivers(driver: str | None) -> Iterable[str]:

@@ -14,7 +14,6 @@ from primlab.measure.rows import Row
 from primlab.measure.session import Entry, measure
 from primlab.measure.sweeps import with_layout
 from primlab.measure.timing import Schedule, Timing
-from primlab.ops import Binary, Eltwise
 from primlab.ops.problem import Problem
 
 CHANNELS_LAST = "Does channels-last help?"
@@ -39,11 +38,13 @@ def does_channels_last_help(
 
 def channel_layouts(problem: Problem) -> tuple[Problem, Problem]:
     """The problem channels-first and channels-last, if those differ."""
-    if not isinstance(problem, Binary | Eltwise):
+    descriptor = problem.describe()
+    if descriptor.only_moves or "axb" not in problem.usual_tags:
         raise InvalidArguments(
-            f"the question is for binary and eltwise; for a {problem.driver}, sweep the layouts"
+            f"the question is for arithmetic on images; for a {problem.driver}, sweep the layouts"
         )
-    first, last = (with_layout(problem, tag).replace(inplace=False) for tag in ("abx", "axb"))
+    apart = problem.replace(inplace=False) if descriptor.inplace else problem
+    first, last = (with_layout(apart, tag) for tag in ("abx", "axb"))
     if first.describe().dst == last.describe().dst:
         raise InvalidArguments(
             "with these dims both layouts are the same: it takes several channels and a spatial dim"

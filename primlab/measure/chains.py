@@ -9,7 +9,7 @@ from primlab.errors import Unimplemented
 from primlab.measure.contender import Contender, EngineContender, Runner
 from primlab.memory.buffer import Memory, bytes_needed
 from primlab.memory.desc import MemoryDesc
-from primlab.ops import Binary, Eltwise, Matmul, Reorder
+from primlab.ops import Binary, Eltwise, Reorder
 from primlab.ops.descriptor import Descriptor
 from primlab.ops.problem import Problem
 
@@ -120,10 +120,8 @@ def _bare(problem: Problem, result: MemoryDesc) -> Problem:
     changes: dict[str, Any] = {"post_ops": ()}
     for key in "scales", "zero_points":
         changes[key] = tuple(entry for entry in getattr(problem, key) if entry.tensor != "dst")
-    if isinstance(problem, Matmul):
-        changes["dt"] = (*problem.dt[:2], result.dtype)
-    elif "ddt" in problem.options():
-        changes["ddt"] = result.dtype
+    if "dst" in problem.stated("type"):
+        changes |= problem.stating("type", {"dst": result.dtype})
     elif problem.describe().dst.dtype is not result.dtype:
         raise Unimplemented(f"on its own, this {problem.driver} cannot give {result.dtype}")
     if "inplace" in problem.options():

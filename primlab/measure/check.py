@@ -65,9 +65,10 @@ def check(job: Runnable, precision: DataType | None = None, limit: int = SAMPLE_
     if limit == SAMPLE_SIZE:
         affordable = _SAMPLE_FLOPS * count // max(1, descriptor.cost.flops)
         limit = min(limit, max(affordable, _SAMPLE_WINDOWS))
-    chosen = sample(dims, descriptor.window_shape, limit)
+    chosen = sample(dims, descriptor.window_shape, limit, descriptor.row_axis)
     outputs = {name: memories[name] for name, arg in descriptor.args.items() if arg.is_output}
     old = [memories["dst"].read(window).copy() for window in chosen]
+    read = _reader(job, chosen)
     _spoil(job, outputs, chosen)
     job()
 
@@ -79,7 +80,7 @@ def check(job: Runnable, precision: DataType | None = None, limit: int = SAMPLE_
             memories["dst"].write(window, values)
         for window, results in zip(chosen, got, strict=True):
             checkpoint()
-            faults += _value_faults(job, window, results, precision or descriptor.compute_type)
+            faults += _value_faults(read, window, results, precision or descriptor.compute_type)
     finally:
         for window, results in zip(chosen, got, strict=True):
             memories["dst"].write(window, results["dst"])
@@ -87,11 +88,24 @@ def check(job: Runnable, precision: DataType | None = None, limit: int = SAMPLE_
     return Check(count, compared, sum(n for n, _ in faults), faults[0][1] if faults else "")
 
 
-def sample(dims: Dims, largest: Dims, limit: int) -> list[Window]:
-    """Disjoint windows: all of a tensor, or about `limit` elements of it, edges first."""
+def _reader(job: Runnable, chosen: list[Window]) -> Reader:
+    """It has taken its notes on rows that reach beyond the windows, which the job may overwrite."""
+    descriptor, read = job.descriptor, Reader(job.descriptor, job.memories)
+    if (axis := descriptor.row_axis) is not None:
+        for window in (w for w in chosen if len(w[axis]) < descriptor.depth):
+            with np.errstate(all="ignore"):
+                descriptor.compute(read, window)
+    return read
+
+
+def sample(dims: Dims, largest: Dims, limit: int, row_axis: int | None = None) -> list[Window]:
+    """Disjoint windows: all of a tensor, or about `limit` elements of it, edges first.
+
+    A window is cut along `row_axis` only when it is down to one row.
+    """
     if math.prod(dims) <= limit:
-        return list(windows(dims, _shrunk(largest, _WINDOW_SIZE)))
-    shape = _shrunk(largest, min(_WINDOW_SIZE, max(1, limit // _SAMPLE_WINDOWS)))
+        return list(windows(dims, _shrunk(largest, _WINDOW_SIZE, row_axis)))
+    shape = _shrunk(largest, min(_WINDOW_SIZE, max(1, limit // _SAMPLE_WINDOWS)), row_axis)
     counts = [size // step for size, step in zip(dims, shape, strict=True)]
     first, last = (0,) * len(dims), tuple(count - 1 for count in counts)
     edges = [(*first[:d], last[d], *first[d + 1 :]) for d in range(len(dims))]
@@ -109,10 +123,10 @@ def _stretch(place: int, step: int, count: int, size: int) -> range:
     return range(start, start + step)
 
 
-def _shrunk(shape: Dims, limit: int) -> Dims:
+def _shrunk(shape: Dims, limit: int, last: int | None) -> Dims:
     sides = list(shape)
     while math.prod(sides) > limit:
-        longest = sides.index(max(sides))
+        longest = max(range(len(sides)), key=lambda d: (sides[d] > 1, d != last, sides[d]))
         sides[longest] //= 2
     return tuple(sides)
 
@@ -147,15 +161,14 @@ def _padding_faults(name: str, memory: Memory) -> Iterator[tuple[int, str]]:
 
 
 def _value_faults(
-    job: Runnable, window: Window, results: Mapping[str, np.ndarray], precision: DataType
+    read: Reader, window: Window, results: Mapping[str, np.ndarray], precision: DataType
 ) -> Iterator[tuple[int, str]]:
-    descriptor = job.descriptor
-    for name, values in evaluate(Reader(descriptor, job.memories), window).items():
+    for name, values in evaluate(read, window).items():
         with np.errstate(invalid="ignore"):
             got, expected = results[name].astype(np.float64), values.astype(np.float64)
         wrong = (got != expected) & ~(np.isnan(got) & np.isnan(expected))
-        if wrong.any() and name == "dst" and not descriptor.is_exact:
-            wrong &= ~envelope(descriptor, job.memories, window, precision).admits(got)
+        if wrong.any() and name == "dst" and not read.descriptor.is_exact:
+            wrong &= ~envelope(read, window, precision).admits(got)
         if wrong.any():
             at, index = _first(wrong, window)
             text = f"{name}{index} is {results[name][at]!s}, but the reference gives {values[at]!s}"

@@ -7,14 +7,13 @@ the arithmetic is exact, and widens only where kernels may round or approximate 
 
 import itertools
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from primlab.attributes.post_ops import BinaryOp, SumOp
-from primlab.memory.buffer import Memory
 from primlab.memory.dims import Window, shape_of
 from primlab.memory.dtypes import DataType
 from primlab.ops.descriptor import Descriptor
@@ -58,6 +57,7 @@ class _Nudged(Reader):
         approximation = 1e-11 if descriptor.compute_type is DataType.f64 else 2e-5
         super().__init__(descriptor, read.memories, signs[0] * approximation)
         self.real, self._precision, self._signs = np.float64, precision, signs
+        self.notes = read.notes
 
     def __call__(self, name: str, window: Window) -> np.ndarray:
         values = super().__call__(name, window)
@@ -170,11 +170,9 @@ def _passes_on_nan(step: Step) -> bool:
 
 
 @np.errstate(all="ignore")
-def envelope(
-    descriptor: Descriptor, memories: Mapping[str, Memory], window: Window, precision: DataType
-) -> Envelope:
+def envelope(read: Reader, window: Window, precision: DataType) -> Envelope:
     """What dst may hold in a window, if each step's result is kept in `precision`."""
-    read = Reader(descriptor, memories)
+    descriptor = read.descriptor
     signs = list(itertools.product((-1, 1), repeat=2))
     has_two_scales = sum(entry.tensor != "dst" for entry in descriptor.attributes.scales) > 1
     nudged = [_Nudged(read, precision, s) for s in signs if has_two_scales or s[0] == s[1]]

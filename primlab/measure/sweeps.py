@@ -7,7 +7,7 @@ from primlab import host
 from primlab.errors import InvalidArguments, PrimlabError, quoted
 from primlab.measure.bench import Engine, entries
 from primlab.measure.session import peak_bytes
-from primlab.ops import Binary, Matmul, Reorder
+from primlab.ops import Matmul, Reorder
 from primlab.ops.problem import Problem
 
 MAX_POINTS = 64
@@ -60,31 +60,32 @@ def over_sizes(
 
 
 def with_layout(problem: Problem, tag: str) -> Problem:
-    """All the tensors of an elementwise problem in one layout; of a reorder, dst."""
-    if isinstance(problem, Binary):
-        return problem.replace(stag=(tag, "any"), dtag="any")
+    """All the tensors of a problem in one layout; of a reorder, dst."""
     if isinstance(problem, Reorder):
         return problem.replace(dtag=tag, strides=(problem.strides[0], ""))
-    return problem.replace(tag=tag)
+    tags = {name: "any" if place else tag for place, name in enumerate(problem.stated("tag"))}
+    return problem.replace(**problem.stating("tag", tags))
 
 
 def over_layouts(problem: Problem) -> list[Problem]:
     variants: list[Problem]
     if isinstance(problem, Matmul):
-        letters = "abcdefghijkl"[: problem.ndims]
-        plain, turned = letters, letters[:-2] + letters[:-3:-1]
+        plain, turned, _ = problem.usual_tags
         pairs = (plain, plain), (plain, turned), (turned, plain), (plain, "any")
         variants = [problem.replace(stag=s, wtag=w, strides="") for s, w in pairs]
     else:
-        variants = [with_layout(problem, tag) for tag in ("abx", "axb", "aBx8b", "aBx16b")]
+        variants = [with_layout(problem, tag) for tag in problem.usual_tags]
     return _distinct([problem, *variants])
 
 
 def over_types(problem: Problem) -> list[Problem]:
-    keys = [key for key in ("dt", "sdt", "ddt") if key in problem.options()]
-    last = "u8:s8:u8" if isinstance(problem, Matmul) else "u8"
-    variants = (problem.replace(**dict.fromkeys(keys, dt)) for dt in ("f32", "bf16", "f16", last))
-    return _distinct([problem, *variants])
+    """A bias keeps its type, and integer weights are signed."""
+    names = [name for name in problem.stated("type") if name != "bia"]
+    choices = (
+        {name: "s8" if (name, dtype) == ("wei", "u8") else dtype for name in names}
+        for dtype in ("f32", "bf16", "f16", "u8")
+    )
+    return _distinct([problem, *(problem.replace(**problem.stating("type", c)) for c in choices)])
 
 
 def over_threads(problem: Problem) -> list[Problem]:

@@ -8,6 +8,18 @@ def _counted(names: str, start: int = 0) -> dict[str, int]:
     return {name: value for value, name in enumerate(names.split(), start)}
 
 
+# The primitives that the engine takes, each with its word in `dnnl_*_primitive_desc_create`. That
+# is called with the propagation kind, the algorithm, the tensors and the parameters, as far as the
+# descriptor has them.
+OPERATIONS = {
+    "matmul": "matmul",
+    "binary": "binary",
+    "reorder": "reorder",
+    "eltwise": "eltwise_forward",
+    "softmax": "softmax_forward",
+    "zero_pad": "",  # the C API has no primitive for it
+}
+
 # Each name is the header's, less `dnnl_`.
 ENUMS = {
     **_counted("success out_of_memory invalid_arguments unimplemented last_impl_reached"),
@@ -38,6 +50,7 @@ ENUMS = {
         "binary_le binary_lt binary_eq binary_ne binary_select",
         0x1FFF0,
     ),
+    **_counted("softmax_accurate softmax_log", 0x30000),
     "blocked": 2,
     "format_tag_any": 1,
     "cpu": 1,

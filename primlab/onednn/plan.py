@@ -12,6 +12,7 @@ from primlab.kernels.plan import Launch, Plan, RemoteLaunch
 from primlab.memory.buffer import Memory, bytes_needed
 from primlab.onednn import client
 from primlab.onednn.api import Refused
+from primlab.onednn.constants import OPERATIONS
 from primlab.onednn.reasons import read_reasons
 from primlab.onednn.worker import TAKEN, Offer, Span
 from primlab.ops.descriptor import Descriptor
@@ -23,6 +24,8 @@ def implementations(
     descriptor: Descriptor, threads: int
 ) -> Iterator[tuple[str, Callable[[Descriptor, int], Plan]]]:
     """oneDNN's list for this problem, in its order: a name, and what makes the plan or declines."""
+    if descriptor.kind not in OPERATIONS:
+        raise Unimplemented(f"the onednn engine has no {descriptor.kind}: use the cpu engine")
     worker = client.main_worker()
     if descriptor.kind == "binary" and descriptor.dst.dtype in ("s4", "u4"):
         raise Unimplemented(

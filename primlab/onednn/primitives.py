@@ -10,11 +10,10 @@ from primlab.attributes.post_ops import BinaryOp, EltwiseOp, PreluOp, SumOp
 from primlab.attributes.quantization import SCALES, ZERO_POINTS
 from primlab.errors import Unimplemented, about
 from primlab.onednn.api import Api, Handle, dims_array
-from primlab.onednn.constants import ENUMS, MACROS
+from primlab.onednn.constants import ENUMS, MACROS, OPERATIONS
 from primlab.onednn.layouts import to_library
 from primlab.ops.arguments import Argument
 from primlab.ops.descriptor import Descriptor
-from primlab.ops.eltwise import EltwiseDescriptor
 
 _ARGUMENTS = {
     "src": "SRC_0",
@@ -87,18 +86,13 @@ def _first(api: Api, descriptor: Descriptor) -> Handle:
     attributes = _attributes(api, descriptor)
     if descriptor.kind == "reorder":
         return reorder_desc(api, mds["src"], mds["dst"], attributes)
-    operation: list[Any]
-    if descriptor.kind == "matmul":
-        name = "matmul_primitive_desc_create"
-        operation = [mds.get(tensor) for tensor in ("src", "wei", "bia", "dst")]
-    elif isinstance(descriptor, EltwiseDescriptor):
-        name = "eltwise_forward_primitive_desc_create"
-        operation = [descriptor.prop_kind, library_name(str(descriptor.alg)), *mds.values()]
-        operation += map(ctypes.c_float, (descriptor.alpha, descriptor.beta))
-    else:
-        name = "binary_primitive_desc_create" + "_v2" * ("src2" in mds)
-        operation = [library_name(str(descriptor.alg)), *mds.values()]
-    return api.create("primitive_desc", name, api.engine, *operation, attributes)
+    name = f"{OPERATIONS[descriptor.kind]}_primitive_desc_create" + "_v2" * ("src2" in mds)
+    tensors: list[Any] = list(mds.values())
+    if descriptor.kind == "matmul" and "bia" not in mds:
+        tensors.insert(2, None)
+    choices = [word for word in (descriptor.prop_kind, descriptor.library_alg) if word in ENUMS]
+    numbers = (ctypes.c_float(n) if type(n) is float else n for n in descriptor.parameters.values())
+    return api.create("primitive_desc", name, api.engine, *choices, *tensors, *numbers, attributes)
 
 
 def _stated(api: Api, argument: Argument) -> Handle:

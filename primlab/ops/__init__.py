@@ -11,3 +11,21 @@ from primlab.ops.zero_pad import ZeroPad
 PROBLEMS: dict[str, type[Problem]] = {
     problem.driver: problem for problem in (Binary, Matmul, Reorder, Eltwise, Softmax, ZeroPad)
 }
+
+
+def drivers() -> dict[str, type[Problem]]:
+    """The primitives by benchdnn's flag."""
+    return {f"--{name}": problem for name, problem in PROBLEMS.items()}
+
+
+def logged_as(kind: str) -> type[Problem] | None:
+    """The primitive that a verbose line means by `kind`, if primlab has it."""
+    return next((p for p in PROBLEMS.values() if kind in (p.driver, *p.logged_as)), None)
+
+
+def presets() -> dict[str, str]:
+    """The lines of problems from real models, by name."""
+    named = (
+        (n, f"{flag} {rest}") for flag, p in drivers().items() for n, rest in p.presets.items()
+    )
+    return dict(sorted(named))

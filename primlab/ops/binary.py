@@ -1,10 +1,11 @@
 """Binary: `dst = src0 op src1`, with either source broadcast."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
-from primlab.attributes.algorithms import BINARY, short_name
+from primlab.attributes.algorithms import BINARY, library_name, short_name
 from primlab.attributes.bundle import Attributes
 from primlab.errors import InvalidArguments
 from primlab.memory.dims import Window, format_dims
@@ -25,6 +26,10 @@ class BinaryDescriptor(Descriptor):
     post_op_kinds = ("sum", "eltwise", "binary", "prelu")
     scaled = ("src0", "src1", "dst")
 
+    @property
+    def library_alg(self) -> str:
+        return library_name(str(self.alg))
+
     def compute(self, read: Reader, window: Window) -> np.ndarray:
         x, y = read.dequantized("src0", window), read.dequantized("src1", window)
         if self.alg == "select":
@@ -38,15 +43,34 @@ class Binary(Problem):
     driver = "binary"
     shape_names = ("src0", "src1")
     example = "--stag=aBx8b:any --alg=mul --attr-post-ops=relu 2x17x5x4:1x17x1x1"
+    presets: ClassVar = {
+        "ResNet-50: batch-norm scale": "--stag=nChw16c:any --alg=mul 32x256x56x56:1x256x1x1",
+        "ResNet-50: residual add, ReLU": (
+            "--stag=nhwc:nhwc --attr-post-ops=relu 32x256x56x56:32x256x56x56"
+        ),
+        "MobileNetV3: squeeze and excite": "--stag=nChw16c:any --alg=mul 8x72x28x28:8x72x1x1",
+    }
 
     sdt = Option(
-        "--sdt", per_tensor(DTYPE, *_SOURCES, optional=1), "f32", "source types", basic=True
+        "--sdt",
+        per_tensor(DTYPE, *_SOURCES, optional=1),
+        "f32",
+        "source types",
+        basic=True,
+        of=_SOURCES[:2],
     )
-    ddt = Option("--ddt", DTYPE, "f32", "dst type", basic=True)
+    ddt = Option("--ddt", DTYPE, "f32", "dst type", basic=True, of=("dst",))
     stag = Option(
-        "--stag", per_tensor(TAG, *_SOURCES, optional=1), "abx:any", "source layouts", basic=True
+        "--stag",
+        per_tensor(TAG, *_SOURCES, optional=1),
+        "abx:any",
+        "source layouts",
+        basic=True,
+        of=_SOURCES,
     )
-    dtag = Option("--dtag", TAG, "any", "dst layout; any takes that of src0", basic=True)
+    dtag = Option(
+        "--dtag", TAG, "any", "dst layout; any takes that of src0", basic=True, of=("dst",)
+    )
     alg = Option(
         "--alg", one_of("binary algorithm", BINARY, short_name), "add", "the operation", basic=True
     )

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -14,7 +15,7 @@ from primlab.attributes.bundle import Attributes
 from primlab.attributes.post_ops import EltwiseOp, SumOp
 from primlab.errors import InvalidArguments, Unimplemented
 from primlab.memory.desc import MemoryDesc
-from primlab.memory.dims import Dims, Window, format_dims, window_shape
+from primlab.memory.dims import WINDOW_SIZE, Dims, Window, format_dims, window_shape
 from primlab.memory.dtypes import DataType
 from primlab.ops.arguments import Argument, attribute_arguments
 
@@ -33,6 +34,16 @@ class Cost(NamedTuple):
     bytes: int
 
 
+class Working(NamedTuple):
+    """One step inside the operation, for one element."""
+
+    name: str
+    arithmetic: str  # with a {} for each of `terms`
+    terms: tuple[float, ...]
+    value: float
+    rule: str  # the step in general
+
+
 @dataclass(frozen=True)
 class Descriptor:
     """A subclass says which attributes its primitive takes, what it costs and what it computes."""
@@ -42,6 +53,9 @@ class Descriptor:
     scaled: ClassVar[tuple[str, ...]] = ()  # the tensors that may have a scale
     shifted: ClassVar[tuple[str, ...]] = ()  # and those that may have a zero point
     takes_dropout: ClassVar[bool] = False
+    only_moves: ClassVar[bool] = False  # it has no arithmetic of its own
+    has_open_layouts: ClassVar[bool] = False  # the implementation settles `any`, not a rule
+    is_logged_as_data: ClassVar[bool] = False  # a verbose line has one descriptor for src and dst
 
     tensors: tuple[Argument, ...]
     attributes: Attributes
@@ -58,6 +72,38 @@ class Descriptor:
     @property
     def dst(self) -> MemoryDesc:
         return self.args["dst"].md
+
+    @property
+    def parameters(self) -> dict[str, float | str]:
+        """The numbers and words that a subclass adds as fields, such as `alpha` or `axis`."""
+        own = fields(self)[len(fields(Descriptor)) :]
+        values = ((field.name, getattr(self, field.name)) for field in own)
+        return {name: value for name, value in values if isinstance(value, int | float | str)}
+
+    @property
+    def library_alg(self) -> str | None:
+        """The algorithm's name in oneDNN's API and logs."""
+        return self.alg
+
+    @property
+    def auxiliary(self) -> dict[str, float | str]:
+        """The field of that name in a verbose line."""
+        return ({"alg": self.library_alg} if self.library_alg else {}) | self.parameters
+
+    @property
+    def row_axis(self) -> int | None:
+        """The dim along which an element of dst reads more of its sources than its own place."""
+        return None
+
+    @property
+    def depth(self) -> int:
+        """How many elements of a source one element of dst reads."""
+        return 1 if self.row_axis is None else self.dst.dims[self.row_axis]
+
+    @property
+    def outer_scales(self) -> list[str]:
+        """The source scales that multiply the operation's result, not its sources."""
+        return []
 
     @property
     def compute_type(self) -> DataType:
@@ -98,11 +144,20 @@ class Descriptor:
     @property
     def window_shape(self) -> Dims:
         """A part of dst that the reference computes quickly and in little memory."""
-        return window_shape(self.dst.dims)
+        dims, axis = self.dst.dims, self.row_axis
+        if axis is None:
+            return window_shape(dims)
+        length = max(1, min(dims[axis], WINDOW_SIZE))  # whole rows, unless one alone is too long
+        rows = window_shape((*dims[:axis], 1, *dims[axis + 1 :]), WINDOW_SIZE // length)
+        return (*rows[:axis], length, *rows[axis + 1 :])
 
     def compute(self, read: Reader, window: Window) -> np.ndarray:
         """The NumPy reference of the operation on a window of dst, before dropout and post-ops."""
         raise NotImplementedError
+
+    def workings(self, read: Reader, at: Window) -> Iterator[Working]:
+        """The steps of `compute` for one element, if they are worth showing one by one."""
+        return iter(())
 
     def with_layout(self, name: str, tag: str) -> Self:
         """A copy in which an implementation has chosen the layout for an `any` tensor."""

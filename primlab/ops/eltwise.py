@@ -1,10 +1,11 @@
 """Eltwise: `dst = f(src)`, in the type and layout of src."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
-from primlab.attributes.algorithms import ELTWISE, check_parameters, short_name
+from primlab.attributes.algorithms import ELTWISE, check_parameters, library_name, short_name
 from primlab.attributes.bundle import Attributes
 from primlab.memory.dims import Window
 from primlab.ops.arguments import require_real_tag, tensor
@@ -18,9 +19,14 @@ from primlab.ops.reference import Reader
 class EltwiseDescriptor(Descriptor):
     kind = "eltwise"
     post_op_kinds = ("binary",)
+    is_logged_as_data = True
 
     alpha: float = 0.0
     beta: float = 0.0
+
+    @property
+    def library_alg(self) -> str:
+        return library_name(str(self.alg))
 
     def compute(self, read: Reader, window: Window) -> np.ndarray:
         return read.eltwise(str(self.alg), read("src", window), self.alpha, self.beta)
@@ -31,10 +37,20 @@ class Eltwise(Problem):
 
     driver = "eltwise"
     example = "--dir=FWD_I --tag=axb --alg=gelu_erf 2x6x4x4"
+    presets: ClassVar = {
+        "MobileNetV3: hard swish": (
+            "--dir=FWD_I --tag=nhwc --alg=hardswish --alpha=0.166667 --beta=0.5 8x16x112x112"
+        ),
+        "Llama 2 7B: SwiGLU gate": (
+            "--dir=FWD_I --dt=bf16 --alg=swish --alpha=1 --attr-post-ops=mul:bf16:per_tensor "
+            "512x11008"
+        ),
+    }
+    takes_minibatch = True
 
     dir = direction()
-    dt = Option("--dt", DTYPE, "f32", "the type of src and dst", basic=True)
-    tag = Option("--tag", TAG, "abx", "the layout of src and dst", basic=True)
+    dt = Option("--dt", DTYPE, "f32", "the type of src and dst", basic=True, of=("src",))
+    tag = Option("--tag", TAG, "abx", "the layout of src and dst", basic=True, of=("src",))
     alg = Option(
         "--alg", one_of("eltwise algorithm", ELTWISE, short_name), "relu", "f", "always", basic=True
     )

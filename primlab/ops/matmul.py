@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from primlab.memory.dims import (
 )
 from primlab.memory.dtypes import DataType
 from primlab.memory.masks import broadcast_shape, mask_value, masked_dims
+from primlab.memory.tags import LETTERS
 from primlab.ops.arguments import Argument, tensor
 from primlab.ops.descriptor import Descriptor
 from primlab.ops.options import (
@@ -49,11 +50,20 @@ class MatmulDescriptor(Descriptor):
     kind = "matmul"
     post_op_kinds = ("sum", "eltwise", "binary", "prelu")
     scaled = shifted = _TENSORS
-    takes_dropout = True
+    takes_dropout = has_open_layouts = True
 
     @property
     def k(self) -> int:
         return self.args["src"].md.dims[-1]
+
+    @property
+    def depth(self) -> int:
+        return self.k
+
+    @property
+    def auxiliary(self) -> dict[str, float | str]:
+        src, wei = (self.args[name].runtime_mask for name in _K_DIM)
+        return {"runtime_dims_masks": f"{src}:{wei}"} if src or wei else {}
 
     def varies_along_k(self, name: str) -> bool:
         """Whether a scale or zero point exists and cannot be taken out of the sum."""
@@ -70,7 +80,6 @@ class MatmulDescriptor(Descriptor):
 
     @property
     def outer_scales(self) -> list[str]:
-        """The source scales that are applied to the finished sum."""
         names = (f"scales.{name}" for name in _K_DIM)
         return [name for name in names if name in self.args and not self.varies_along_k(name)]
 
@@ -152,9 +161,26 @@ class Matmul(Problem):
     driver = "matmul"
     shape_names = ("src", "wei")
     example = "--wtag=ba --bia_dt=f32 --attr-post-ops=relu 8x12:12x16"
+    presets: ClassVar = {
+        "ResNet-50: int8 classifier": (
+            "--dt=u8:s8:f32 --wtag=ba --bia_dt=f32 --attr-scales=src:common:0.05+wei:per_oc "
+            "--attr-zero-points=src:common:128 32x2048:2048x1000"
+        ),
+        "DistilBERT: feed-forward, GELU": (
+            "--wtag=ba --bia_dt=f32 --attr-post-ops=gelu_erf 256x768:768x3072"
+        ),
+        "BERT: masked attention scores": (
+            "--wtag=abdc --attr-post-ops=linear:0.125+add:f32:9 8x12x128x64:8x12x64x128"
+        ),
+        "Llama 2 7B: int4 projection": (
+            "--dt=bf16:u4:bf16 --wtag=ba --attr-scales=wei:per_ocic:bf16:128x1 "
+            "--attr-zero-points=wei:per_ocic:u4:128x1 --attr-fpmath=bf16:true 1x4096:4096x4096"
+        ),
+        "GCN on Cora: sparse neighbours": "--encoding=csr+0.998:: 2708x2708:2708x16",
+    }
 
-    dt = Option("--dt", per_tensor(DTYPE, *_TENSORS), "f32", "data types", basic=True)
-    stag = Option("--stag", _MATRIX_TAG, "any", "src layout", basic=True)
+    dt = Option("--dt", per_tensor(DTYPE, *_TENSORS), "f32", "data types", basic=True, of=_TENSORS)
+    stag = Option("--stag", _MATRIX_TAG, "any", "src layout", basic=True, of=("src",))
     encoding = Option(
         "--encoding",
         per_tensor(Syntax(Sparsity.parse), *_TENSORS),
@@ -162,8 +188,8 @@ class Matmul(Problem):
         "csr, coo or packed, then + and the share of zeros, as in csr+0.99::",
         "set",
     )
-    wtag = Option("--wtag", _MATRIX_TAG, "any", "weights layout", basic=True)
-    dtag = Option("--dtag", _MATRIX_TAG, "any", "dst layout", basic=True)
+    wtag = Option("--wtag", _MATRIX_TAG, "any", "weights layout", basic=True, of=("wei",))
+    dtag = Option("--dtag", _MATRIX_TAG, "any", "dst layout", basic=True, of=("dst",))
     strides = Option("--strides", per_tensor(STRIDES, *_TENSORS), "::", "in place of the tags")
     runtime_dims_masks = Option(
         "--runtime_dims_masks", per_tensor(INTEGER, "src", "wei"), "0", "dims given at execution"
@@ -175,6 +201,7 @@ class Matmul(Problem):
         "the type of the bias, or undef for none",
         basic=True,
         aliases=("--bia-dt",),
+        of=("bia",),
     )
     bia_mask = Option(
         "--bia_mask",
@@ -203,6 +230,19 @@ class Matmul(Problem):
 
     def _grows(self, place: int, dim: int) -> bool:
         return dim >= self.ndims - 2 or self.dims[place][:-2] == self.dims[0][:-2]
+
+    @property
+    def usual_tags(self) -> tuple[str, ...]:
+        plain = LETTERS[: self.ndims]
+        return plain, plain[:-2] + plain[:-3:-1], "any"
+
+    @property
+    def channel_mask(self) -> int:
+        return 1 << self.ndims - 1
+
+    @property
+    def broadcast_rank(self) -> int:
+        return self.ndims - 2
 
     def for_shapes(self, shapes: Mapping[str, Dims]) -> Self:
         if not any(self.runtime_dims_masks):

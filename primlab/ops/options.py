@@ -15,6 +15,7 @@ from primlab.memory.dtypes import DataType
 from primlab.memory.tags import COMMON_TAGS, check_tag
 
 T = TypeVar("T")
+Role = Literal["type", "tag"]
 FORWARD = {"FWD_D": "forward_training", "FWD_I": "forward_inference"}  # benchdnn's: oneDNN's
 
 
@@ -28,6 +29,7 @@ class Syntax(Generic[T]):
     is_open: bool = True  # whether there are values beyond the choices
     slots: tuple[str, ...] = ()  # the tensors, if it is one value for each, joined by colons
     separator: str = ":"  # joins the items when Python gives the value as a sequence
+    role: Role | None = None  # what it says about a tensor
 
     def spell(self, value: object) -> str:
         """Any reasonable Python value as option text."""
@@ -62,7 +64,7 @@ def per_tensor(item: Syntax[T], *slots: str, optional: int = 0) -> Syntax[tuple[
     def format_all(values: tuple[T, ...]) -> str:
         return ":".join(map(item.format, values))
 
-    return Syntax(parse, format_all, item.choices, item.is_open, slots[:required])
+    return Syntax(parse, format_all, item.choices, item.is_open, slots[:required], role=item.role)
 
 
 class Context(NamedTuple):
@@ -100,11 +102,11 @@ def _parse_names(words: str) -> tuple[str, ...]:
 
 
 _TYPE_NAMES = tuple(dtype.value for dtype in DataType)
-DTYPE = Syntax(DataType.parse, str, _TYPE_NAMES, False)
+DTYPE = Syntax(DataType.parse, str, _TYPE_NAMES, False, role="type")
 OPTIONAL_DTYPE: Syntax[DataType | None] = Syntax(
-    _parse_optional_type, lambda dtype: dtype or "undef", ("undef", *_TYPE_NAMES), False
+    _parse_optional_type, lambda dt: dt or "undef", ("undef", *_TYPE_NAMES), False, role="type"
 )
-TAG = Syntax(check_tag, str, ("any", *COMMON_TAGS))
+TAG = Syntax(check_tag, str, ("any", *COMMON_TAGS), role="tag")
 FLAG = Syntax(text.parse_flag, text.format_flag, ("false", "true"), False)
 NUMBER = Syntax(text.parse_number, text.format_number)
 INTEGER: Syntax[int] = Syntax(text.parse_integer)
@@ -126,6 +128,7 @@ class Option(Generic[T]):
     basic: bool = False  # whether the explorer shows its control from the start
     aliases: tuple[str, ...] = ()
     needs: str = ""  # another option: while that has its default, this one means nothing
+    of: tuple[str, ...] = ()  # the tensors that it gives the type or the tag of, in its order
     name: str = field(init=False)
 
     def __post_init__(self) -> None:
@@ -155,6 +158,13 @@ class Option(Generic[T]):
 
     def format(self, value: T) -> str:
         return self.syntax.format(value)
+
+
+class Slot(NamedTuple):
+    """Where a problem keeps the type or the tag of one tensor."""
+
+    option: str
+    place: int | None  # if the option has a value for each tensor
 
 
 def direction() -> Option[str]:

@@ -12,10 +12,10 @@ from primlab.attributes.quantization import SCALES, ZERO_POINTS, Quantization
 from primlab.display import Displayable
 from primlab.errors import InvalidArguments, about, quoted, unknown
 from primlab.memory.dims import RUNTIME_DIM, Dims, format_dims, integers
-from primlab.memory.masks import mask_value
+from primlab.memory.masks import Mask, mask_value
 from primlab.memory.tags import LETTERS
 from primlab.ops.descriptor import Descriptor
-from primlab.ops.options import CONTEXT, FLAG, NAMES, Option, Syntax, one_of
+from primlab.ops.options import CONTEXT, FLAG, NAMES, Option, Role, Slot, Syntax, one_of
 
 _ACTIVATION_AXES = {1: "x", 2: "nc", 3: "ncw", 4: "nchw", 5: "ncdhw"}
 
@@ -30,6 +30,9 @@ class Problem(Displayable):
     driver: ClassVar[str]
     shape_names: ClassVar[tuple[str, ...]] = ("src",)  # the tensors whose dims the line gives
     example: ClassVar[str]  # options and dims that show the primitive well
+    presets: ClassVar[Mapping[str, str]] = {}  # options and dims from real models, by name
+    logged_as: ClassVar[tuple[str, ...]] = ()  # what oneDNN's logs call it, besides `driver`
+    takes_minibatch: ClassVar[bool] = False  # whether benchdnn's --mb may replace the first dim
 
     dims: tuple[Dims, ...]
     name: str
@@ -216,6 +219,50 @@ class Problem(Displayable):
     def _grows(self, place: int, dim: int) -> bool:
         """Whether a tensor follows an axis that is 1 in all of them, or is meant as broadcast."""
         return self.dims[place] == self.dims[0]
+
+    @classmethod
+    def declared_slots(cls, role: Role) -> dict[str, Slot]:
+        """For each tensor, where its type or its tag can be given."""
+        return {
+            name: Slot(key, place if option.syntax.slots else None)
+            for key, option in cls.options().items()
+            if option.syntax.role == role
+            for place, name in enumerate(option.of)
+        }
+
+    def stated(self, role: Role) -> dict[str, Any]:
+        """The type or the tag of each tensor that has one of its own in this problem."""
+        values = {}
+        for name, (key, place) in self.declared_slots(role).items():
+            value = getattr(self, key)
+            if value and (place is None or place < len(value)):
+                values[name] = value if place is None else value[place]
+        return values
+
+    def stating(self, role: Role, values: Mapping[str, Any]) -> dict[str, Any]:
+        """The options, as `replace` takes them, that give some tensors other types or tags."""
+        options: dict[str, Any] = {}
+        slots = self.declared_slots(role)
+        for name, value in values.items():
+            key, place = slots[name]
+            old = options.get(key, getattr(self, key))
+            options[key] = value if place is None else (*old[:place], value, *old[place + 1 :])
+        return options
+
+    @property
+    def usual_tags(self) -> tuple[str, ...]:
+        """The layouts that are worth comparing."""
+        return "abx", "axb", "aBx8b", "aBx16b"
+
+    @property
+    def channel_mask(self) -> Mask:
+        """Of an operand that has a value for each output channel."""
+        return "per_oc"
+
+    @property
+    def broadcast_rank(self) -> int:
+        """How many dims, from the left, a source may be broadcast along."""
+        return self.ndims
 
     def for_shapes(self, shapes: Mapping[str, Dims]) -> Self:
         """This problem with its run-time dims taken from the shapes of some arguments."""

@@ -21,6 +21,9 @@ class Reader:
 
     `nudge` moves every result that kernels may approximate by that relative error. Evaluating with
     a small nudge each way shows how far off a correct kernel can be.
+
+    A primitive keeps in `notes` what a window needs from beyond itself, such as the sum of a long
+    row. That spares reading it again, and in place it may have been overwritten by then.
     """
 
     def __init__(
@@ -28,7 +31,7 @@ class Reader:
     ) -> None:
         self.descriptor, self.memories, self.nudge = descriptor, memories, nudge
         self.real = descriptor.compute_type.numpy.type
-        self.notes: dict[Window, Any] = {}  # what one window works out for later ones
+        self.notes: dict[Window, Any] = {}
 
     def raw(self, name: str, window: Window) -> np.ndarray:
         """In the argument's own type, with size 1 along the dims that it is broadcast over."""

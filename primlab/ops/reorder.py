@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -22,6 +22,12 @@ class ReorderDescriptor(Descriptor):
     kind = "reorder"
     post_op_kinds = ("sum",)
     scaled = shifted = ("src", "dst")
+    only_moves = True
+
+    @property
+    def auxiliary(self) -> dict[str, float | str]:
+        mask = self.tensors[0].runtime_mask
+        return {"runtime-dim-mask": mask} if mask else {}
 
     @property
     def is_exact(self) -> bool:
@@ -49,11 +55,18 @@ class Reorder(Problem):
 
     driver = "reorder"
     example = "--stag=nchw --dtag=nChw8c 1x12x3x4"
+    presets: ClassVar = {
+        "ResNet-50: to channels-last": "--stag=nchw --dtag=nhwc 32x256x56x56",
+        "ResNet-50: RGB input, padded": "--stag=nchw --dtag=nChw16c 1x3x224x224",
+        "ResNet-50: int8 3x3 weights": (
+            "--ddt=s8 --stag=oihw --dtag=OIhw4i16o4i --attr-scales=dst:per_dim_0 64x64x3x3"
+        ),
+    }
 
-    sdt = Option("--sdt", DTYPE, "f32", "src type", "always", basic=True)
-    ddt = Option("--ddt", DTYPE, "f32", "dst type", "always", basic=True)
-    stag = Option("--stag", TAG, "abx", "src layout", "always", basic=True)
-    dtag = Option("--dtag", TAG, "abx", "dst layout", "always", basic=True)
+    sdt = Option("--sdt", DTYPE, "f32", "src type", "always", basic=True, of=("src",))
+    ddt = Option("--ddt", DTYPE, "f32", "dst type", "always", basic=True, of=("dst",))
+    stag = Option("--stag", TAG, "abx", "src layout", "always", basic=True, of=("src",))
+    dtag = Option("--dtag", TAG, "abx", "dst layout", "always", basic=True, of=("dst",))
     strides = Option("--strides", per_tensor(STRIDES, "src", "dst"), ":", "in place of the tags")
     oflag = Option("--oflag", Syntax(_parse_output_flags), "", "int8 compensation (parsed only)")
     cross_engine = Option(

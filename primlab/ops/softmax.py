@@ -1,15 +1,19 @@
 """Softmax: `dst = exp(src - max) / sum(exp(src - max))` along one axis, or its logarithm."""
 
+import functools
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
 from primlab.attributes.bundle import Attributes
 from primlab.attributes.text import parse_integer
 from primlab.errors import InvalidArguments
-from primlab.memory.dims import WINDOW_SIZE, Dims, Window, format_dims, window_shape, windows
+from primlab.memory.dims import WINDOW_SIZE, Window, format_dims, shape_of, windows
 from primlab.ops.arguments import require_common_scales, require_real_tag, tensor
-from primlab.ops.descriptor import Descriptor
+from primlab.ops.descriptor import Descriptor, Working
 from primlab.ops.options import DTYPE, FLAG, TAG, Option, Syntax, direction, one_of, propagation
 from primlab.ops.problem import Problem
 from primlab.ops.reference import Reader
@@ -41,37 +45,52 @@ class SoftmaxDescriptor(Descriptor):
     def row_length(self) -> int:
         return self.dst.dims[self.axis]
 
+    @property
+    def row_axis(self) -> int:
+        return self.axis
+
+    @property
+    def outer_scales(self) -> list[str]:
+        return ["scales.src"] * ("scales.src" in self.args)
+
     def _operation_flops(self) -> int:
         return 5 * self.dst.count  # max, subtract, exp, add, and divide or subtract
 
-    @property
-    def window_shape(self) -> Dims:
-        """Whole rows, unless one alone is too long."""
-        dims, axis = self.dst.dims, self.axis
-        length = max(1, min(self.row_length, WINDOW_SIZE))
-        rows = window_shape((*dims[:axis], 1, *dims[axis + 1 :]), WINDOW_SIZE // length)
-        return (*rows[:axis], length, *rows[axis + 1 :])
-
     def compute(self, read: Reader, window: Window) -> np.ndarray:
-        rows = self._along(window, range(self.row_length))
-        if rows == window:
-            largest, total = self._statistics(read, rows)
-        elif rows in read.notes:  # in place, earlier windows have overwritten part of these rows
-            largest, total = read.notes[rows]
-        else:
-            largest, total = read.notes[rows] = self._statistics(read, rows)
+        largest, total = self._statistics(read, window)
+        # Kernels approximate exp, and their sums drift further in a longer row.
+        total = total * (1 + read.nudge * (1 + min(self.row_length / 2048, 1024)))
         x = read("src", window).astype(np.float64) - largest
         y = (x - np.log(total) if self.is_log else np.exp(x) / total).astype(read.real)
         return y * read("scales.src", window) if read.has("scales.src") else y
 
-    def _statistics(self, read: Reader, rows: Window) -> tuple[np.ndarray, np.ndarray]:
-        """Of each row: its largest value, and the sum of `exp(src - largest)`."""
-        step = max(1, WINDOW_SIZE * self.row_length // int(np.prod([len(part) for part in rows])))
+    def workings(self, read: Reader, at: Window) -> Iterator[Working]:
+        largest, total = (value.item() for value in self._statistics(read, at))
+        row = f"the {self.row_length:,} along dim {self.axis}"
+        rule = "The row's maximum is subtracted, so that exp cannot overflow."
+        yield Working("max", f"the largest of {row}", (), largest, rule)
+        yield Working("sum", f"exp(src - max) of {row}", (), total, "The whole row is summed.")
+        terms, result = (read("src", at).item(), largest, total), self.compute(read, at).item()
+        if self.is_log:
+            rule = "The logarithm of softmax, without its underflow."
+            yield Working("logsoftmax", "{} - {} - log({})", terms, result, rule)
+        else:
+            yield Working("softmax", "exp({} - {}) / {}", terms, result, "Each row sums to 1.")
+
+    def _statistics(self, read: Reader, window: Window) -> tuple[np.ndarray, np.ndarray]:
+        """Of each row that meets a window: its maximum, and the sum of `exp(src - maximum)`."""
+        rows = self._along(window, range(self.row_length))
+        if rows in read.notes:
+            return read.notes[rows]
+        step = max(1, WINDOW_SIZE * self.row_length // math.prod(shape_of(rows)))
         parts = [self._along(rows, part) for (part,) in windows((self.row_length,), (step,))]
-        peaks = [read("src", part).max(self.axis, keepdims=True) for part in parts]
-        largest = np.max(peaks, axis=0).astype(np.float64)
-        sums = [np.exp(read("src", part) - largest).sum(self.axis, keepdims=True) for part in parts]
-        return largest, np.sum(sums, axis=0)
+        peaks = (read("src", part).max(self.axis, keepdims=True) for part in parts)
+        largest = functools.reduce(np.maximum, peaks).astype(np.float64)
+        sums = (np.exp(read("src", part) - largest).sum(self.axis, keepdims=True) for part in parts)
+        statistics = largest, functools.reduce(np.add, sums)
+        if rows != window:
+            read.notes[rows] = statistics
+        return statistics
 
     def _along(self, window: Window, part: range) -> Window:
         return (*window[: self.axis], part, *window[self.axis + 1 :])
@@ -82,12 +101,20 @@ class Softmax(Problem):
 
     driver = "softmax"
     example = "--dir=FWD_I --axis=3 1x2x4x6"
+    presets: ClassVar = {
+        "BERT: attention weights": "--dir=FWD_I --axis=3 8x12x128x128",
+        "GPT-2: log-probabilities of tokens": "--dir=FWD_I --alg=LOGSOFTMAX 64x50257",
+    }
+    logged_as = ("softmax_v2", "logsoftmax")  # in oneDNN 2
+    takes_minibatch = True
 
     dir = direction()
-    sdt = Option("--sdt", DTYPE, "f32", "src type", basic=True)
-    ddt = Option("--ddt", DTYPE, "f32", "dst type", basic=True)
-    stag = Option("--stag", TAG, "abx", "src layout", basic=True)
-    dtag = Option("--dtag", TAG, "any", "dst layout; any takes that of src", basic=True)
+    sdt = Option("--sdt", DTYPE, "f32", "src type", basic=True, of=("src",))
+    ddt = Option("--ddt", DTYPE, "f32", "dst type", basic=True, of=("dst",))
+    stag = Option("--stag", TAG, "abx", "src layout", basic=True, of=("src",))
+    dtag = Option(
+        "--dtag", TAG, "any", "dst layout; any takes that of src", basic=True, of=("dst",)
+    )
     alg = Option("--alg", _ALGORITHM, "SOFTMAX", "softmax, or its logarithm", basic=True)
     axis = Option("--axis", _AXIS, "1", "the dim that a row lies along, from 0", basic=True)
     inplace = Option("--inplace", FLAG, "false", "write dst over src")

@@ -17,6 +17,7 @@ from primlab.ops.reference import Reader
 @dataclass(frozen=True)
 class ZeroPadDescriptor(Descriptor):
     kind = "zero_pad"
+    only_moves = is_logged_as_data = True
 
     @property
     def reads_dst(self) -> bool:
@@ -40,9 +41,10 @@ class ZeroPad(Problem):
     driver = "zeropad"
     shape_names = ("dst",)
     example = "--tag=aBx8b 1x5x3x3"
+    logged_as = ("zero_pad",)
 
-    dt = Option("--dt", DTYPE, "f32", "the type", basic=True)
-    tag = Option("--tag", TAG, "abx", "the layout", basic=True)
+    dt = Option("--dt", DTYPE, "f32", "the type", basic=True, of=("dst",))
+    tag = Option("--tag", TAG, "abx", "the layout", basic=True, of=("dst",))
 
     def _describe(self, attributes: Attributes) -> Descriptor:
         require_real_tag("dst", self.tag)

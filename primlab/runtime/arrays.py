@@ -21,7 +21,7 @@ from primlab.memory.desc import MemoryDesc
 from primlab.memory.dims import format_dims
 from primlab.memory.dtypes import DataType
 from primlab.memory.masks import mask_of
-from primlab.ops import Binary, Eltwise, Matmul, Problem, Reorder, ZeroPad
+from primlab.ops import Binary, Eltwise, Matmul, Problem, Reorder, Softmax, ZeroPad
 from primlab.runtime import on_card
 from primlab.runtime.binding import as_operand, given_arguments
 from primlab.runtime.primitive import Job, prepare
@@ -84,6 +84,22 @@ def eltwise(src: Any, alg: str, *, inputs: Inputs = None, **options: Any) -> Any
     md = _describe(given["src"])
     found = {"dt": md.dtype, "tag": md.tag}
     return _execute(Eltwise, (md,), found, options | {"alg": alg}, given, inputs).outputs()["dst"]
+
+
+def softmax(src: Any, axis: int = -1, *, inputs: Inputs = None, **options: Any) -> Any:
+    """`exp(src) / sum(exp(src))` along `axis`; with `alg="logsoftmax"`, its logarithm.
+
+    A negative axis counts from the end. An integer `src` gives f32.
+    """
+    given = _at_one_rank(_operands(src=src))
+    md, axis = _describe(given["src"]), Softmax.axis.parse(str(axis))
+    found = {
+        "sdt": md.dtype,
+        "ddt": DataType.f32 if md.dtype.is_integer else md.dtype,
+        "stag": md.tag,
+        "axis": axis + md.ndims if -md.ndims <= axis < 0 else axis,
+    }
+    return _execute(Softmax, (md,), found, options, given, inputs).outputs()["dst"]
 
 
 def reorder(src: Any, dtag: str = "abx", *, inputs: Inputs = None, **options: Any) -> Memory:

@@ -10,13 +10,14 @@ from primlab.errors import Unimplemented
 from primlab.formats.benchdnn import as_problem
 from primlab.memory.dims import format_dims
 from primlab.ops.arguments import Argument
+from primlab.ops.descriptor import Descriptor
 from primlab.ops.problem import Problem
 from primlab.runtime.dispatch import create
 
-# The options that no argument of the descriptor shows.
+# The options that no argument of the descriptor shows, besides its parameters.
 _SETTINGS = (
-    *("dir", "alg", "alpha", "beta", "inplace", "scratchpad", "fpmath", "acc_mode"),
-    *("rounding_mode", "deterministic", "dropout", "ctx_init", "ctx_exe", "impl", "skip_impl"),
+    *("dir", "alg", "inplace", "scratchpad", "fpmath", "acc_mode", "rounding_mode"),
+    *("deterministic", "dropout", "ctx_init", "ctx_exe", "impl", "skip_impl"),
 )
 
 
@@ -67,7 +68,7 @@ def diff(first: Problem | str, second: Problem | str, engine: str | None = None)
 
 def _fields(problem: Problem, engine: str | None) -> dict[str, str]:
     descriptor, fields = problem.describe(), {"primitive": problem.driver}
-    is_resolved = descriptor.kind != "matmul"  # elsewhere a rule, not the engine, settles `any`
+    is_resolved = not descriptor.has_open_layouts
     if engine is not None:
         try:
             pd = create(problem, engine)
@@ -81,7 +82,7 @@ def _fields(problem: Problem, engine: str | None) -> dict[str, str]:
         fields |= {f"{name} {key}": text for key, text in described.items() if text}
     for place, op in enumerate(descriptor.attributes.post_ops):
         fields[f"post_ops.{place}"] = _step(op)
-    return fields | _settings(problem)
+    return fields | _settings(problem, descriptor)
 
 
 def _argument(argument: Argument, is_resolved: bool) -> dict[str, str]:
@@ -103,8 +104,9 @@ def _step(op: PostOp) -> str:
     return op.alg if isinstance(op, BinaryOp) else op.kind if isinstance(op, PreluOp) else str(op)
 
 
-def _settings(problem: Problem) -> dict[str, str]:
-    options = problem.options()
+def _settings(problem: Problem, descriptor: Descriptor) -> dict[str, str]:
     return {
-        key: str(options[key].format(getattr(problem, key))) for key in _SETTINGS if key in options
+        key: str(option.format(getattr(problem, key)))
+        for key, option in problem.options().items()
+        if key in _SETTINGS or key in descriptor.parameters
     }

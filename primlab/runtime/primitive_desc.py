@@ -31,6 +31,7 @@ QUERIES = {
     "alg_kind": "alg",
     "alpha_f32": "alpha",
     "beta_f32": "beta",
+    "axis_s32": "axis",
     "impl_info_str": "impl",
     "engine": "engine",
     "engine_kind": "engine_kind",
@@ -126,6 +127,10 @@ class PrimitiveDesc(Displayable):
     @property
     def beta(self) -> float | None:
         return getattr(self.descriptor, "beta", None)
+
+    @property
+    def axis(self) -> int | None:
+        return getattr(self.descriptor, "axis", None)
 
     @property
     def engine_kind(self) -> str:

@@ -1,7 +1,8 @@
 """The broadcast picture: which cells of dst read each cell of an operand.
 
 Tensors are matched by the names of their axes. An axis that dst lacks is summed over, so a dst
-cell of a matmul reads a row of src and a column of the weights with no rule of its own.
+cell of a matmul reads a row of src and a column of the weights with no rule of its own. Where a
+primitive works on rows, as softmax does, a dst cell reads its source's whole row.
 """
 
 import itertools
@@ -110,6 +111,8 @@ class _View:
         self.sizes = problem.sizes()
         # Tensors with axes of their own, such as the factors of a matmul, are always drawn.
         self.frames = [name for name, arg in self.args.items() if arg.spans == name]
+        has_rows = descriptor.row_axis is not None and operand.name in problem.shape_names
+        self.row_axis = descriptor.row_axis if has_rows else None
         self.names = [operand.name] * (operand.name not in self.frames) + self.frames
         count = max(2, len(self.frames) + 1)
         self.room = (WIDTH - GUTTER * (count - 1)) / count
@@ -161,18 +164,23 @@ class _View:
 
     def example(self) -> str:
         """A cell of the operand, or of dst if there is a row and a column to show."""
-        part = self.parts["dst" if self.operand.name in self.frames else self.operand.name]
+        is_summed = self.operand.name in self.frames or self.row_axis is not None
+        part = self.parts["dst" if is_summed else self.operand.name]
         return part.key([along[min(1, len(along) - 1)] for along in part.window])
 
     def figures(self) -> list[Figure]:
         source = self.parts[self.operand.name]
-        strides = dense_strides(source.argument.md.dims)
-        cells = list(itertools.product(*source.window))
+        strides = dense_strides(self._collapsed(source.argument.md.dims, 1))
+        cells = list(dict.fromkeys(map(self._collapsed, itertools.product(*source.window))))
         places = {cell: sum(map(math.prod, zip(cell, strides, strict=True))) for cell in cells}
         if svg.cell_width(map(str, places.values())) > self.cell_width + 1:
             places = {cell: number for number, cell in enumerate(cells)}
         looks = {cell: (str(places[cell]), svg.hue(n, len(cells))) for n, cell in enumerate(cells)}
         return [self._figure(part, source, looks) for part in self.parts.values()]
+
+    def _collapsed(self, index: Dims, value: int = 0) -> Dims:
+        """The same for all the cells of a row, if the primitive works on rows."""
+        return tuple(value if d == self.row_axis else i for d, i in enumerate(index))
 
     def _figure(self, part: _Part, source: _Part, looks: Mapping[Dims, tuple[str, str]]) -> Figure:
         """A tensor whose cells each read one cell of the operand takes that cell's look."""
@@ -185,12 +193,16 @@ class _View:
             if is_reader:
                 at = dict(zip(part.axes, index, strict=True))
                 read = (source.own(d, at.get(axis, 0)) for d, axis in enumerate(source.axes))
-                return Cell(part.key(index), *looks[index if part is source else tuple(read)])
+                cell = self._collapsed(index if part is source else tuple(read))
+                return Cell(part.key(index), *looks[cell])
             if part is source:
                 return Cell(part.key(index), colour=svg.hue(0, 1))
             return Cell(part.key(index), kind="plain")
 
-        if is_reader:
+        if self.row_axis is not None:
+            rows = f"Its rows along {part.axes[self.row_axis]}, numbered"
+            caption = rows if part is source else "Which row each cell reads"
+        elif is_reader:
             caption = "Its cells, numbered" if part is source else "Which one each cell reads"
         elif summed := [axis for axis in part.axes if axis not in self.parts["dst"].axes]:
             caption = f"Summed over {', '.join(summed)}"
@@ -205,6 +217,8 @@ class _View:
             others = [other for other in self.parts.values() if self._are_linked(part, other)]
             for index in itertools.product(*part.window):
                 covered = part.covered(index)
+                if self.row_axis is not None:
+                    del covered[part.axes[self.row_axis]]
                 links = [
                     other.key(cell)
                     for other in others
@@ -229,7 +243,7 @@ class _View:
             mine = part.axes.index(axis) if axis in part.axes else None
             if other.argument.md.dims[d] == 1:
                 fields.append("0")
-            elif mine is None or part.argument.md.dims[mine] == 1:
+            elif mine is None or mine == self.row_axis or part.argument.md.dims[mine] == 1:
                 fields.append(":")
             else:
                 group = part.argument.group(mine)

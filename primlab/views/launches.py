@@ -1,13 +1,14 @@
-"""The kernel picture of the cuda engine: its launches, and what one warp touches."""
+"""The kernel picture of the cuda engine: its launches, and what one warp touches.
+
+A pass may tell about itself with `warp_accesses()` and `facts`.
+"""
 
 from collections.abc import Iterator
+from typing import Any
 
 from primlab.host import format_bytes
 from primlab.kernels.cuda.calls import TensorMap, leaves
-from primlab.kernels.cuda.matmul.plan import Matmul
 from primlab.kernels.cuda.plan import CudaPlan
-from primlab.kernels.cuda.softmax.plan import Softmax
-from primlab.kernels.cuda.stream.plan import Stream
 from primlab.runtime.primitive_desc import PrimitiveDesc
 from primlab.views.picture import READOUT, Block, Picture, Spot, Text
 from primlab.views.planning import caveats
@@ -45,9 +46,7 @@ def launch_picture(pd: PrimitiveDesc) -> Picture:
 
 def _touches(plan: CudaPlan) -> Iterator[Touch]:
     """The loads, then the stores."""
-    first = plan.passes[0]
-    assert isinstance(first, Stream | Matmul | Softmax)
-    accesses = first.warp_accesses()
+    accesses: dict[str, Any] = getattr(plan.passes[0], "warp_accesses", dict)()
     for name, access in sorted(accesses.items(), key=lambda pair: pair[1].is_store):
         verb = "written" if access.is_store else "read"
         yield Touch(f"{name} is {verb}", access.starts, access.size)
@@ -72,7 +71,6 @@ def _launches(plan: CudaPlan) -> Figure:
 
 
 def _facts(plan: CudaPlan) -> list[Figure]:
-    choosers = (one for one in plan.passes if isinstance(one, Matmul | Softmax))
-    rows = [Row(fact) for one in choosers for fact in one.facts.items()]
+    rows = [Row(fact) for one in plan.passes for fact in getattr(one, "facts", {}).items()]
     note = "From the sizes, the layouts and the card"
     return [_fitted(["choice", "value"], ["start"] * 2, rows, "The plan", note)] if rows else []

@@ -10,6 +10,7 @@ from primlab.logs.findings import Finding
 from primlab.logs.log import Log
 from primlab.logs.table import Row
 from primlab.memory.dims import format_dims
+from primlab.ops import logged_as
 from primlab.views.results import seconds
 
 TOP = 10
@@ -98,8 +99,8 @@ def shape(call: Call) -> str:
 
 def work(call: Call) -> str:
     """The primitive, with its algorithm, direction and post-ops."""
-    is_named = call.kind in ("binary", "eltwise")
-    words = [call.kind, short_name(call.settings.get("alg", "")) * is_named]
+    alg = short_name(call.settings.get("alg", "")) if logged_as(call.kind) else ""
+    words = [call.kind, alg.removeprefix(call.kind).lstrip("_")]
     words.append(call.prop_kind * call.prop_kind.startswith("backward"))
     chain = re.search(r"post[-_]ops:(\S+)", call.attributes)
     steps = re.findall(r"(?:^|[+;'])([a-z]\w+)", chain[1]) if chain else []

@@ -36,9 +36,9 @@ def post_ops_picture(
     dst, axes = sample.descriptor.dst, problem.axes()
     if not dst.count:
         return Picture([Text("A dim is 0, so there is no element to follow.")]), None
-    if sample.depth > _DEEPEST:
+    if sample.descriptor.depth > _DEEPEST:
         return Picture(
-            [Text(f"The sums are too long to follow: keep k within {_DEEPEST:,}.")]
+            [Text(f"The sums are too long to follow: keep them within {_DEEPEST:,} terms.")]
         ), None
     is_pinned = grid.is_inside(pin, dst.dims)
     window = sample.window_around(pin if is_pinned else (0,) * dst.ndims)

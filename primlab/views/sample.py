@@ -102,7 +102,6 @@ class Sample(Reader):
         given = problem.common_values() | dict(inputs)
         sources: Any = {n: _Source(arg, given.get(n)) for n, arg in descriptor.args.items()}
         super().__init__(descriptor, sources)
-        self.depth = getattr(descriptor, "k", 1)  # how many terms one element sums
         self._left_out: Collection[str] = ()
 
     def without(self, names: Collection[str]) -> Self:
@@ -125,14 +124,20 @@ class Sample(Reader):
 
     def window_around(self, index: Dims) -> Window:
         """The part of dst that holds an index and is quick to compute."""
-        dims, depth = self.descriptor.dst.dims, self.depth
+        dims, depth, axis = (
+            self.descriptor.dst.dims,
+            self.descriptor.depth,
+            self.descriptor.row_axis,
+        )
         shape, growing = [1] * len(dims), list(reversed(range(len(dims))))
         while growing:  # dims grow in turn, so that the sample meets many scales and biases
             d = growing.pop(0)
             larger = [*shape[:d], min(dims[d], shape[d] + ceil_div(shape[d], 2)), *shape[d + 1 :]]
             count = math.prod(larger)
-            lines = count // min(larger[-2:])  # of the larger factor
-            if larger != shape and count <= _SAMPLE_SIZE and lines * depth <= _FACTOR_SIZE:
+            # The rows that are read, or the lines of a matmul's larger factor.
+            lines = count // (min(larger[-2:]) if axis is None else larger[axis])
+            is_quick = lines == 1 or lines * depth <= _FACTOR_SIZE
+            if larger != shape and count <= _SAMPLE_SIZE and is_quick:
                 shape = larger
                 growing.append(d)
         starts = (min(i - i % n, size - n) for i, n, size in zip(index, shape, dims, strict=True))

@@ -52,10 +52,13 @@ def _term(value: float) -> str:
 def follow(sample: Sample, index: Dims) -> Trace:
     descriptor, at = sample.descriptor, tuple(range(i, i + 1) for i in index)
     with np.errstate(all="ignore"):
+        later = descriptor.outer_scales + ["bia"] * sample.has("bia")
+        bare = sample.without(later)
         if isinstance(descriptor, MatmulDescriptor):
-            stages = [*_product(sample, descriptor, at)]
+            stages = [_product(bare, descriptor, at)]
         else:
-            stages = [*_sources(sample, at), *_operation(sample, at)]
+            stages = [*_sources(sample, at), *_operation(bare, at)]
+        stages += _finish(sample, at, later)
         x = sample.result(at)
         for step in steps(sample, at):
             before, x = _one(x), step.apply(x)
@@ -72,7 +75,7 @@ def _sources(sample: Sample, at: Window) -> Iterator[Stage]:
             words = f"{number(value)} - {_term(_one(sample(zero_point, at)))}"
             value = _one(sample.shifted(name, at))
             yield Stage(zero_point, words, value, "A source's zero point is subtracted first.")
-        if sample.has(scale := f"scales.{name}"):
+        if sample.has(scale := f"scales.{name}") and scale not in sample.descriptor.outer_scales:
             words = f"{number(value)} {TIMES} {_term(_one(sample(scale, at)))}"
             value = _one(sample.dequantized(name, at))
             yield Stage(scale, words, value, "A source's scale multiplies: it dequantises.")
@@ -81,12 +84,19 @@ def _sources(sample: Sample, at: Window) -> Iterator[Stage]:
 def _operation(sample: Sample, at: Window) -> Iterator[Stage]:
     descriptor, result = sample.descriptor, _one(sample.result(at))
     inputs = [_one(sample.dequantized(arg.name, at)) for arg in descriptor.tensors[:-1]]
-    if isinstance(descriptor, EltwiseDescriptor):
+    if workings := list(descriptor.workings(sample, at)):
+        for name, arithmetic, terms, value, rule in workings:
+            yield Stage(name, arithmetic.format(*map(_term, terms)), value, rule)
+    elif isinstance(descriptor, EltwiseDescriptor):
         function = EltwiseOp(str(descriptor.alg), descriptor.alpha, descriptor.beta)
         yield _eltwise(function.alg, function, inputs[0], result)
-    elif descriptor.alg:
+    elif descriptor.kind == "binary" and descriptor.alg:
         rule = f"The primitive itself: {BINARY[descriptor.alg]}, in {descriptor.compute_type}."
         yield Stage(descriptor.alg, _binary(descriptor.alg, *inputs), result, rule)
+    elif not descriptor.only_moves:
+        name, sources = descriptor.alg or descriptor.kind, descriptor.tensors[:-1]
+        words = f"{name}({', '.join(argument.name for argument in sources)})"
+        yield Stage(name, words, result, f"The primitive itself, in {descriptor.compute_type}.")
 
 
 def _binary(alg: str, x: float, y: float, condition: float = 0) -> str:
@@ -103,20 +113,22 @@ def _eltwise(name: str, op: EltwiseOp, x: float, result: float) -> Stage:
     return Stage(name, f"{op.alg}({number(x)})", result, f"{op.alg}(x) = {rule}", op, x)
 
 
-def _product(sample: Sample, descriptor: MatmulDescriptor, at: Window) -> Iterator[Stage]:
-    later = descriptor.outer_scales + ["bia"] * sample.has("bia")
-
+def _product(sample: Sample, descriptor: MatmulDescriptor, at: Window) -> Stage:
     def factor(name: str) -> str:
         scale = f"scales.{name}"
         words = f"({name} - zp)" if sample.has(f"zero_points.{name}") else name
         return words + f" {TIMES} scale" * descriptor.varies_along_k(scale)
 
-    value = _one(sample.without(later).result(at))
     words = f"sum of {descriptor.k:,} of {factor('src')} {TIMES} {factor('wei')}"
     rule = f"A row of src times a column of wei, summed in {descriptor.accumulator}."
-    yield Stage("matmul", words, value, rule)
+    return Stage("matmul", words, _one(sample.result(at)), rule)
+
+
+def _finish(sample: Sample, at: Window, later: list[str]) -> Iterator[Stage]:
+    """The scales and the bias that the operation applies to its own result."""
+    value = _one(sample.without(later).result(at)) if later else 0
     for place, name in enumerate(later):
-        sign, rule = TIMES, "A scale that is the same along k multiplies the finished sum."
+        sign, rule = TIMES, "This scale multiplies the operation's result, not its source."
         if name == "bia":
             sign, rule = "+", "The bias is added after the scales, so it is not scaled."
         words = f"{number(value)} {sign} {_term(_one(sample(name, at)))}"

@@ -10,7 +10,7 @@ from primlab.attributes.text import parse_sizes
 from primlab.errors import about
 from primlab.formats.benchdnn import parse
 from primlab.memory.dims import format_dims
-from primlab.ops import PROBLEMS
+from primlab.ops import PROBLEMS, presets
 from primlab.ops.options import Option
 from primlab.ops.problem import Problem
 from primlab.widgets.chain import ChainEditor
@@ -25,7 +25,6 @@ from primlab.widgets.controls import (
     text_field,
 )
 from primlab.widgets.panel import close_widgets
-from primlab.widgets.presets import PRESETS
 
 Change = Callable[[Problem], Problem]
 _NO_PRESET = "a real model..."
@@ -95,7 +94,7 @@ class ProblemForm(ipywidgets.Box):
         self.fields: dict[str, OptionField] = {}
         watch = self._edits.watch
         self.preset = watch(
-            lean(ipywidgets.Dropdown, options=(_NO_PRESET, *PRESETS)), self._load_preset
+            lean(ipywidgets.Dropdown, options=(_NO_PRESET, *presets())), self._load_preset
         )
         self.driver = watch(lean(ipywidgets.Dropdown, options=list(PROBLEMS)), self._change_driver)
         self.dims = watch(text_field(), self._change_dims)
@@ -120,7 +119,7 @@ class ProblemForm(ipywidgets.Box):
         with self._edits.ignored():
             self.driver.value = problem.driver
             self.dims.value = ":".join(map(format_dims, problem.dims))
-            if self.preset.value != _NO_PRESET and parse(PRESETS[self.preset.value]) != problem:
+            if self.preset.value != _NO_PRESET and parse(presets()[self.preset.value]) != problem:
                 self.preset.value = _NO_PRESET
             resize(self.sizes, len(sizes), self._new_size)
             for control, (axis, size) in zip(self.sizes.children, sizes.items(), strict=True):
@@ -155,7 +154,7 @@ class ProblemForm(ipywidgets.Box):
 
     def _load_preset(self, name: str) -> None:
         if name != _NO_PRESET:
-            self._edit(lambda _: parse(PRESETS[name]))
+            self._edit(lambda _: parse(presets()[name]))
 
     def _change_driver(self, driver: str) -> None:
         self._edit(lambda _: example_of(driver))

@@ -14,7 +14,7 @@ from primlab.formats.benchdnn import parse
 from primlab.formats.verbose_reader import has_verbose_lines
 from primlab.logs.log import Log, batch_of, read_verbose
 from primlab.logs.table import GROUPINGS, Row
-from primlab.ops import PROBLEMS
+from primlab.ops import drivers
 from primlab.ops.problem import Problem
 from primlab.views import log as log_view
 from primlab.views.log_text import TOP
@@ -191,7 +191,7 @@ def _tools(*controls: ipywidgets.Widget) -> ipywidgets.Box:
 def is_log(subject: object) -> bool:
     """Whether it is meant as a log. Text with a benchdnn command in it is meant as that."""
     if isinstance(subject, str):
-        return has_verbose_lines(subject) and not any(f"--{name} " in subject for name in PROBLEMS)
+        return has_verbose_lines(subject) and not any(f"{flag} " in subject for flag in drivers())
     return isinstance(subject, Log | PathLike)
 
 

@@ -123,9 +123,7 @@ class PostOpsPanel(DeferredPanel):
 
 
 def _with_dst_type(problem: Problem, dtype: str) -> Problem:
-    options = problem.options()
-    if "ddt" in options:
-        return problem.replace(ddt=dtype)
-    option = options["dt"]  # with no slots, src and dst share the type
-    sources = getattr(problem, option.name)[:-1] if option.syntax.slots else ()
-    return problem.replace(dt=":".join([*sources, dtype]))
+    """A dst with no type of its own has that of the first tensor."""
+    types = problem.stated("type")
+    names = ["dst"] if "dst" in types else list(types)[:1]
+    return problem.replace(**problem.stating("type", dict.fromkeys(names, dtype)))

@@ -43,7 +43,7 @@ OPEN_VALUES = {
     "encoding": st.just("") | joined(st.sampled_from(["csr", "coo", "packed"]), SHARE, by="+"),
     "strides": st.sampled_from(["", "8x1", "1x9x81"]),
     **dict.fromkeys(["alpha", "beta"], NUMBER),
-    **dict.fromkeys(["bia_mask", "runtime_dims_masks", "runtime_dim_mask"], SMALL),
+    **dict.fromkeys(["axis", "bia_mask", "runtime_dims_masks", "runtime_dim_mask"], SMALL),
     **dict.fromkeys(["ctx_init", "ctx_exe"], st.sampled_from(["auto", "2", "4:0:1"])),
     **dict.fromkeys(["impl", "skip_impl"], st.sampled_from(["", "ref", "simd:avx2,simple"])),
 }

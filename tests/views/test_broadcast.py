@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import primlab as pl
+from primlab.ops import presets
 from primlab.views import operands
 from primlab.views.broadcast import broadcast_picture
-from primlab.widgets.presets import PRESETS
 from tests.views.drawn import cells, figure, lit, words
 
 GROUPED = "--matmul --dt=f32:s8:f32 --attr-scales=wei:per_ocic:f32:{}x1 2x{k}:{k}x3"
@@ -110,7 +110,7 @@ def test_a_mask_that_cannot_be_is_refused(line, name, mask, reason):
         operands.with_mask(pl.parse(line), name, mask)
 
 
-@pytest.mark.parametrize("line", [*PRESETS.values(), "--zeropad --tag=aBx8b 5x3", "--eltwise 7"])
+@pytest.mark.parametrize("line", [*presets().values(), "--zeropad --tag=aBx8b 5x3", "--eltwise 7"])
 def test_every_operand_of_every_preset_draws(line):
     for name in operands.operand_names(pl.parse(line).describe()):
         picture = draw(line, name)

@@ -4,7 +4,7 @@ import pytest
 
 import primlab as pl
 from primlab.kernels.cuda import compiler, driver
-from primlab.widgets.presets import PRESETS
+from primlab.ops import presets
 from tests.kernels.cuda.conftest import emulated  # noqa: F401
 from tests.widgets.test_explorer import complaints, control
 
@@ -27,7 +27,7 @@ def explorer():
 def test_every_preset_is_planned_with_no_card_and_no_compiler(explorer, monkeypatch):
     monkeypatch.delattr(compiler, "ptx")
     assert "scattered: 12%" in explorer.panels["kernel"].to_html()
-    for line in [*PRESETS.values(), "--binary 0x3:0x3", "--matmul 3x0:0x2", "--zeropad 3x2"]:
+    for line in [*presets().values(), "--binary 0x3:0x3", "--matmul 3x0:0x2", "--zeropad 3x2"]:
         explorer.value = line
         for panel in explorer.panels.values():
             if "--encoding" not in line:

@@ -8,10 +8,9 @@ import pytest
 from IPython.core.formatters import DisplayFormatter
 
 import primlab as pl
-from primlab.ops import PROBLEMS
+from primlab.ops import PROBLEMS, presets
 from primlab.widgets.broadcast import BroadcastPanel
 from primlab.widgets.layout import LayoutPanel
-from primlab.widgets.presets import PRESETS
 
 PADDED = "--binary --stag=aBx8b:any --alg=mul --attr-post-ops=relu 2x17x5x4:1x17x1x1"
 
@@ -124,7 +123,7 @@ def test_every_option_of_every_primitive_has_a_control(explorer, driver):
 
 
 def test_every_preset_loads_and_dispatches(explorer):
-    for name, line in PRESETS.items():
+    for name, line in presets().items():
         explorer.form.preset.value = name
         assert (explorer.value, complaints(explorer)) == (pl.create(line).problem, [])
         assert explorer.form.preset.value == name

@@ -7,10 +7,10 @@ import pytest
 
 import primlab as pl
 from primlab.kernels.cpu import compiler
+from primlab.ops import presets
 from primlab.widgets.dispatch import DispatchPanel
 from primlab.widgets.kernel import KernelPanel
 from primlab.widgets.post_ops import PostOpsPanel
-from primlab.widgets.presets import PRESETS
 from tests.widgets.test_explorer import complaints, control, descendants, live_widgets
 
 LINE = "--binary --alg=mul --attr-post-ops=relu+linear:2:1 2x3:1x3"
@@ -32,7 +32,7 @@ def click(panel, action):
 def test_alone_it_draws_every_preset_and_compiles_nothing(kind, monkeypatch):
     monkeypatch.delattr(compiler, "_module")
     panel = kind(LINE)
-    for line in PRESETS.values():
+    for line in presets().values():
         panel.draw(pl.parse(line))
         assert len(ElementTree.fromstring(panel.to_svg()).findall(".//{*}text")) > 20
     panel.close()
@@ -144,7 +144,7 @@ def test_changes_leak_no_widgets():
     for panel in explorer.panels.values():
         panel.set_open(True)
     opened = live_widgets()
-    for line in [*PRESETS.values(), LINE]:
+    for line in [*presets().values(), LINE]:
         explorer.value = line
     assert (complaints(explorer), live_widgets()) == ([], opened)
     explorer.close()

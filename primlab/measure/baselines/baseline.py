@@ -70,6 +70,8 @@ class Baseline(Contender):
             size = self._slice_size(op, known)
             if op.function in _PRODUCTS:
                 slices = _product_slices(op, known, size)
+            elif op.axis is not None:
+                slices = _row_slices(op, known, size)
             else:
                 slices = _elementwise_slices(op, known, self._steps[op], size)
             calls += (self._call(op, views, array) for views in slices)
@@ -83,7 +85,8 @@ class Baseline(Contender):
             arrays[a] if isinstance(a, str) else library.constant(op.function, a, real)
             for a in op.arguments
         )
-        return functools.partial(self._functions[op], *arguments, out=arrays[op.result])
+        axis = [] if op.axis is None else [self._program.md(op.result).layout.order.index(op.axis)]
+        return functools.partial(self._functions[op], *arguments, *axis, out=arrays[op.result])
 
     def _slice_size(self, op: Operation, known: Mapping[str, Memory]) -> int:
         """In elements, or for a product in flops.
@@ -120,6 +123,16 @@ def _elementwise_slices(
     for window in windows(dims, tuple(sides[order.index(d)] for d in range(md.ndims))):
         for piece in pieces.pieces(window, steps):
             yield {name: pieces.view(memory, piece, md.dims) for name, memory in memories.items()}
+
+
+def _row_slices(op: Operation, known: Mapping[str, Memory], elements: int) -> Iterator[_Views]:
+    """Dims are in the order of the addresses, so that each slice is contiguous, as torch wants."""
+    order = known[op.result].md.layout.order
+    arrays = {name: known[name].to_numpy().transpose(order) for name in _array_names(op)}
+    shape, place = arrays[op.result].shape, order.index(op.axis)
+    outer, slab = shape[:place], math.prod(shape[place:])
+    for window in windows(outer, window_shape(outer, max(1, elements // slab))):
+        yield {name: array[slices_of(window)] for name, array in arrays.items()}
 
 
 def _product_slices(op: Operation, known: Mapping[str, Memory], flops: int) -> Iterator[_Views]:

@@ -147,6 +147,17 @@ class Library(ABC):
     def threads(self, count: int) -> contextlib.AbstractContextManager[None]: ...
 
 
+def _softmax(x: np.ndarray, axis: int, out: np.ndarray) -> None:
+    np.subtract(x, x.max(axis, keepdims=True), out=out)
+    np.exp(out, out=out)
+    out /= out.sum(axis, keepdims=True)
+
+
+def _log_softmax(x: np.ndarray, axis: int, out: np.ndarray) -> None:
+    np.subtract(x, x.max(axis, keepdims=True), out=out)
+    out -= np.log(np.exp(out).sum(axis, keepdims=True))
+
+
 class NumPy(Library):
     name, is_tuned, version = "numpy", False, np.__version__
 
@@ -159,6 +170,8 @@ class NumPy(Library):
             "zero": lambda out: out.fill(0),
             "round": np.rint,
             "eq": np.equal,
+            "softmax": _softmax,
+            "log_softmax": _log_softmax,
         }
         return own.get(name) or getattr(np, _LONG_NAMES.get(name, name))
 

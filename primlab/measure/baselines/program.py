@@ -1,5 +1,6 @@
 """A descriptor as a list of whole-array operations, each into an array made beforehand."""
 
+import functools
 from typing import NamedTuple
 
 from primlab.attributes.algorithms import forward_name
@@ -8,9 +9,12 @@ from primlab.errors import Unimplemented
 from primlab.measure.baselines.libraries import Library
 from primlab.memory.desc import MemoryDesc
 from primlab.memory.dtypes import HIGHEST_S32_IN_F32, DataType
+from primlab.ops.binary import BinaryDescriptor
 from primlab.ops.descriptor import Descriptor
 from primlab.ops.eltwise import EltwiseDescriptor
 from primlab.ops.matmul import MatmulDescriptor
+from primlab.ops.reorder import ReorderDescriptor
+from primlab.ops.softmax import SoftmaxDescriptor
 
 _TYPES = ("f64", "f32", "f16", "bf16", "s32", "s8", "u8")
 
@@ -19,6 +23,7 @@ class Operation(NamedTuple):
     function: str
     arguments: tuple[str | float, ...]  # arrays by name, and constants
     result: str
+    axis: int | None = None  # if it works on whole rows
 
 
 class Program:
@@ -34,7 +39,7 @@ class Program:
         self._sums_left = sum(isinstance(op, SumOp) for op in descriptor.attributes.post_ops)
         if descriptor.kind == "zero_pad" or not descriptor.dst.count:
             return
-        x = self._operation()
+        x = self._operation(descriptor)
         for place, op in enumerate(descriptor.attributes.post_ops):
             x = self._post_op(x, op, f"post_ops.{place}")
         for function, name in ("div", "scales.dst"), ("add", "zero_points.dst"):
@@ -63,7 +68,7 @@ class Program:
         types = {arg.md.dtype for arg in descriptor.tensors if arg.name not in ("bia", "src2")}
         if types not in ({"bf16"}, {"f16"}) or attributes.scales or attributes.zero_points:
             return False
-        if not self._library.is_tuned and (attributes.post_ops or descriptor.kind == "matmul"):
+        if not self._library.is_tuned and (attributes.post_ops or not _is_elementwise(descriptor)):
             return False
         steps = [descriptor, *attributes.post_ops]
         curves = (step for step in steps if isinstance(step, EltwiseOp | EltwiseDescriptor))
@@ -97,20 +102,46 @@ class Program:
                 x = self._emit(function, x, self._loaded(factor), into=self._temporary(copy, name))
         return x
 
-    def _operation(self) -> str:
-        descriptor = self._descriptor
-        if isinstance(descriptor, MatmulDescriptor):
-            return self._matmul(descriptor)
-        if isinstance(descriptor, EltwiseDescriptor):
-            return self._eltwise(self._loaded("src"), descriptor)
-        if descriptor.kind == "reorder":
-            is_cast = descriptor.is_unaltered and not descriptor.attributes.zero_points
-            is_copy = descriptor.is_exact or (is_cast and not descriptor.dst.dtype.is_integer)
-            return self._emit("copy", "src", into="dst") if is_copy else self._loaded("src")
+    @functools.singledispatchmethod
+    def _operation(self, descriptor: Descriptor) -> str:
+        """Emit the primitive itself, and name the array that holds its result."""
+        raise Unimplemented(f"the baseline has no {descriptor.kind}")
+
+    @_operation.register
+    def _binary(self, descriptor: BinaryDescriptor) -> str:
         condition = ["src2"] * (descriptor.alg == "select")
         sources = self._loaded("src0"), self._loaded("src1")
         return self._emit(str(descriptor.alg), *condition, *sources)
 
+    @_operation.register
+    def _function(self, descriptor: EltwiseDescriptor) -> str:
+        return self._eltwise(self._loaded("src"), descriptor)
+
+    @_operation.register
+    def _reorder(self, descriptor: ReorderDescriptor) -> str:
+        is_cast = descriptor.is_unaltered and not descriptor.attributes.zero_points
+        is_copy = descriptor.is_exact or (is_cast and not descriptor.dst.dtype.is_integer)
+        return self._emit("copy", "src", into="dst") if is_copy else self._loaded("src")
+
+    @_operation.register
+    def _softmax(self, descriptor: SoftmaxDescriptor) -> str:
+        """The libraries write a result that lies as its source does."""
+        source = self._loaded("src", scaled=False)
+        md = self.md(source)
+        if md.inner_blks:
+            raise Unimplemented(f"its softmax takes strided arrays, but src is {md.tag}")
+        lies_alike = md == descriptor.dst.with_dtype(self.real)
+        into = self._running() if lies_alike else self._temporary("rows", "src")
+        function = "log_softmax" if descriptor.is_log else "softmax"
+        self.operations.append(Operation(function, (source,), into, descriptor.axis))
+        return self._scaled(into)
+
+    def _scaled(self, x: str) -> str:
+        for name in self._descriptor.outer_scales:
+            x = self._emit("mul", x, self._loaded(name))
+        return x
+
+    @_operation.register
     def _matmul(self, descriptor: MatmulDescriptor) -> str:
         scales, has_bias = descriptor.outer_scales, "bia" in descriptor.args
         if self._product == "int_mm" and descriptor.is_exact:
@@ -125,8 +156,7 @@ class Program:
             if has_bias and self._library.is_tuned and descriptor.dst.ndims == 2 and not scales:
                 return self._emit("addmm", self._loaded("bia"), *factors)
             x = self._emit("matmul", *factors)
-        for name in scales:
-            x = self._emit("mul", x, self._loaded(name))
+        x = self._scaled(x)
         return self._emit("add", x, self._loaded("bia")) if has_bias else x
 
     def _eltwise(self, x: str, curve: EltwiseOp | EltwiseDescriptor) -> str:
@@ -168,6 +198,10 @@ class Program:
             x = self._emit("round", x)
             x = self._emit("clip", x, dtype.lowest, min(dtype.highest, HIGHEST_S32_IN_F32))
         self._emit("copy", x, into="dst")
+
+
+def _is_elementwise(descriptor: Descriptor) -> bool:
+    return descriptor.row_axis is None and not isinstance(descriptor, MatmulDescriptor)
 
 
 def _refuse_the_inexpressible(descriptor: Descriptor, taken_as_they_are: tuple[str, ...]) -> None:
