@@ -5,7 +5,16 @@ from collections.abc import Callable, Sequence
 from primlab.codegen.algorithms import ALGORITHMS
 from primlab.codegen.approximations import philox
 from primlab.codegen.conversions import decode, encode, real_type, rounded_at_random
-from primlab.codegen.formula import Apply, Formula, Load, Parameter, RoundedAtRandom, Term, Uniform
+from primlab.codegen.formula import (
+    Apply,
+    Earlier,
+    Formula,
+    Load,
+    Parameter,
+    RoundedAtRandom,
+    Term,
+    Uniform,
+)
 from primlab.codegen.ir import I32, I64, Value
 
 
@@ -23,6 +32,7 @@ def evaluate(
     """
     real = real_type(formula.real)
     known: dict[int, Value] = {}
+    staged: list[Value] = []
 
     def uniform(seed: Value) -> Value:
         assert index is not None
@@ -33,6 +43,8 @@ def evaluate(
             return decode(load(term), term.dtype, real)
         if isinstance(term, Parameter):
             return parameters[term.place].to(real)
+        if isinstance(term, Earlier):
+            return staged[term.place]
         if isinstance(term, Apply):
             return ALGORITHMS[term.algorithm](*map(value_of, term.inputs))
         if isinstance(term, Uniform):
@@ -55,4 +67,6 @@ def evaluate(
             return [load(term)]
         assert total is not None
         return [total()]
+    for term, dtype in formula.stages:
+        staged.append(decode(encode(value_of(term), dtype), dtype, real))
     return [encode(value_of(store.term), store.dtype) for store in formula.stores]

@@ -76,7 +76,21 @@ class RoundedAtRandom:
     inputs: tuple[Term, Load]  # the number, and the seed
 
 
-Term = Load | Parameter | Apply | Total | Uniform | RoundedAtRandom
+@dataclass(frozen=True)
+class Earlier:
+    """The value of one of the formula's stages."""
+
+    place: int
+
+
+Term = Load | Parameter | Apply | Total | Uniform | RoundedAtRandom | Earlier
+
+
+class Stage(NamedTuple):
+    """A term rounded to a type. Naming it keeps a formula flat, however often it branches."""
+
+    term: Term
+    dtype: DataType
 
 
 class Store(NamedTuple):
@@ -91,16 +105,17 @@ class Formula(NamedTuple):
     is_exact: bool  # the first store takes the bits of its term as they are
     parameter_count: int
     numbering: int | None = None  # the operand whose offsets are the logical indices
+    stages: tuple[Stage, ...] = ()
 
     @property
     def weight(self) -> int:
         """Roughly how many instructions a vector of elements takes."""
-        return sum(_conversion_weight(store.dtype) + _weight(store.term) for store in self.stores)
+        return sum(_conversion_weight(x.dtype) + _weight(x.term) for x in self.stages + self.stores)
 
 
 def terms_of(formula: Formula) -> Iterator[Term]:
     """Each term once, even if several others take it."""
-    seen, waiting = set(), [store.term for store in formula.stores]
+    seen, waiting = set(), [x.term for x in formula.stages + formula.stores]
     while waiting:
         if id(term := waiting.pop()) not in seen:
             seen.add(id(term))

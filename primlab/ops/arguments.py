@@ -25,7 +25,7 @@ class Argument:
 
     @property
     def is_output(self) -> bool:
-        return self.name in ("dst", "dropout.mask")
+        return self.name in ("dst", "dropout.mask") or self.name.startswith("dst.")
 
     @property
     def is_quantization(self) -> bool:

@@ -216,7 +216,7 @@ def _memory(plan: Plan, argument: Argument, value: Any, target: Memory | None) -
     if not sparse.is_scipy(value):
         value = np.reshape(value, _shape_for(argument, np.shape(value)))
     memory = Memory.from_numpy(value, md)
-    return memory if target and _overlap(target, memory) else plan.resident(memory)
+    return memory if target and overlap(target, memory) else plan.resident(memory)
 
 
 def _shared_or_converted(argument: Argument, array: DeviceArray) -> Memory:
@@ -283,7 +283,7 @@ def _check_outputs(descriptor: Descriptor, memories: Mapping[str, Memory]) -> No
         if not output.is_writable:
             raise InvalidArguments(f"{name} is written, but its buffer is read-only")
         for other, memory in memories.items():
-            if other == name or not _overlap(output, memory):
+            if other == name or not overlap(output, memory):
                 continue
             is_same = (memory.md, memory.address) == (output.md, output.address)
             if not (is_same and name == "dst" and _may_be_dst(descriptor, other)):
@@ -299,7 +299,7 @@ def _may_be_dst(descriptor: Descriptor, name: str) -> bool:
     return is_elementwise and name in descriptor.args and not descriptor.args[name].is_output
 
 
-def _overlap(output: Memory, other: Memory) -> bool:
+def overlap(output: Memory, other: Memory) -> bool:
     start, end = output.address, output.address + output.md.reach
     parts = other.parts if other.md.encoding else (other,)
     if not any(max(start, p.address) < min(end, p.address + p.md.reach) for p in parts):

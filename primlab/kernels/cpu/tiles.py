@@ -117,7 +117,10 @@ class Tile(NamedTuple):
             steps = (self.e.lane_numbers(lanes, I64) + column) * self.lane_strides[operand]
             return steps + row.buffers[operand].at(self.e.integer(0)).address
 
-        (codes,) = evaluate(self.structure.formula, self.parameters, load, index=index)
+        formula = self.structure.formula
+        codes, *others = evaluate(formula, self.parameters, load, index=index)
+        for store, other in zip(formula.stores[1:], others, strict=True):  # dense, and like dst
+            row.buffers[store.operand].store(other.spread(lanes), column, live)
         if live is not None:
             codes = self.e.where(self.e.first_lanes(live, lanes), codes, 0)
         self._store(row.buffers[0], codes.spread(lanes), column, room)

@@ -1,0 +1,232 @@
+"""A graph of ops on logical tensors, built one op at a time."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+
+from primlab.attributes.modes import FpMath
+from primlab.display import Displayable
+from primlab.errors import InvalidArguments, about, quoted, unknown
+from primlab.graph import inference, kinds, reference
+from primlab.graph.backend import Backend
+from primlab.graph.execution import Compiled
+from primlab.graph.partitioning import Partitions, partition
+from primlab.graph.parts import BOOLEAN, Layout, Op, Tensor, checked_dtype
+from primlab.memory.buffer import real_array
+from primlab.memory.dims import Dims
+from primlab.memory.dtypes import DataType
+from primlab.memory.rules import checked_dims
+
+Backends = Iterable[str | Backend] | None
+
+
+class Graph(Displayable):
+    """Ops under oneDNN Graph's names. Each output's shape is inferred as its op is added.
+
+    >>> graph = Graph()
+    >>> x, w = graph.input("x", (64, 128)), graph.input("w", (128, 32), constant=True)
+    >>> graph.op("ReLU", graph.op("MatMul", x, w), name="y")
+    <Tensor y: 64x32 f32 any>
+    >>> print(graph.partitions()[0].problem)
+    --matmul --stag=abx --attr-post-ops=relu 64x128:128x32
+    """
+
+    def __init__(self, name: str = "graph", *, fpmath: str = "strict") -> None:
+        self.name, self.fpmath = str(name), str(FpMath.parse(str(fpmath)))
+        self._ops: list[Op] = []
+        self._tensors: dict[str, Tensor] = {}
+        self._producers: dict[str, Op] = {}
+        self._consumers: dict[str, list[Op]] = {}
+        self._kept: set[str] = set()
+        self._next_id = 0
+
+    def __repr__(self) -> str:
+        inputs, outputs = (", ".join(t.name for t in ends) for ends in (self.inputs, self.outputs))
+        return f"<Graph {self.name}: {len(self._ops)} ops, ({inputs}) -> ({outputs})>"
+
+    @property
+    def ops(self) -> tuple[Op, ...]:
+        """In an order that can run."""
+        return tuple(self._ops)
+
+    @property
+    def tensors(self) -> Mapping[str, Tensor]:
+        return MappingProxyType(self._tensors)
+
+    @property
+    def inputs(self) -> tuple[Tensor, ...]:
+        return tuple(t for t in self._tensors.values() if t.name not in self._producers)
+
+    @property
+    def outputs(self) -> tuple[Tensor, ...]:
+        """What no op reads, and what `output` has marked."""
+        return tuple(filter(self.is_output, self._tensors.values()))
+
+    def is_output(self, tensor: Tensor) -> bool:
+        name = tensor.name
+        return name in self._kept or (name in self._producers and not self._consumers[name])
+
+    def producer(self, tensor: Tensor) -> Op | None:
+        return self._producers.get(tensor.name)
+
+    def consumers(self, tensor: Tensor) -> Sequence[Op]:
+        """An op that reads the tensor twice is there twice."""
+        return self._consumers[tensor.name]
+
+    def input(
+        self,
+        name: str,
+        shape: Iterable[int],
+        dtype: Any = "f32",
+        layout: Layout = "abx",
+        *,
+        constant: bool = False,
+    ) -> Tensor:
+        """Add an input. Its layout is a tag, strides, `any` or an opaque layout id.
+
+        A constant keeps its values from call to call, so it is packed only once.
+        """
+        with about(f"input {name}"):
+            tensor = self._new(name, checked_dims(shape), checked_dtype(dtype), layout)
+            return self._add_tensor(replace(tensor, constant=bool(constant)))
+
+    def op(
+        self,
+        kind: str,
+        *inputs: Any,
+        name: str | None = None,
+        dtype: Any = None,
+        layout: Layout | None = None,
+        **attrs: Any,
+    ) -> Tensor:
+        """Add an op, and give its output, which has the op's name and by default the layout `any`.
+
+        An input is a tensor of this graph, or else a number or an array, which becomes a constant.
+        A kind that primlab cannot run, such as Convolution, needs its output's `shape`.
+        """
+        if not isinstance(kind, str):
+            raise InvalidArguments(f'a kind is a name, such as "MatMul", not {quoted(kind)}')
+        kind = kinds.spelled(kind)
+        name = self._unused(f"{kind.lower()}_{len(self._ops)}") if name is None else name
+        with about(f"op {name}"):
+            like = next((t.dtype for t in inputs if isinstance(t, Tensor) and _is_float(t)), "f32")
+            tensors = [self._operand(x, f"{name}.{i}", i, like) for i, x in enumerate(inputs)]
+            dtype = None if dtype is None else checked_dtype(dtype)
+            if kind in kinds.KINDS:
+                attrs = kinds.checked_attrs(kind, attrs)
+                shape = inference.output_shape(kind, tensors, attrs)
+                dtype = inference.output_type(kind, tensors, dtype)
+            elif "shape" in attrs:
+                shape, dtype = checked_dims(attrs.pop("shape")), dtype or like
+            else:
+                raise InvalidArguments(
+                    f"{unknown('op kind', kind, kinds.KINDS)} "
+                    "An op of another kind needs its output's shape, as in shape=(2, 3)"
+                )
+            if layout is None:
+                layout = "abx" if kind == "Reorder" else "any"
+            output = self._new(name, shape, dtype, layout, len(inputs))
+            return self._add_op(len(self._ops), name, kind, tensors, [output], attrs).output
+
+    def output(self, *tensors: Tensor) -> None:
+        """Keep tensors as outputs although other ops read them: oneDNN's End op."""
+        self._kept |= {self._own(tensor).name for tensor in tensors}
+
+    def partitions(self, policy: str = "fusion", backends: Backends = None) -> Partitions:
+        """Let each backend claim ops, by falling priority. They come in an order that can run.
+
+        The policy is `fusion` or `one-op-each`, which oneDNN calls `debug`. `backends` names
+        those that take part; `fake_backend` always does.
+        """
+        return partition(self, policy, backends)
+
+    def compile(
+        self, engine: str = "cpu", policy: str = "fusion", backends: Backends = None
+    ) -> Compiled:
+        """Compile every partition, each for the layouts that those before it have chosen."""
+        parts = self.partitions(policy, backends)
+        return Compiled(parts, self.inputs, self.outputs, engine)
+
+    def run(
+        self,
+        inputs: Mapping[Any, Any] | None = None,
+        engine: str = "cpu",
+        policy: str = "fusion",
+        backends: Backends = None,
+    ) -> dict[str, Any]:
+        """Compile, bind and execute once. Gives the outputs by name, in logical order."""
+        job = self.compile(engine, policy, backends).bind(inputs)
+        job()
+        return job.outputs()
+
+    def evaluate(self, inputs: Mapping[Any, Any] | None = None) -> dict[str, np.ndarray]:
+        """What `run` should give, computed op by op in NumPy."""
+        return reference.evaluate(self, inputs)
+
+    def _unused(self, name: str) -> str:
+        while name in self._tensors:
+            name += "_"
+        return name
+
+    def _own(self, tensor: Any) -> Tensor:
+        if not isinstance(tensor, Tensor):
+            raise InvalidArguments(f"{quoted(tensor)} is no tensor: pass what input or op gave")
+        if self._tensors.get(tensor.name) is not tensor:
+            raise InvalidArguments(
+                f"the tensor {tensor.name} dangles: it is not of this graph, so nothing here makes "
+                "it; add it with input"
+            )
+        return tensor
+
+    def _operand(self, value: Any, name: str, place: int, like: str) -> Tensor:
+        """An array keeps its type, but Python numbers and f64 take the type `like`."""
+        if isinstance(value, Tensor | str):
+            return self._own(value)
+        array = real_array(value).copy()
+        dtype = BOOLEAN if array.dtype == bool else DataType.holding(array.dtype).value
+        tensor = self._new(
+            self._unused(name), array.shape, like if dtype == "f64" else dtype, "abx", place
+        )
+        array.flags.writeable = False
+        return replace(tensor, constant=True, value=array)
+
+    def _new(self, name: str, shape: Dims, dtype: str, layout: Layout, later: int = 0) -> Tensor:
+        if not (isinstance(name, str) and name):
+            raise InvalidArguments(f"a name is some text, not {quoted(name)}")
+        if name in self._tensors:
+            raise InvalidArguments(f"the graph has a tensor {name} already: choose another name")
+        return Tensor.of(self._next_id + later, name, shape, dtype, layout)
+
+    def _add_tensor(self, tensor: Tensor) -> Tensor:
+        self._tensors[tensor.name], self._consumers[tensor.name] = tensor, []
+        self._next_id = max(self._next_id, tensor.id + 1)
+        return tensor
+
+    def _add_op(
+        self,
+        id: int,
+        name: str,
+        kind: str,
+        inputs: Sequence[Tensor],
+        outputs: Sequence[Tensor],
+        attrs: dict[str, Any],
+    ) -> Op:
+        """Nothing fails here, so a refused op leaves the graph as it was."""
+        is_constant = kind in kinds.KINDS and all(tensor.constant for tensor in inputs)
+        made = tuple(replace(tensor, constant=is_constant) for tensor in outputs)
+        op = Op(id, name, kind, tuple(inputs), made, MappingProxyType(attrs))
+        for tensor in (*inputs, *made):
+            if tensor.name not in self._tensors:
+                self._add_tensor(tensor)
+        for tensor in inputs:
+            self._consumers[tensor.name].append(op)
+        self._producers |= {tensor.name: op for tensor in made}
+        self._ops.append(op)
+        return op
+
+
+def _is_float(tensor: Tensor) -> bool:
+    return not tensor.md.dtype.is_integer and tensor.md.dtype.bits >= 16

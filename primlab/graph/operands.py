@@ -1,0 +1,94 @@
+"""How a kernel sees a tensor: with its dims in another order, and dims of size 1 added."""
+
+import contextlib
+from collections.abc import Mapping
+from typing import NamedTuple, Self
+
+from primlab.errors import InvalidArguments
+from primlab.graph.inference import channel_of
+from primlab.graph.parts import Op, Tensor
+from primlab.memory.desc import MemoryDesc
+from primlab.memory.dims import Dims
+
+Axes = tuple[int | None, ...]  # for each dim of the kernel, that of the tensor, or None for a new 1
+Settled = Mapping[str, Tensor]  # by name, the tensors whose layout is known by now
+
+
+def trailing(rank: int, within: int) -> Axes:
+    """NumPy's rule: a shorter shape gets leading ones."""
+    return (None,) * (within - rank) + tuple(range(rank))
+
+
+class Operand(NamedTuple):
+    tensor: Tensor
+    axes: Axes
+    reshaped: Dims | None = None  # the shape that `axes` refers to, if not the tensor's own
+
+    @classmethod
+    def whole(cls, tensor: Tensor) -> Self:
+        return cls(tensor, tuple(range(len(tensor.shape))) or (None,))
+
+    def input_of(self, op: Op, place: int) -> "Operand":
+        """An input of the elementwise op whose output this is, or a MatMul's bias."""
+        tensor, shape = op.inputs[place], op.output.shape
+        axes = trailing(len(tensor.shape), len(shape))
+        if (channel := channel_of(op.attrs, shape, tensor.shape)) is not None:
+            axes = tuple(0 if d == channel else None for d in range(len(shape)))
+        return Operand(tensor, tuple(None if d is None else axes[d] for d in self.axes))
+
+    def before(self, transpose: Op) -> "Operand":
+        """The input of the StaticTranspose whose output this is."""
+        order = _order(transpose)
+        return Operand(
+            transpose.inputs[0], tuple(None if d is None else order[d] for d in self.axes)
+        )
+
+    def after(self, op: Op) -> "Operand":
+        """The output of an op that reads this, and keeps its shape or transposes it."""
+        if op.kind != "StaticTranspose":
+            return Operand(op.output, self.axes)
+        order = _order(op)
+        return Operand(op.output, tuple(None if d is None else order.index(d) for d in self.axes))
+
+    @property
+    def _shape(self) -> Dims:
+        return self.tensor.shape if self.reshaped is None else self.reshaped
+
+    @property
+    def dims(self) -> Dims:
+        return tuple(1 if d is None else self._shape[d] for d in self.axes)
+
+    @property
+    def dtype(self) -> str:
+        return self.tensor.md.dtype
+
+    @property
+    def _sources(self) -> list[int]:
+        """`axes`, with the new dims numbered after the tensor's own."""
+        new = iter(range(len(self._shape), len(self.axes)))
+        return [next(new) if d is None else d for d in self.axes]
+
+    def seen(self, md: MemoryDesc) -> MemoryDesc | None:
+        """The tensor's layout in the kernel's dims, unless data would have to move for that."""
+        dims = self._shape + (1,) * self.axes.count(None)
+        with contextlib.suppress(InvalidArguments):
+            padded = md if md.dims == dims else md.reshape(dims)
+            return padded.permute_axes(map(self._sources.index, range(len(dims))))
+        return None
+
+    def layout(self, settled: Settled) -> MemoryDesc:
+        """What to tell the kernel of it. That may be `any`."""
+        md = settled.get(self.tensor.name, self.tensor).md
+        return self.seen(md) or self.seen(self.tensor.plain_md) or md
+
+    def own(self, md: MemoryDesc) -> MemoryDesc:
+        """The inverse of `seen`; the plain layout where there is none."""
+        with contextlib.suppress(InvalidArguments):
+            moved, dims = md.permute_axes(self._sources), self.tensor.md.dims
+            return moved if moved.dims == dims else moved.reshape(dims)
+        return self.tensor.plain_md
+
+
+def _order(transpose: Op) -> list[int]:
+    order = transpose.attrs["order"]
+    return [d % len(order) for d in order]

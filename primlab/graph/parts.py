@@ -1,0 +1,109 @@
+"""What a graph is made of: logical tensors and ops."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+
+from primlab.errors import InvalidArguments, quoted
+from primlab.graph.layout_ids import DNNL_BACKEND_ID, id_for, layout_of
+from primlab.memory.desc import MemoryDesc
+from primlab.memory.dims import Dims, format_dims
+from primlab.memory.dtypes import DataType
+
+BOOLEAN = "boolean"
+Layout = str | int | Iterable[int]  # "any" or a tag, an opaque layout id, or strides
+
+
+def checked_dtype(dtype: Any) -> str:
+    if isinstance(dtype, str | type | np.dtype) and dtype in (BOOLEAN, "bool", bool, np.bool_):
+        return BOOLEAN
+    return DataType.parse(dtype).value
+
+
+def format_shape(shape: Dims) -> str:
+    return format_dims(shape) or "scalar"
+
+
+@dataclass(frozen=True, repr=False)
+class Tensor:
+    """A logical tensor: a shape, a type and what is known of the layout, but no buffer."""
+
+    id: int
+    name: str
+    shape: Dims
+    dtype: str
+    md: MemoryDesc  # here a scalar has the dims (1,), and a boolean the type s8
+    layout_id: int | None = None
+    constant: bool = False
+    value: np.ndarray | None = field(default=None, compare=False)  # if the graph holds it
+
+    @classmethod
+    def of(cls, id: int, name: str, shape: Dims, dtype: str, layout: Layout) -> Self:
+        dims, stored = shape or (1,), "s8" if dtype == BOOLEAN else dtype
+        if isinstance(layout, Integral):
+            md = layout_of(int(layout))
+            if (md.dims, md.dtype) != (dims, stored):
+                raise InvalidArguments(
+                    f"the layout id {layout} stands for {md!r}, which is not "
+                    f"{format_shape(shape)} {dtype}: an id fits one shape and type"
+                )
+            return cls(id, name, shape, dtype, md, int(layout))
+        if isinstance(layout, str):
+            md = MemoryDesc(dims, stored, layout)
+        elif isinstance(layout, Iterable):
+            md = MemoryDesc(dims, stored, strides=layout if shape else (1,))
+            if any(level.count > 1 and not level.stride for level in md.levels):
+                raise InvalidArguments("a stride of 0 broadcasts: give that dim the size 1")
+        else:
+            raise InvalidArguments(
+                f'a layout is "any", a tag, strides or a layout id, not {quoted(layout)}'
+            )
+        tensor = cls(id, name, shape, dtype, md)
+        return tensor.opaque(md, DNNL_BACKEND_ID) if md.inner_blks else tensor
+
+    @property
+    def layout_type(self) -> str:
+        """`strided`, `any` or `opaque`."""
+        if self.layout_id is not None:
+            return "opaque"
+        return "any" if self.md.format_kind == "any" else "strided"
+
+    @property
+    def plain_md(self) -> MemoryDesc:
+        return MemoryDesc(self.md.dims, self.md.dtype)
+
+    def opaque(self, md: MemoryDesc, backend_id: int) -> Self:
+        """This tensor in a layout that a backend has chosen."""
+        return replace(self, md=md, layout_id=id_for(md, backend_id))
+
+    def __repr__(self) -> str:
+        layout = self.md.tag if self.layout_id is None else f"opaque {self.layout_id}"
+        words = format_shape(self.shape), self.dtype, layout, *["constant"] * self.constant
+        return f"<Tensor {self.name}: {' '.join(words)}>"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Op:
+    """One node of a graph. `attrs` has every attribute of its kind, defaults included."""
+
+    id: int
+    name: str
+    kind: str
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+    attrs: Mapping[str, Any]
+
+    @property
+    def output(self) -> Tensor:
+        return self.outputs[0]
+
+    @property
+    def compute_type(self) -> DataType:
+        is_double = any(tensor.dtype == "f64" for tensor in (*self.inputs, *self.outputs))
+        return DataType.f64 if is_double else DataType.f32
+
+    def __repr__(self) -> str:
+        return f"<Op {self.name}: {self.kind}({', '.join(t.name for t in self.inputs)})>"

@@ -1,0 +1,99 @@
+"""What a partition is compiled to: one kernel, and the tensor behind each of its arguments."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from primlab.errors import InvalidArguments, about
+from primlab.graph.operands import Operand, Settled
+from primlab.graph.parts import Op, Tensor
+from primlab.graph.values import logical, stored_values
+from primlab.kernels.plan import Launch
+from primlab.memory.buffer import Memory
+from primlab.memory.desc import MemoryDesc
+from primlab.ops.problem import Problem
+from primlab.runtime.dispatch import create
+from primlab.runtime.primitive import Primitive
+
+if TYPE_CHECKING:
+    from primlab.graph.model import Graph
+
+
+class Step(NamedTuple):
+    impl: str
+    operands: Mapping[str, Operand]  # by argument
+    layouts: Mapping[str, MemoryDesc]  # by argument, as the kernel wants it
+    bind: Callable[[Mapping[str, Memory]], Launch]
+    problem: Problem | None = None
+
+
+class Recipe(ABC):
+    """How to compile a partition, once the layouts of its inputs are settled."""
+
+    def problem(self, settled: Settled) -> Problem | None:
+        return None
+
+    @abstractmethod
+    def step(self, settled: Settled, engine: str) -> Step: ...
+
+
+def boundary(graph: Graph, ops: Sequence[Op]) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...]]:
+    """What a group of ops reads from the rest of the graph, and what is needed of it."""
+    inside = set(ops)
+    inputs = {t.name: t for op in ops for t in op.inputs if graph.producer(t) not in inside}
+    made = (tensor for op in ops for tensor in op.outputs)
+    outputs = (t for t in made if graph.is_output(t) or not inside.issuperset(graph.consumers(t)))
+    return tuple(inputs.values()), tuple(outputs)
+
+
+def primitive_step(
+    problem: Problem, engine: str, operands: Mapping[str, Operand], values: Mapping[str, Any]
+) -> Step:
+    """`values` has the scales and zero points that the problem's line does not."""
+    primitive = Primitive(create(problem, engine))
+    layouts = {name: argument.md for name, argument in primitive.pd.descriptor.args.items()}
+
+    def bind(memories: Mapping[str, Memory]) -> Launch:
+        inputs = {name: memory for name, memory in memories.items() if name != "dst"}
+        return primitive.bind({**inputs, **values}, out=memories["dst"])
+
+    return Step(primitive.pd.impl, operands, layouts, bind, problem)
+
+
+@dataclass(frozen=True)
+class HostRecipe(Recipe):
+    """A backend's `run` method. On cuda, each call copies its tensors to the host and back."""
+
+    run: Callable[..., Any]
+    inputs: Sequence[Tensor]
+    outputs: Sequence[Tensor]
+
+    def step(self, settled: Settled, engine: str) -> Step:
+        tensors = {t.name: settled.get(t.name, t) for t in (*self.inputs, *self.outputs)}
+        operands = {name: Operand.whole(tensor) for name, tensor in tensors.items()}
+        layouts = {n: t.plain_md if t.layout_type == "any" else t.md for n, t in tensors.items()}
+        return Step("python", operands, layouts, lambda memories: lambda: self._call(memories))
+
+    def _call(self, memories: Mapping[str, Memory]) -> None:
+        results = self.run(*(_read_only(logical(t, memories[t.name])) for t in self.inputs))
+        if not isinstance(results, tuple):
+            results = () if results is None else (results,)
+        if len(results) != len(self.outputs):
+            raise InvalidArguments(
+                f"a backend's run gave {len(results)} arrays for {len(self.outputs)} outputs: "
+                "give one for each of partition.outputs, as a tuple"
+            )
+        for tensor, result in zip(self.outputs, results, strict=True):
+            with about(f"what a backend's run gave for {tensor.name}"):
+                memories[tensor.name].fill(stored_values(tensor, result))
+
+
+def _read_only(array: np.ndarray) -> np.ndarray:
+    view = array.view()
+    view.flags.writeable = False
+    return view

@@ -1,0 +1,62 @@
+"""Between the arrays that users hold and the tensors of a graph."""
+
+from collections.abc import Mapping, Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from primlab.errors import InvalidArguments, quoted, unknown
+from primlab.graph.parts import BOOLEAN, Tensor, format_shape
+from primlab.memory.buffer import Memory, real_array
+from primlab.memory.desc import MemoryDesc
+from primlab.runtime import seeded
+
+
+def by_name(
+    given: Mapping[Any, Any] | None, tensors: Sequence[Tensor], what: str
+) -> dict[str, Any]:
+    """A key is a tensor, its name or its id."""
+    if not isinstance(given, Mapping | None):
+        raise InvalidArguments(f'{what}s map names to arrays, as in {{"x": x}}: {quoted(given)}')
+    names = {tensor.id: tensor.name for tensor in tensors}
+    known, found = set(names.values()), {}
+    for key, value in (given or {}).items():
+        name = names.get(int(key)) if isinstance(key, Integral) else getattr(key, "name", key)
+        if name not in known:
+            raise unknown(what, name or key, names.values())
+        found[name] = value
+    return found
+
+
+def check_shape(tensor: Tensor, shape: tuple[int, ...]) -> None:
+    is_one_number = tensor.md.count == 1 and shape in ((), (1,))
+    if shape != tensor.shape and not is_one_number:
+        raise InvalidArguments(
+            f"the array is {format_shape(shape)}, but the tensor is {format_shape(tensor.shape)}"
+        )
+
+
+def stored_values(tensor: Tensor, value: Any) -> np.ndarray:
+    """An array in the dims of the tensor's memory."""
+    array = real_array(value)
+    check_shape(tensor, array.shape)
+    if tensor.dtype == BOOLEAN:
+        array = array.astype(bool, copy=False).view(np.int8)
+    return array if array.shape == tensor.md.dims else array.reshape(tensor.md.dims)
+
+
+def default_memory(tensor: Tensor, md: MemoryDesc) -> Memory:
+    """For an input that is not given: the value that the graph holds, or else seeded data."""
+    if tensor.value is not None:
+        return Memory.from_numpy(stored_values(tensor, tensor.value), md)
+    memory = Memory(md)
+    seeded.fill(memory, f"graph {tensor.name}")
+    if tensor.dtype == BOOLEAN:
+        memory.fill(memory.to_numpy() > 0)
+    return memory
+
+
+def logical(tensor: Tensor, memory: Memory) -> np.ndarray:
+    array = memory.to_numpy().reshape(tensor.shape)
+    return array.view(bool) if tensor.dtype == BOOLEAN else array
