@@ -4,6 +4,7 @@ import threading
 from collections import defaultdict
 from numbers import Integral
 
+from primlab.display import Displayable
 from primlab.errors import InvalidArguments, quoted
 from primlab.memory.desc import MemoryDesc
 
@@ -15,6 +16,10 @@ _ID_BITS = 64  # oneDNN keeps an id in a size_t
 _LOCK = threading.Lock()
 _TABLES: dict[int, list[MemoryDesc]] = defaultdict(list)
 _IDS: dict[tuple[int, MemoryDesc], int] = {}
+
+
+class LayoutId(Displayable, int):
+    """An integer that draws its bits when it ends a cell."""
 
 
 def _in_range(value: object, what: str, lowest: int, highest: int) -> int:
@@ -32,7 +37,8 @@ def encode_layout_id(index: int, backend_id: int) -> int:
     '0b1010001'
     """
     index = _in_range(index, "a layout index", 0, 2 ** (_ID_BITS - BACKEND_BITS) - 1)
-    return index << BACKEND_BITS | _in_range(backend_id, "a backend id", 1, MAX_BACKEND_ID)
+    backend_id = _in_range(backend_id, "a backend id", 1, MAX_BACKEND_ID)
+    return LayoutId(index << BACKEND_BITS | backend_id)
 
 
 def decode_layout_id(layout_id: int) -> tuple[int, int]:

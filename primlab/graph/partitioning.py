@@ -26,7 +26,7 @@ _WOULD_CYCLE = "Fused with its neighbours, it would wait for a partition that wa
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Partition:
+class Partition(Displayable):
     """Ops that one backend runs together. `reason` says in a sentence why it goes no further."""
 
     backend: str

@@ -16,6 +16,10 @@ _HTML_VIEWS: dict[str, str] = {
     "Results": "results:to_html",
     "WhatIf": "what_if:to_html",
     "Diff": "diff:to_html",
+    "Graph": "graphs:graph_html",
+    "Partitions": "graphs:partitions_html",
+    "Partition": "graphs:partition_html",
+    "LayoutId": "layout_ids:layout_id_html",
     "Log": "log:to_html",
 }
 

@@ -37,7 +37,9 @@ class _Page(anywidget.AnyWidget):
         self.markup = log_view.framed(body)
 
 
-class _Source(anywidget.AnyWidget):
+class Source(anywidget.AnyWidget):
+    label = traitlets.Unicode("log").tag(sync=True)
+    hint = traitlets.Unicode("Paste ONEDNN_VERBOSE output here, or drop a file").tag(sync=True)
     _esm = asset("log_source.js")
     _css = STYLES + log_view.STYLE + asset("log.css")
 
@@ -57,7 +59,7 @@ class LogPanel(WithStaticForm, ipywidgets.VBox):
         self.errors = ErrorBox()
         self.picture = LayoutPanel()
 
-        self._source = _Source()
+        self._source = Source()
         self._source.on_msg(self._receive)
         self._encoding = ipywidgets.Dropdown(options=("utf-8", "utf-16"), description="encoding")
         self._edits.watch(self._encoding, lambda _: self._read_file() if self._file_name else None)

@@ -1,15 +1,15 @@
-// Takes a log by paste, drop or file dialog. It travels in parts, since Jupyter's server closes
+// Takes a log or a graph by paste, drop or file dialog. It travels in parts, since Jupyter's server closes
 // the connection on a message of more than 10 MiB.
 
 const PART = 4 << 20;
-const HINT = "Paste ONEDNN_VERBOSE output here, or drop a file";
 
 function render({ model, el }) {
-  const field = Object.assign(document.createElement("textarea"), { placeholder: HINT });
+  const hint = model.get("hint");
+  const field = Object.assign(document.createElement("textarea"), { placeholder: hint });
   const picker = Object.assign(document.createElement("input"), { type: "file", hidden: true });
   const button = Object.assign(document.createElement("button"), { textContent: "Open a file" });
   button.className = "jupyter-button";
-  field.ariaLabel = "log";
+  field.ariaLabel = model.get("label");
   el.classList.add("primlab-source");
   el.append(field, button, picker);
 
@@ -26,7 +26,7 @@ function render({ model, el }) {
     }).catch((error) => (field.placeholder = error.message));
   }
 
-  model.on("msg:custom", () => (field.placeholder = HINT));
+  model.on("msg:custom", () => (field.placeholder = hint));
   button.addEventListener("click", () => picker.click());
   picker.addEventListener("change", () => {
     if (picker.files[0]) send(picker.files[0]);

@@ -6,6 +6,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import ipywidgets
 
@@ -52,7 +53,7 @@ class RunPanel(Panel):
     ) -> None:
         # Colab does not pass on what a thread sends while no cell runs.
         self.background = "google.colab" not in sys.modules
-        self.problem: Problem | None = None
+        self.problem: Any = None  # what is measured: a problem, or a graph with its backends
         self._results: Results | None = None
         self._measured: Problem | None = None  # what the panel showed when the results were made
         self._plot_kind, self._hint, self._starters = "auto", hint, starters
@@ -121,7 +122,7 @@ class RunPanel(Panel):
 
         return guarded
 
-    def _start(self, work: Callable[[Problem], Results], about: Problem | None = None) -> None:
+    def _start(self, work: Callable[[Any], Any], about: Problem | None = None) -> None:
         """Show what `work` makes of the problem. During a run, this does nothing."""
         problem = about or self.problem
         with self._lock:
