@@ -84,9 +84,8 @@ def outline_of(pd: PrimitiveDesc) -> Outline:
             _add_softmax(outline, one, axes)
         elif isinstance(one, Stream):
             _add_stream(outline, one, axes)
-        else:  # it may tell about itself with `facts`
-            facts = (f"{name}: {value}" for name, value in getattr(one, "facts", {}).items())
-            outline.summary = "; ".join([f"It runs on up to {_threads(pd.threads)}", *facts]) + "."
+        else:
+            outline.summary = "This kernel does not describe its loops."
             outline.routines |= {routine.name: _listing(routine) for routine in one.routines}
     return outline
 

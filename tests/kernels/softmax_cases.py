@@ -8,6 +8,8 @@ RARE = [
     "--axis=1 3x0",
     "--axis=0 3x0",
     "--axis=0 1",
+    "--axis=1 --inplace=true 999x5",
+    "--axis=1 --sdt=bf16 --ddt=u8 --attr-scales=src:common:255 37x197",
     "--axis=1 --stag=aBx16b --inplace=true 2x35x3x3",
     "--axis=2 --stag=aBx8b --dtag=abx --sdt=s4 --ddt=u4 --attr-scales=src:common:32 2x11x5",
     "--axis=1 --sdt=f64 --ddt=f64 --alg=LOGSOFTMAX 3x301",

@@ -55,22 +55,34 @@ class Buffer(NamedTuple):
     e: CudaEmitter
     address: Value
     dtype: DataType
+    is_shared: bool = False  # the address is an offset in shared memory; not for nibbles
 
     def at(self, offset: Value) -> Value:
         """The address of an element, or of the byte that it shares."""
         wide = offset.to(I64, signed=False)
         return self.address + (wide >> 1 if self.dtype.bits == 4 else wide * (self.dtype.bits // 8))
 
+    def _load(self, address: Value, element: ir.Type, count: int = 1) -> list[Value]:
+        if self.is_shared:
+            return self.e.load_shared(address.to(I32), element, count)
+        return self.e.load(address, element, count)
+
+    def _store(self, address: Value, *values: Value) -> None:
+        if self.is_shared:
+            self.e.store_shared(address.to(I32), *values)
+        else:
+            self.e.store(address, *values)
+
     def element(self, offset: Value) -> Value:
         if self.dtype.bits == 4:
-            low, high = unpacked(self.e.load(self.at(offset), I8), self.dtype)
+            low, high = unpacked(self._load(self.at(offset), I8), self.dtype)
             return self.e.where((offset & 1).equals(0), low, high)
-        (stored,) = self.e.load(self.at(offset), ir.IntType(self.dtype.bits))
+        (stored,) = self._load(self.at(offset), ir.IntType(self.dtype.bits))
         return stored.to(code_type(self.dtype), signed=is_signed_integer(self.dtype))
 
     def set_element(self, offset: Value, code: Value) -> None:
         if self.dtype.bits > 4:
-            self.e.store(self.at(offset), code.to(ir.IntType(self.dtype.bits)))
+            self._store(self.at(offset), code.to(ir.IntType(self.dtype.bits)))
             return
         # Another thread may own the other half of the byte, and atomics take whole words.
         address, change = self.at(offset), (self.element(offset) ^ code) & 15
@@ -82,7 +94,7 @@ class Buffer(NamedTuple):
         element, size = word_type(self.dtype, count), self.dtype.bytes_for(count)
         each = min(size, ACCESS_BYTES) * 8 // bits_of(element)
         starts = (self.at(offset) + start for start in range(0, size, ACCESS_BYTES))
-        return [word for start in starts for word in self.e.load(start, element, each)]
+        return [word for start in starts for word in self._load(start, element, each)]
 
     def load(self, offset: Value, count: int) -> list[Value]:
         return unpacked(self.load_words(offset, count), self.dtype)
@@ -91,4 +103,4 @@ class Buffer(NamedTuple):
         words = packed(codes, self.dtype)
         each = ACCESS_BYTES * 8 // bits_of(words[0].element)
         for number, first in enumerate(range(0, len(words), each)):
-            self.e.store(self.at(offset) + number * ACCESS_BYTES, *words[first : first + each])
+            self._store(self.at(offset) + number * ACCESS_BYTES, *words[first : first + each])

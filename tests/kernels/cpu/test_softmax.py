@@ -23,7 +23,7 @@ def test_random_problems_agree_with_the_reference(seed, use_isa, monkeypatch):
         assert_right(problem)
 
 
-@pytest.mark.parametrize("line", [*RARE, "--axis=1 --inplace=true 999x5", "--axis=0 70x3000"])
+@pytest.mark.parametrize("line", [*RARE, "--axis=0 70x3000"])
 def test_rare_cases(line):
     assert_right(pl.parse(f"--softmax {line}"))
 

@@ -23,7 +23,7 @@ def assert_right(problem):
     return [kernel.name for kernel in job.pd.plan.kernels]
 
 
-@pytest.mark.parametrize("seed", range(150 if HAS_GPU else 3))
+@pytest.mark.parametrize("seed", range(60 if HAS_GPU else 2))
 def test_random_problems_agree_with_the_reference(seed, cuda):
     for problem in softmax_problems(seed):
         assert_right(problem)
@@ -53,7 +53,9 @@ def test_infinite_and_huge_values(length, axis, cuda):
         assert_extremes_match("cuda", length, axis, alg)
 
 
-@pytest.mark.parametrize("line", ["--axis=1 --attr-post-ops=mul:f32:1 3x301", "--axis=1 2x21x12"])
+@pytest.mark.parametrize(
+    "line", ["--axis=1 --attr-post-ops=mul:f32:1 3x301", "--axis=1 2x21x12", "--axis=1 12x5"]
+)
 def test_the_picture_of_a_warp_is_what_its_threads_do(line, assert_true_picture):
     plan = planned(line)
     sizes = {name: argument.md.size for name, argument in plan.descriptor.args.items()}

@@ -107,8 +107,7 @@ class _Factor:
             size = (length - inside).at_least(0).at_most(each) * element_bytes
             source = self.buffer.at(self.origin + line.to(I64) * self.stride + inside.to(I64))
             target = stage + self.start + _swizzled(own, chunk) + first * LINE_BYTES
-            text = "cp.async.cg.shared.global [$0], [$1], 16, $2;"
-            e.ptx(text, e.shared_address(target), source, e.where(line < lines, size, 0))
+            e.copy_async(target, source, e.where(line < lines, size, 0))
 
     def fragments(self, stage: Value, outer: Value, piece: int, part: int) -> list[Value]:
         """Four registers: 16 rows or columns from `outer + 16 * piece`, by one part of K."""

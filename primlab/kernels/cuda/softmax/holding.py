@@ -93,11 +93,10 @@ class Holding:
     ) -> None:
         self.e, self.structure, self._parameters, self._places = e, structure, parameters, places
         self.grid = grid = mapped(lambda number: number.to(I32), grid)
-        self.real, share, width = (
-            real_type(structure.formula.real),
-            structure.share,
-            structure.run_rows,
-        )
+        self.real = real_type(structure.formula.real)
+        pairs = zip(places, structure.dtypes, strict=True)
+        self.buffers = [Buffer(e, place.address, dtype) for place, dtype in pairs]
+        share, width = structure.share, structure.run_rows
         group, self.part = grid.parts.divmod(e.block)
         self.member, team = grid.team.member(e.thread), grid.team.number(e.thread)
         stacks = range(share.stacks)
@@ -152,12 +151,9 @@ class Holding:
             positions = (position.at_least(0) for position in positions)
         return [self._offset(operand, run.stack, position) for position in positions]
 
-    def _buffer(self, operand: int) -> Buffer:
-        return Buffer(self.e, self._places[operand].address, self.structure.dtypes[operand])
-
     def _words(self, operand: int, run: _Run) -> list[Value]:
         """A run, still packed: to unpack it is to wait for it."""
-        structure, buffer, count = self.structure, self._buffer(operand), self.structure.share.run
+        structure, buffer, count = self.structure, self.buffers[operand], self.structure.share.run
         if count == 1:
             return [buffer.element(*self._offsets(operand, run))]
 
@@ -193,7 +189,7 @@ class Holding:
 
     def _codes(self, operand: int, run: _Run) -> list[Value]:
         if self.structure.accesses[operand] is Access.broadcast:
-            code = self._buffer(operand).element(self._offsets(operand, run)[0])
+            code = self.buffers[operand].element(self._offsets(operand, run)[0])
             return [code] * self.structure.share.run
         return self._unpacked(operand, self._words(operand, run))
 
@@ -219,7 +215,7 @@ class Holding:
             self._store(run, [finished(number, i) for i in range(count)])
 
     def _store(self, run: _Run, codes: list[Value]) -> None:
-        e, dst = self.e, self._buffer(DST)
+        e, dst = self.e, self.buffers[DST]
         inside = [is_inside & self._is_real[run.stack] for is_inside in self._are_inside(run)]
         with e.when(inside[0] & inside[-1]):
             head = self._offset(DST, run.stack, run.position)

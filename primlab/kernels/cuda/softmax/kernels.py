@@ -1,6 +1,7 @@
 """The generators, from short rows to long ones.
 
 `softmax`: the rows fit their teams' registers.
+`softmax_staged`: the same, for short rows that allow no wide access.
 `softmax_in_turns`: a block goes through its rows twice, the second time from shared memory if they
 fit there.
 `softmax_measure`, then `softmax_finish`: too few rows to fill the card, so blocks share each one.
@@ -12,9 +13,11 @@ from typing import Any, NamedTuple
 
 from primlab.codegen.approximations import decay
 from primlab.codegen.ir import I64, Value, Variable, bits_of
+from primlab.codegen.rows import DST, SRC
 from primlab.codegen.softmax import least, rescaled
 from primlab.kernels.cuda.emitter import CudaEmitter
-from primlab.kernels.cuda.softmax.holding import Holding, Structure
+from primlab.kernels.cuda.softmax.holding import Grid, Holding, Place, Structure
+from primlab.kernels.cuda.softmax.staging import Stretch
 
 
 class Measure(NamedTuple):
@@ -36,7 +39,29 @@ def run_bytes(structure: Structure, dtype_bits: int) -> int:
 
 
 def emit_softmax(e: CudaEmitter, structure: Structure, *arguments: Any) -> None:
-    held, normalization = Holding(e, structure, *arguments), structure.normalization
+    _in_registers(Holding(e, structure, *arguments))
+
+
+def emit_softmax_staged(
+    e: CudaEmitter, structure: Structure, parameters: Any, places: Sequence[Place], grid: Grid
+) -> None:
+    held = Holding(e, structure, parameters, places, grid)
+    team, length = held.grid.team, held.grid.length
+    rows = team.teams * structure.held_rows
+    first, count = e.block * rows, (held.grid.rows - e.block * rows).at_most(rows) * length
+    after_src = rows * length * (structure.dtypes[SRC].bits // 8)
+    src, dst = (
+        Stretch(held.buffers[i], places[i].start + first.to(I64) * grid.length, count, place)
+        for i, place in ((SRC, 0), (DST, after_src))
+    )
+    held.buffers[SRC], held.buffers[DST] = src.copy, dst.copy
+    src.fetch(team.threads)
+    _in_registers(held)
+    dst.put_back(team.threads)
+
+
+def _in_registers(held: Holding) -> None:
+    normalization = held.structure.normalization
     x = held.numbers(0, held.read(0))
     largest = _largest_of_team(held, _by_row(held, x, Value.at_least, _nothing(held).largest))
     kept = _each(held, normalization.kept, x, largest)
@@ -109,7 +134,7 @@ def _largest_of_team(held: Holding, own: list[Value]) -> list[Value]:
 
 def _total_of_team(held: Holding, own: list[Value]) -> list[Value]:
     team = held.grid.team
-    second = board_bytes(held.structure, team.teams * team.members)
+    second = board_bytes(held.structure, team.threads)
     return team.combined(held.e, own, operator.add, second)
 
 
@@ -172,7 +197,7 @@ class _Shelf:
 
     def _place(self, turn: Value, number: int) -> Value:
         held, (element, count) = self._held, self._shapes[number]
-        threads = held.grid.team.teams * held.grid.team.members
+        threads = held.grid.team.threads
         run = (turn * len(self._shapes) + number) * threads + held.e.thread
         return run * (count * bits_of(element) // 8) + 2 * board_bytes(held.structure, threads)
 

@@ -8,7 +8,7 @@ from primlab.codegen.loops import NUMBERING, Access
 from primlab.codegen.rows import DST, SRC, Rows, plan_rows
 from primlab.codegen.softmax import Normalization
 from primlab.errors import Unimplemented
-from primlab.kernels.cuda.calls import WARP, Address, Call, Divisor, parameters_of
+from primlab.kernels.cuda.calls import ACCESS_BYTES, WARP, Address, Call, Divisor, parameters_of
 from primlab.kernels.cuda.card import Card
 from primlab.kernels.cuda.softmax import kernels, shapes
 from primlab.kernels.cuda.softmax.holding import Grid, Place, Structure
@@ -35,7 +35,7 @@ class RowLaunches:
         self.rows, self._program, self._card = rows, softmax.program, softmax.card
         formula, dtypes = softmax.program.formula, softmax.dtypes
         runs = shapes.runs_of(rows, dtypes)
-        share, self.team = shapes.shape_of(rows, runs, formula, dtypes[DST])
+        share, self.team, self.is_staged = shapes.shape_of(rows, runs, formula, dtypes, self._card)
         self.structure = Structure(
             formula,
             Normalization(softmax.descriptor.is_log),
@@ -52,10 +52,6 @@ class RowLaunches:
         self.calls = tuple(self._calls())
 
     @property
-    def _threads(self) -> int:
-        return self.team.teams * self.team.members
-
-    @property
     def _groups(self) -> int:
         """Of rows that one block works on."""
         return ceil_div(self.rows.number, self.team.teams * self.structure.held_rows)
@@ -66,12 +62,20 @@ class RowLaunches:
 
     def _calls(self) -> Iterator[Call]:
         structure, card = self.structure, self._card
-        if self.turns == 1:
+        if self.is_staged:
+            count = self.team.teams * structure.held_rows * self.rows.length
+            shelf = sum(structure.dtypes[i].bytes_for(count) for i in (DST, SRC))
+            yield self._call(kernels.emit_softmax_staged, structure, shelf=shelf)
+        elif self.turns == 1:
             yield self._call(kernels.emit_softmax, structure)
         elif 2 * self._groups >= card.multiprocessors:
             run = kernels.run_bytes(structure, structure.dtypes[SRC].bits)
-            shelf = self.turns * structure.share.stacks * structure.share.runs * self._threads * run
-            fits = shelf + 2 * kernels.board_bytes(structure, self._threads) <= card.shared_bytes
+            shelf = (
+                self.turns * structure.share.stacks * structure.share.runs * self.team.threads * run
+            )
+            fits = (
+                shelf + 2 * kernels.board_bytes(structure, self.team.threads) <= card.shared_bytes
+            )
             self.kept_in = "shared memory" if fits else ""
             yield self._call(kernels.emit_softmax_in_turns, (structure, fits), shelf=shelf * fits)
         else:
@@ -94,20 +98,26 @@ class RowLaunches:
         grid = Grid(
             self.team, rows.number, rows.length, periods, Divisor.of(self.parts), self.turns
         )
-        boards = 2 * kernels.board_bytes(self.structure, self._threads)
+        boards = 2 * kernels.board_bytes(self.structure, self.team.threads)
         return Call.of(
             emit,
             structure,
             (*first, parameters_of(self._program), places, grid),
             capability=self._card.capability,
-            threads=self._threads,
+            threads=self.team.threads,
             blocks=self._groups * self.parts,
-            shared_bytes=shelf + boards * (self.team.mask >= WARP or shelf > 0),
+            shared_bytes=shelf + boards * (self.team.mask >= WARP),
         )
 
     def first_touch(self, operand: int, thread: int) -> tuple[int, int] | None:
         """The offset and the number of elements of a thread's first access, as `Holding` has it."""
         structure, rows, nest = self.structure, self.rows, self._nest
+        if self.is_staged and operand in (DST, SRC):
+            count = ACCESS_BYTES * 8 // structure.dtypes[operand].bits
+            size = min(rows.number, self.team.teams * structure.held_rows) * rows.length
+            return (
+                (rows.offsets[operand] + thread * count, count) if thread * count < size else None
+            )
         run, wanted = structure.share.run, self.team.number(thread) * structure.run_rows
         row = min(wanted, rows.number - structure.run_rows)
 

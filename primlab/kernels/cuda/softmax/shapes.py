@@ -7,6 +7,7 @@ from primlab.codegen.formula import Formula, terms_of
 from primlab.codegen.loops import Access
 from primlab.codegen.rows import DST, SRC, Rows
 from primlab.kernels.cuda.calls import ACCESS_BYTES, WARP
+from primlab.kernels.cuda.card import AMPERE, Card
 from primlab.kernels.cuda.softmax.holding import Share
 from primlab.kernels.cuda.softmax.team import Team
 from primlab.memory.dims import ceil_div
@@ -28,10 +29,7 @@ class Runs(NamedTuple):
 class Shape(NamedTuple):
     share: Share
     team: Team
-
-    @property
-    def threads(self) -> int:
-        return self.team.teams * self.team.members
+    is_staged: bool = False
 
 
 def _starts(rows: Rows, operand: int) -> list[int]:
@@ -84,15 +82,33 @@ def _power_of_two(least: int) -> int:
     return 1 << (least - 1).bit_length()
 
 
-def shape_of(rows: Rows, runs: Runs, formula: Formula, dtype: DataType) -> Shape:
+def _may_stage(rows: Rows, dtypes: Sequence[DataType]) -> bool:
+    """Whether src and dst are each one row after another, from an aligned start."""
+    (loop, *outer), bits = rows.loops, [dtypes[i].bits for i in (DST, SRC)]
+    is_dense = all(
+        rows.walks[i].jumps == (1,) and loop.strides[i] == rows.length for i in (DST, SRC)
+    )
+    is_aligned = all(rows.offsets[i] * bits[i] % (8 * ACCESS_BYTES) == 0 for i in (DST, SRC))
+    return is_dense and is_aligned and not outer and min(bits) >= 8 and max(bits) <= 32
+
+
+def shape_of(
+    rows: Rows, runs: Runs, formula: Formula, dtypes: Sequence[DataType], card: Card
+) -> Shape:
     """The smallest team that holds a row, or else one that takes turns."""
     run, places = runs.run, places_of(rows, runs)
     is_heavy = formula.real is DataType.f64 or sum(1 for _ in terms_of(formula)) > _MANY_TERMS
+    is_narrow = run <= 2 and rows.length < _SHORTEST_RAGGED
+    if is_narrow and not is_heavy and card.capability >= AMPERE and _may_stage(rows, dtypes):
+        share = Share(2, 8 // run, run)  # so a block has a multiple of 16 rows
+        return Shape(
+            share, Team.of(1, _power_of_two(ceil_div(places, share.runs)), _BLOCKS[0]), True
+        )
     elements = 8 if is_heavy else 32 if run >= 4 and rows.are_interleaved else 16 if run < 8 else 32
     accesses = elements // run
     widest = 1
     if rows.are_interleaved:  # enough teams side by side to use whole cache lines
-        filling = min(WARP, _LINE_BYTES // dtype.bytes_for(run))
+        filling = min(WARP, _LINE_BYTES // dtypes[DST].bytes_for(run))
         widest = min(filling, _power_of_two(ceil_div(rows.loops[0].extent, run)))
     is_short = places <= (4 if rows.are_interleaved else 16)
     stacks = min(4, accesses) if is_short and not is_heavy else 1

@@ -27,6 +27,10 @@ class Team(NamedTuple):
         return cls(beside, members, threads // members, *bits)
 
     @property
+    def threads(self) -> Any:
+        return self.teams * self.members
+
+    @property
     def mask(self) -> Any:
         return (self.members - 1) << self.low_bits
 
@@ -58,7 +62,7 @@ class Team(NamedTuple):
         real, warp_bits = values[0].element, self.mask.rounded_down(WARP)
 
         def place(number: int, thread: Value) -> Value:
-            return (self.teams * self.members * number + thread) * (bits_of(real) // 8) + board
+            return (self.threads * number + thread) * (bits_of(real) // 8) + board
 
         with e.when(warp_bits.differs(0)):
             first, step = e.thread - (e.thread & warp_bits), self.beside.at_least(WARP)
