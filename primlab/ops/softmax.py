@@ -115,8 +115,8 @@ class Softmax(Problem):
     dtag = Option(
         "--dtag", TAG, "any", "dst layout; any takes that of src", basic=True, of=("dst",)
     )
-    alg = Option("--alg", _ALGORITHM, "SOFTMAX", "softmax, or its logarithm", basic=True)
-    axis = Option("--axis", _AXIS, "1", "the dim that a row lies along, from 0", basic=True)
+    alg = Option("--alg", _ALGORITHM, "SOFTMAX", "the algorithm", basic=True)
+    axis = Option("--axis", _AXIS, "1", "the axis of a row, counted from 0", basic=True)
     inplace = Option("--inplace", FLAG, "false", "write dst over src")
 
     def _describe(self, attributes: Attributes) -> Descriptor:

@@ -34,6 +34,7 @@ _MEANINGS = {
     "alg_kind": "The algorithm.",
     "alpha_f32": "The first parameter of the function.",
     "beta_f32": "The second parameter of the function.",
+    "axis_s32": "The dim that a row lies along.",
     "engine_kind": "Where it runs.",
     "reorder_src_engine": "Where src lies.",
     "reorder_dst_engine": "Where dst lies.",

@@ -55,6 +55,12 @@ class Packed(Interface):
         return capsule
 
 
+@pytest.mark.parametrize("view", ["transposed", "every other"])
+def test_softmax_of_a_view_gives_what_the_reference_gives(cuda, view):
+    expected = pl.softmax(VIEWS[view](X), 0, impl="ref")
+    np.testing.assert_allclose(pl.softmax(Interface(X, VIEWS[view]), 0), expected, 1e-5)
+
+
 @views
 @pytest.mark.parametrize("kind", [Interface, Packed])
 def test_any_view_gives_what_numpy_gives(cuda, kind, view):
