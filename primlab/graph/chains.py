@@ -132,6 +132,10 @@ class _Matcher:
         readers = list(dict.fromkeys(self.graph.consumers(tail)))
         if self.graph.is_output(tail):
             raise _Stop(f"{tail.name} is an output of the graph, so it must be stored.")
+        if chain.primitive == "reorder" and readers[0].kind not in _foldable(chain):
+            raise _Stop(
+                f"A reorder takes no post-op but sum, so it stops before {readers[0].name}."
+            )
         if swish := self._swish(tail, readers):
             self._append(chain, swish, [EltwiseOp("swish", 1)])
             return
@@ -145,7 +149,9 @@ class _Matcher:
         elif op.kind in _foldable(chain):
             self._fold(chain, op)
         else:
-            raise _Stop(f"{op.name} is a {op.kind}, which no {chain.primitive} takes as a post-op.")
+            raise _Stop(
+                f"The next op, {op.name}, is no post-op: {op.kind} needs a kernel of its own."
+            )
 
     def _swish(self, tail: Tensor, readers: list[Op]) -> list[Op]:
         """The two ops of x * sigmoid(x)."""
@@ -175,8 +181,6 @@ class _Matcher:
         for op in ops:
             self._check_next(chain, op, changes_values=True)
         op, primitive = ops[-1], chain.primitive
-        if primitive == "reorder":
-            raise _Stop(f"{op.name} would be a post-op, and a reorder takes none but sum.")
         if primitive == "eltwise" and any(isinstance(link, EltwiseOp) for link in links):
             raise _Stop(f"{op.name} needs an eltwise post-op; an eltwise takes only binary ones.")
         if primitive == "eltwise" and op.output.dtype != chain.anchor.output.dtype:

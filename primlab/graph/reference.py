@@ -6,7 +6,7 @@ As in oneDNN, arithmetic is in f32 unless a tensor is f64, and each result is ro
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -121,7 +121,10 @@ _MOVES: dict[str, Callable[[np.ndarray, Op], np.ndarray]] = {
 }
 
 
-def evaluate(graph: Graph, inputs: Mapping[Any, Any] | None) -> dict[str, np.ndarray]:
+def evaluate(
+    graph: Graph, inputs: Mapping[Any, Any] | None, unrounded: Collection[str] = ()
+) -> dict[str, np.ndarray]:
+    """The `unrounded` tensors stay in the compute type, as they do between post-ops."""
     for op in graph.ops:
         if not any(op.kind in table for table in (_ARITHMETIC, _PRECISE, _MOVES)):
             raise Unimplemented(f"op {op.name}: primlab cannot compute a {op.kind}")
@@ -132,7 +135,8 @@ def evaluate(graph: Graph, inputs: Mapping[Any, Any] | None) -> dict[str, np.nda
             known[tensor.name] = _input(tensor, given.get(tensor.name))
     for op in graph.ops:
         with about(f"op {op.name}"):
-            known[op.output.name] = _result(op, [known[tensor.name] for tensor in op.inputs])
+            y = _result(op, [known[tensor.name] for tensor in op.inputs])
+        known[op.output.name] = y if op.output.name in unrounded else _rounded(y, op.output)
         for tensor in op.inputs:
             if graph.consumers(tensor)[-1] is op and not graph.is_output(tensor):
                 known.pop(tensor.name, None)
@@ -158,6 +162,10 @@ def _result(op: Op, inputs: list[np.ndarray]) -> np.ndarray:
         is_exact = op.kind == "MatMul" and all(t.md.dtype.is_integer for t in op.inputs)
         if not (is_exact and len(inputs) == 2):
             y = y.astype(op.compute_type.numpy, copy=False)
-    if op.output.dtype == BOOLEAN:
+    return y
+
+
+def _rounded(y: np.ndarray, tensor: Tensor) -> np.ndarray:
+    if tensor.dtype == BOOLEAN:
         return y.astype(bool)
-    return np.asarray(op.output.md.dtype.convert(np.atleast_1d(y))).reshape(op.output.shape)
+    return tensor.md.dtype.convert(np.atleast_1d(y)).reshape(tensor.shape)

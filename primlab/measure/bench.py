@@ -7,6 +7,7 @@ from typing import Any
 
 from primlab.errors import InvalidArguments, about, quoted, unknown
 from primlab.formats.benchdnn import parse_all
+from primlab.graph.model import Graph
 from primlab.kernels.cuda import driver
 from primlab.measure.baselines.baseline import Baseline
 from primlab.measure.baselines.libraries import LIBRARIES
@@ -14,6 +15,7 @@ from primlab.measure.baselines.on_card import TORCH_ON_CARD, CardBaseline
 from primlab.measure.ceilings import measure_card_ceilings, measure_ceilings
 from primlab.measure.chains import Unfused
 from primlab.measure.contender import EngineContender
+from primlab.measure.graphs import bench_graph
 from primlab.measure.own_kernel import Kernel, OwnKernel, kernel_name
 from primlab.measure.results import Results
 from primlab.measure.rows import most_threads
@@ -26,11 +28,12 @@ Engine = str | Kernel
 BASELINES = (*LIBRARIES, TORCH_ON_CARD)
 _CACHES = {"warm": ("warm",), "cold": ("cold",), "both": ("warm", "cold")}
 _MAX_PROBLEMS = 10_000
+_USUAL_ENGINES = ("cpu", "numpy")
 
 
 def bench(
-    problems: Problem | str | Iterable[Problem | str],
-    engines: Engine | Iterable[Engine] = ("cpu", "numpy"),
+    problems: Problem | str | Iterable[Problem | str] | Graph,
+    engines: Engine | Iterable[Engine] = _USUAL_ENGINES,
     *,
     cache: str = "warm",
     unfused: bool = False,
@@ -47,14 +50,16 @@ def bench(
     dst. `cache` is warm, cold or both.
     `unfused` adds each chain of post-ops as separate primitives, and `roofline` measures the
     machine's ceilings too. Each contender is timed for about `max_ms`, or else exactly `times`.
+    A graph is timed fused and op by op, on cpu unless `engines` names cuda.
     """
-    schedule, chosen, entrants = (
-        Schedule(max_ms, times),
-        _problems(problems),
-        checked_engines(engines),
-    )
+    schedule, entrants = Schedule(max_ms, times), checked_engines(engines)
     if cache not in tuple(_CACHES):
         raise unknown("cache state", cache, _CACHES)
+    if isinstance(problems, Graph):
+        entrants = ["cpu"] if engines is _USUAL_ENGINES else entrants
+        results = bench_graph(problems, entrants, schedule, _CACHES[cache])
+        return with_ceilings(results) if roofline else results
+    chosen = _problems(problems)
     groups = [entries(problem, entrants, unfused) for problem in chosen]
     rows = measure(groups, schedule, _CACHES[cache])
     options = {"cache": cache, "unfused": unfused, "roofline": roofline}

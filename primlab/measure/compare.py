@@ -4,10 +4,11 @@ import functools
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from types import SimpleNamespace
+from typing import Any, NamedTuple
 
 from primlab.formats.benchdnn import parse
-from primlab.measure.rows import Row
+from primlab.measure.rows import GRAPH_LINE, Row
 from primlab.measure.timing import Timing
 from primlab.memory.dims import format_dims
 
@@ -15,7 +16,16 @@ NO_DIFFERENCE = "no clear difference"
 _LEAST_RATIO = 1.05  # the placement of buffers alone can move a timing by a few percent
 _FEWEST_SAMPLES = 3
 
-_parsed = functools.lru_cache(4096)(parse)
+
+@functools.lru_cache(4096)
+def _parsed(repro: str) -> Any:
+    """The problem. A graph counts as one that has a name, but no options or sizes."""
+    if not repro.startswith(GRAPH_LINE):
+        return parse(repro)
+    name = repro.removeprefix(GRAPH_LINE)
+    return SimpleNamespace(
+        driver="graph", name=name, dims=(), threads=None, options=dict, sizes=dict
+    )
 
 
 def speedup(timing: Timing, other: Timing) -> float | None:

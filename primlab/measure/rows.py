@@ -11,6 +11,8 @@ from primlab import host
 from primlab.measure.timing import Timing
 from primlab.version import __version__
 
+GRAPH_LINE = "--graph --case="  # with a graph's name, it stands where a problem has its repro line
+
 
 class Machine(NamedTuple):
     cpu: str

@@ -123,7 +123,7 @@ def _run_heat(
         report_burst(0)
         evict = Evictor() if cache == "cold" else None
         timers = [runner.timer(evict) for runner in runners.values()]
-        was_busy = _watch_machine(most_threads([rows[place] for place in runners]))
+        was_busy = watch_machine(most_threads([rows[place] for place in runners]))
         timings = race(timers, replace(schedule, cold=cache == "cold"), report_burst)
         busy = was_busy()
         for place, timing in zip(runners, timings, strict=True):
@@ -164,7 +164,7 @@ def _checked(entry: Entry, buffers: Buffers, started: str) -> tuple[Row, Runner 
     return row, runner if verdict.passed else None
 
 
-def _watch_machine(threads: int) -> Callable[[], bool]:
+def watch_machine(threads: int) -> Callable[[], bool]:
     """Gives a function that tells if other programs have since used cores that `threads` need."""
     used, start = host.cpu_seconds_elsewhere(), time.perf_counter()
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from primlab.errors import InvalidArguments, about, quoted
 from primlab.formats.benchdnn import parse
-from primlab.measure.rows import CardCeilings, Ceilings, Machine, Row
+from primlab.measure.rows import GRAPH_LINE, CardCeilings, Ceilings, Machine, Row
 from primlab.measure.timing import Timing
 
 _FORMAT = "primlab-results"
@@ -50,6 +50,8 @@ def from_json(data: bytes) -> dict[str, Any]:
         items = _typed(content.get(name, []), list, name)
         fields[name] = tuple(_typed(item, kind, f"{name}[{i}]") for i, item in enumerate(items))
     for place, row in enumerate(fields["rows"]):
+        if row.repro.startswith(GRAPH_LINE):
+            continue
         with about(f"rows[{place}].repro"):
             if not row.repro.startswith("--") or "--batch" in row.repro.partition('_n"')[0]:
                 raise InvalidArguments(f"{quoted(row.repro)} is not a repro line")
