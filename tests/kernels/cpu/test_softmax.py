@@ -43,7 +43,7 @@ def test_stores_that_bypass_the_cache(dims, monkeypatch):
 
 
 def test_sizes_share_a_kernel():
-    sizes = (2, 12, 9, 5), (8, 3, 77, 4096), (1, 1, 64, 50257)
+    sizes = (2, 12, 9, 21), (8, 3, 77, 4096), (1, 1, 64, 50257)
     assert len({pl.create(pl.Softmax(dims, axis=3)).plan.routines for dims in sizes}) == 1
 
 

@@ -59,7 +59,7 @@ def emit_softmax(
         visit.tile.find_largest()
         visit.tile.add_up()
         visit.tile.make_factors()
-        visit.tile.write_kept()
+        visit.tile.write(is_kept=True)
 
 
 def emit_softmax_measure(
@@ -79,7 +79,7 @@ def emit_softmax_finish(
         with e.when(visit.is_new):
             _join_parts(visit)
             visit.tile.make_factors()
-        visit.tile.write_afresh()
+        visit.tile.write(is_kept=False)
 
 
 def _join_parts(visit: _Visit) -> None:

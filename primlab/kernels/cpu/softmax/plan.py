@@ -19,7 +19,7 @@ from primlab.memory.dims import ceil_div, part_size_within, round_up
 from primlab.ops.softmax import SoftmaxDescriptor
 
 LONGEST_KEPT = 2**21  # elements of a tile; longer rows are cut into parts, and read twice
-_TILE_SIZE = 2048  # elements: with those of src and dst, they stay in L1
+_TILE_SIZE = 4096  # elements: they stay in L1
 _TILE_SIZE_ACROSS = 16384  # larger, since short lines would waste the memory's time
 _PART_SIZE = 32768
 _SHORTEST_LINE = 64  # across rows
@@ -97,7 +97,8 @@ class Softmax:
         if length * width <= LONGEST_KEPT and not has_idle_threads:
             return rows, length
         part = min(ceil_div(_PART_SIZE, width), ceil_div(length, threads))
-        return rows, min(length, round_up(part, _VECTOR))
+        blocks = math.lcm(_VECTOR, *(step for walk in self.rows.walks for step in walk.steps))
+        return rows, min(length, round_up(part, blocks))
 
     def _header(self, addresses: list[int], scratch: int) -> kernels.Header:
         rows, (dst, src) = self.rows, (self.operands[i].md for i in (DST, SRC))
@@ -144,8 +145,8 @@ class Softmax:
 
 
 def _goes_across(rows: Rows) -> bool:
-    """As dst lies, unless that leaves most lanes empty and the other way does not."""
+    """As dst lies, unless its lines are so short that long ones pay, even lane by lane."""
     inner = rows.loops[0].extent
     if rows.are_interleaved:
-        return inner > 2 or rows.length < _VECTOR
-    return rows.length <= 2 and inner >= _VECTOR
+        return inner > 6 or rows.length < 2 * _VECTOR
+    return rows.length <= 12 and inner >= _VECTOR

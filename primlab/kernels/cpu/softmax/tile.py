@@ -4,10 +4,11 @@ Vectors run along the tile's lines. A line is a row. Where rows are interleaved,
 it is one position of all the rows, and each lane has its own largest value and total.
 """
 
+import contextlib
 import math
 import operator
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from primlab.codegen.conversions import decode
 from primlab.codegen.evaluation import evaluate
@@ -16,10 +17,13 @@ from primlab.codegen.ir import I64, Pointer, Value, Variable
 from primlab.codegen.loops import Access
 from primlab.codegen.rows import DST, SRC, Walk
 from primlab.codegen.softmax import Normalization, least
-from primlab.kernels.cpu.buffers import Buffer
+from primlab.kernels.cpu.buffers import Buffer, LaneOffset
 from primlab.kernels.cpu.emitter import CpuEmitter
+from primlab.memory.buffer import ALIGNMENT
 from primlab.memory.dims import Dims
 from primlab.memory.dtypes import DataType
+
+_CHAINS = 4  # vectors whose exp is under way at once, since each step of it waits for the last
 
 
 class Structure(NamedTuple):
@@ -41,13 +45,29 @@ class Operand(NamedTuple):
     walk: Walk
 
 
+class Line(NamedTuple):
+    """What stays the same along a line, worked out before the loop over it."""
+
+    number: Value
+    starts: list[Value]  # for each operand, the offset of the line
+    buffers: list[Buffer]  # and the buffer from there on
+    kept: Pointer
+
+
 class Spot(NamedTuple):
     """Where a vector is."""
 
-    line: Value
+    line: Line
     column: Value
     lanes: int
     live: Value | None  # the lanes that hold data, if the line ends in this vector
+
+    @property
+    def kept(self) -> Pointer:
+        return self.line.kept + self.column
+
+
+_AtSpot = Callable[[Spot], Value]
 
 
 class Tile(NamedTuple):
@@ -56,7 +76,7 @@ class Tile(NamedTuple):
     operands: list[Operand]
     parameters: list[Value]
     rows: Value
-    start: Value  # the first position
+    start: Value  # the first position, which starts a block of every operand
     positions: Value
     largest: Pointer  # for each row
     totals: Pointer
@@ -71,24 +91,28 @@ class Tile(NamedTuple):
         """The one reading of src. The numbers stay in `kept`."""
 
         def read(spot: Spot) -> Value:
-            self._kept_at(spot).store(x := self._read(spot))
+            spot.kept.store(x := self._read(spot))
             return x
 
-        self._fold(read, Value.at_least, least(self.kept.element), self.largest)
+        start = least(self.kept.element)
+        self._fold(lambda line: read, Value.at_least, start, self.largest, self.structure.lanes)
 
     def add_up(self) -> None:
         """This is arithmetic alone, so the memory has time to fetch what comes next."""
         normalization = self.structure.normalization
 
-        def term(spot: Spot) -> Value:
-            if spot.live is None:
-                self._prefetch(spot)
-            place = self._kept_at(spot)
-            kept = normalization.kept(place.load(spot.lanes), self._of_row(self.largest, spot))
-            place.store(kept)
-            return normalization.term(kept)
+        def terms_of(line: Line) -> _AtSpot:
+            largest, prefetch = self._of_rows(self.largest, line), self._prefetcher(line)
 
-        self._fold(term, operator.add, 0, self.totals)
+            def term(spot: Spot) -> Value:
+                prefetch(spot)
+                kept = normalization.kept(spot.kept.load(spot.lanes), largest(spot))
+                spot.kept.store(kept)
+                return normalization.term(kept)
+
+            return term
+
+        self._fold(terms_of, operator.add, 0, self.totals, _CHAINS * self.e.lanes)
 
     def make_factors(self) -> None:
         """Each takes the place of its total."""
@@ -96,24 +120,21 @@ class Tile(NamedTuple):
         with self.e.loop(0, self.rows, lanes) as row:
             (self.totals + row).store(factor((self.totals + row).load(lanes)))
 
-    def write_kept(self) -> None:
-        self._write(lambda spot: self._kept_at(spot).load(spot.lanes))
+    def write(self, *, is_kept: bool) -> None:
+        """A part of long rows was not kept, and is worked out again."""
+        normalization, lanes = self.structure.normalization, self.structure.lanes
+        with self._each_line() as line:
+            largest, factor = self._of_rows(self.largest, line), self._of_rows(self.totals, line)
 
-    def write_afresh(self) -> None:
-        """For a part of long rows, once their largest values and factors are known."""
-        kept = self.structure.normalization.kept
-        self._write(lambda spot: kept(self._read(spot), self._of_row(self.largest, spot)))
+            def write(spot: Spot) -> None:
+                if is_kept:
+                    kept = spot.kept.load(spot.lanes)
+                else:
+                    kept = normalization.kept(self._read(spot), largest(spot))
+                self._store(spot, self._finished(spot, normalization.result(kept, factor(spot))))
 
-    def _write(self, kept: Callable[[Spot], Value]) -> None:
-        normalization = self.structure.normalization
-
-        def write(spot: Spot) -> None:
-            result = normalization.result(kept(spot), self._of_row(self.totals, spot))
-            self._store(spot, self._finished(spot, result))
-
-        with self.e.loop(0, self._lines) as line:
-            self._whole_vectors(line, write)
-            self._last_vectors(line, write)
+            self._whole_vectors(line, lanes, write)
+            self._last_vectors(line, lanes, write)
 
     # Going through the tile
 
@@ -125,98 +146,118 @@ class Tile(NamedTuple):
     def _columns(self) -> Value:
         return self.rows if self.structure.is_across else self.positions
 
+    @contextlib.contextmanager
+    def _each_line(self) -> Iterator[Line]:
+        def start(operand: Operand, number: Value) -> Value:
+            if self.structure.is_across:
+                return operand.origin + operand.walk.offset(self.start + number)
+            return operand.origin + number * operand.row_stride + operand.walk.offset(self.start)
+
+        with self.e.loop(0, self._lines) as number:
+            starts = [start(operand, number) for operand in self.operands]
+            buffers = [one.buffer.moved(at) for one, at in zip(self.operands, starts, strict=True)]
+            yield Line(number, starts, buffers, self.kept + number * self.pitch)
+
+    def _whole_vectors(self, line: Line, lanes: int, visit: Callable[[Spot], None]) -> None:
+        with self.e.loop(0, self._columns.rounded_down(lanes), lanes) as column:
+            visit(Spot(line, column, lanes, None))
+
+    def _last_vectors(self, line: Line, lanes: int, visit: Callable[[Spot], None]) -> None:
+        """One register at a time."""
+        whole, narrow = self._columns.rounded_down(lanes), self._narrow
+        with self.e.blocks(whole, self._columns - whole, narrow) as (column, live):
+            visit(Spot(line, column, narrow, live))
+
     @property
     def _narrow(self) -> int:
         return min(self.structure.lanes, self.e.lanes)
 
-    def _whole_vectors(self, line: Value, visit: Callable[[Spot], None]) -> None:
-        lanes = self.structure.lanes
-        with self.e.loop(0, self._columns.rounded_down(lanes), lanes) as column:
-            visit(Spot(line, column, lanes, None))
-
-    def _last_vectors(self, line: Value, visit: Callable[[Spot], None]) -> None:
-        whole = self._columns.rounded_down(self.structure.lanes)
-        with self.e.blocks(whole, self._columns - whole, self._narrow) as (column, live):
-            visit(Spot(line, column, self._narrow, live))
-
     def _fold(
         self,
-        value_at: Callable[[Spot], Value],
+        values_of: Callable[[Line], _AtSpot],
         combine: Callable[[Value, Value], Value],
         start: float,
         results: Pointer,
+        lanes: int,
     ) -> None:
-        """Combine the values of each row."""
-        e, lanes = self.e, self.structure.lanes
-        nothing = e.constant(start, results.element, lanes)
+        """Combine the values of each row: in `results` across rows, and else in registers."""
+        e, is_across = self.e, self.structure.is_across
+        if is_across:
+            with e.loop(0, self.rows, e.lanes) as row:
+                (results + row).store(e.constant(start, results.element, e.lanes))
 
-        def into_results(spot: Spot) -> None:
-            (results + spot.column).store(combine(self._of_row(results, spot), value_at(spot)))
+        with self._each_line() as line:
+            value_at = values_of(line)
+            sizes = lanes, self._narrow
+            running = {size: Variable(e.constant(start, results.element, size)) for size in sizes}
 
-        def into(running: Variable) -> Callable[[Spot], None]:
             def visit(spot: Spot) -> None:
-                running.value = combine(running.value, value_at(spot))
+                if is_across:
+                    place = results + spot.column
+                    place.store(combine(place.load(spot.lanes), value_at(spot)))
+                else:
+                    running[spot.lanes].value = combine(running[spot.lanes].value, value_at(spot))
 
-            return visit
+            self._whole_vectors(line, lanes, visit)
+            running[self._narrow].value = e.folded(running[lanes].value, self._narrow, combine)
+            self._last_vectors(line, lanes, visit)
+            if not is_across:
+                results[line.number] = e.folded(running[self._narrow].value, 1, combine).lane(0)
 
+    def _of_rows(self, numbers: Pointer, line: Line) -> _AtSpot:
+        """From a number for each row, those that belong to a vector's lanes."""
         if self.structure.is_across:
-            with e.loop(0, self.rows, lanes) as row:
-                (results + row).store(nothing)
-            with e.loop(0, self._lines) as line:
-                self._whole_vectors(line, into_results)
-                self._last_vectors(line, into_results)
-            return
-        with e.loop(0, self._lines) as line:
-            self._whole_vectors(line, into(wide := Variable(nothing)))
-            narrow = Variable(e.folded(wide.value, self._narrow, combine))
-            self._last_vectors(line, into(narrow))
-            results[line] = e.folded(narrow.value, 1, combine).lane(0)
-
-    def _of_row(self, numbers: Pointer, spot: Spot) -> Value:
-        is_across = self.structure.is_across
-        return (numbers + spot.column).load(spot.lanes) if is_across else numbers[spot.line]
+            return lambda spot: (numbers + spot.column).load(spot.lanes)
+        number = numbers[line.number]
+        return lambda spot: number
 
     # Memory
 
-    def _kept_at(self, spot: Spot) -> Pointer:
-        return self.kept + spot.line * self.pitch + spot.column
-
-    def _offset(self, place: int, spot: Spot, lane: Any = 0) -> Value:
-        _, origin, row_stride, walk = self.operands[place]
-        is_contiguous, column = (
-            self.structure.accesses[place] is Access.contiguous,
-            spot.column + lane,
-        )
+    def _offset(self, place: int, column: Value) -> Value:
+        """From the start of a line."""
+        _, _, row_stride, walk = self.operands[place]
+        is_contiguous = self.structure.accesses[place] is Access.contiguous
         if self.structure.is_across:
-            line = origin + walk.offset(self.start + spot.line)
-            return line + (column if is_contiguous else column * row_stride)
-        if is_contiguous:
-            walk = walk._replace(jumps=(1, *walk.jumps[1:]))
-        return origin + spot.line * row_stride + walk.offset(self.start + column)
+            return column if is_contiguous else column * row_stride
+        return Walk(walk.steps, (1, *walk.jumps[1:]) if is_contiguous else walk.jumps).offset(
+            column
+        )
+
+    def _lane_offset(self, place: int, spot: Spot) -> LaneOffset:
+        return lambda lane: self._offset(place, spot.column + lane)
 
     def _load(self, place: int, spot: Spot) -> Value:
-        buffer, access = self.operands[place].buffer, self.structure.accesses[place]
+        buffer, access = spot.line.buffers[place], self.structure.accesses[place]
         if access is Access.strided:
-            return buffer.gather(
-                lambda lane: self._offset(place, spot, lane), spot.lanes, spot.live
-            )
-        offset = self._offset(place, spot)
+            return buffer.gather(self._lane_offset(place, spot), spot.lanes, spot.live)
+        offset, count = self._offset(place, spot.column), spot.live
         if access is Access.broadcast:
             return buffer.element(offset).spread(spot.lanes)
-        if place == SRC and spot.live is not None:  # a whole vector is quicker, if it is there
-            return buffer.load(offset, spot.lanes, (self.src_size - offset).at_most(spot.lanes))
-        return buffer.load(offset, spot.lanes, spot.live)
+        if place != SRC or count is None:
+            return buffer.load(offset, spot.lanes, count)
+        return self.e.choose(  # a whole vector is quicker, if the buffer has one
+            spot.line.starts[SRC] + offset + spot.lanes <= self.src_size,
+            lambda: buffer.load(offset, spot.lanes),
+            lambda: buffer.load(offset, spot.lanes, count),
+        )
 
     def _read(self, spot: Spot) -> Value:
         """Past the end of the line it is -inf, which adds nothing to a total."""
         e, x = self.e, decode(self._load(SRC, spot), self.structure.dtypes[SRC], self.kept.element)
         return x if spot.live is None else e.where(e.first_lanes(spot.live, x.lanes), x, -math.inf)
 
-    def _prefetch(self, spot: Spot) -> None:
-        src, dst = self.operands[SRC].buffer, self.operands[DST].buffer
-        self.e.prefetch(src.at(self._offset(SRC, spot) + self.next_tile), level=2)
-        with self.e.when(self.streaming.equals(0)):
-            self.e.prefetch(dst.at(self._offset(DST, spot)), level=2)
+    def _prefetcher(self, line: Line) -> Callable[[Spot], None]:
+        """Asks for src of the next tile, and for dst of this one unless it bypasses the caches."""
+        e, dst = self.e, line.buffers[DST]
+        address = e.where(self.streaming > 0, line.kept.address, dst.at(e.integer(0)).address)
+        wanted = {SRC: line.buffers[SRC].moved(self.next_tile), DST: Buffer(e, address, dst.dtype)}
+
+        def prefetch(spot: Spot) -> None:
+            for place, buffer in wanted.items():
+                for lane in range(0, spot.lanes, 8 * ALIGNMENT // buffer.dtype.bits):
+                    e.prefetch(buffer.at(self._offset(place, spot.column + lane)), level=2)
+
+        return prefetch
 
     def _finished(self, spot: Spot, result: Value) -> Value:
         """Through the scales and the post-ops."""
@@ -227,17 +268,19 @@ class Tile(NamedTuple):
 
         def index() -> Value:
             assert formula.numbering is not None
-            return self._offset(formula.numbering, spot, self.e.lane_numbers(spot.lanes, I64))
+            offsets = self._lane_offset(formula.numbering, spot)(
+                self.e.lane_numbers(spot.lanes, I64)
+            )
+            return spot.line.starts[formula.numbering] + offsets
 
         return evaluate(formula, self.parameters, load, lambda: result, index)[0]
 
     def _store(self, spot: Spot, codes: Value) -> None:
-        dst = self.operands[DST].buffer
+        dst, offset = spot.line.buffers[DST], self._offset(DST, spot.column)
         if self.structure.accesses[DST] is not Access.contiguous:
-            dst.scatter(codes, lambda lane: self._offset(DST, spot, lane), spot.live)
+            dst.scatter(codes, self._lane_offset(DST, spot), spot.live)
         elif spot.live is None:
-            dst.store(codes, self._offset(DST, spot), streaming=self.streaming > 0)
+            dst.store(codes, offset, streaming=self.streaming > 0)
         else:
-            rest_of_tile = (self._lines - spot.line) * self._columns - spot.column
-            room = self.e.where(self.may_overrun > 0, rest_of_tile, spot.live)
-            dst.store(codes, self._offset(DST, spot), room)
+            rest_of_tile = (self._lines - spot.line.number) * self._columns - spot.column
+            dst.store(codes, offset, self.e.where(self.may_overrun > 0, rest_of_tile, spot.live))
