@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from primlab.codegen.loops import Box, Digit
+from primlab.codegen.loops import Box, Digit, Loop
 from primlab.codegen.matrices import LEFT, RIGHT
 from primlab.errors import Unimplemented
 from primlab.kernels.cpu import compiler
@@ -21,6 +21,7 @@ from primlab.kernels.cuda import driver
 from primlab.kernels.cuda.calls import Kernel
 from primlab.kernels.cuda.plan import CudaPlan
 from primlab.memory.dims import Dims, ceil_div
+from primlab.ops.arguments import Argument
 from primlab.runtime.primitive_desc import PrimitiveDesc
 from primlab.views import assembly, ptx
 from primlab.views.grid import named
@@ -98,18 +99,13 @@ def _add_stream(outline: Outline, stream: Stream, axes: Sequence[str]) -> None:
     boxes, (routine,) = stream.loops.boxes, stream.routines
     names = [operand.name for operand in stream.operands]
     dst = stream.operands[0].md
-    blocked = {
-        d
-        for operand in stream.operands
-        for d, size in enumerate(operand.md.dims)
-        if size > 1 and (d in operand.md.inner_idxs or operand.group(d) > 1)
-    }
     for box, tile in zip(boxes, stream.tiles, strict=True):
         caption = f"{box.count_with_padding:,} elements, in tiles of {tile.rows} by {tile.columns}"
         title = "The loops" if box.valid else "Clearing the padding"
         if len(boxes) > 1:
             title += f" from {named(axes, dst.index(box.offsets[0]))}"
-        outline.nests.append(Nest(title, caption, list(_stream_steps(box, axes, blocked)), names))
+        steps = list(_stream_steps(box, axes, stream.operands))
+        outline.nests.append(Nest(title, caption, steps, names))
     if outline.summary:  # it only clears the padding after another pass
         outline.routines["zero_pad"] = _listing(routine)
         return
@@ -126,19 +122,31 @@ def _add_stream(outline: Outline, stream: Stream, axes: Sequence[str]) -> None:
         outline.uses[name] = Use(str(access), stride)
 
 
-def _stream_steps(box: Box, axes: Sequence[str], blocked: set[int]) -> Iterator[Step]:
+def _over(loop: Loop, axes: Sequence[str], operands: Sequence[Argument]) -> str:
+    """What a loop counts, such as `h, w, c in block`."""
+    blocked = {
+        d
+        for operand in operands
+        for d, size in enumerate(operand.md.dims)
+        if size > 1 and (d in operand.md.inner_idxs or operand.group(d) > 1)
+    }
+
     def part(digit: Digit) -> str:
         axis = axes[digit.dim]
         if digit.step > 1:
             return f"{axis}/{digit.step}"
         return f"{axis} in block" if digit.dim in blocked else axis
 
+    return ", ".join(map(part, loop.digits))
+
+
+def _stream_steps(box: Box, axes: Sequence[str], operands: Sequence[Argument]) -> Iterator[Step]:
     for loop in (*box.outer, box.row, box.lane):
         note = ""
         if loop is box.lane:
             note = "vector" + f", {loop.extent - box.valid} padding" * (0 < box.valid < loop.extent)
         if note or loop.extent > 1:
-            yield Step(", ".join(map(part, loop.digits)), loop.extent, note, loop.strides)
+            yield Step(_over(loop, axes, operands), loop.extent, note, loop.strides)
 
 
 def _add_matmul(outline: Outline, matmul: Matmul) -> None:
@@ -190,13 +198,15 @@ def _add_softmax(outline: Outline, softmax: Softmax, axes: Sequence[str]) -> Non
     rows, structure, axis = softmax.rows, softmax.structure, axes[softmax.axis]
     names = [operand.name for operand in softmax.operands]
     loops = [
-        Step(", ".join(axes[digit.dim] for digit in loop.digits), loop.extent, "", loop.strides)
+        Step(_over(loop, axes, softmax.operands), loop.extent, "", loop.strides)
         for loop in reversed(rows.loops)
     ]
     along = Step(axis, rows.length, "", tuple(walk.jumps[0] for walk in rows.walks))
     *steps, lane = (*loops[:-1], along, loops[-1]) if structure.is_across else (*loops, along)
     steps = [*(step for step in steps if step.turns > 1), lane._replace(note="vector")]
-    caption = f"{rows.number:,} rows, in tiles of {softmax.tile_rows} by {softmax.tile_positions:,}"
+    caption = (
+        f"Rows of {rows.length:,}, in tiles of {softmax.tile_rows} by {softmax.tile_positions:,}"
+    )
     outline.nests.append(Nest("The loops", caption, steps, names))
     if outline.summary:  # these are the rows of a last block
         return

@@ -71,6 +71,8 @@ def test_the_loops_of_a_matmul_cover_its_products():
     ("line", "expected"),
     [
         ("--matmul --wtag=ab 1x64:64x64", "wei streams past it"),
+        ("--softmax 4x21x8x8", "each has its own sum over c"),
+        ("--softmax --axis=0 5000000", "so src is read twice"),
         ("--matmul 64x64:64x1", "src streams past it"),
         ("--matmul --encoding=:csr+0.9: 8x64:64x64", "each nonzero of wei"),
         ("--matmul --dtag=aB8b 40x8:8x20", "Clearing the padding"),

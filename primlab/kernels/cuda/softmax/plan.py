@@ -164,9 +164,10 @@ class Softmax:
         """The choices that were made, in words."""
         nest = self.nests[0]
         structure, (stacks, runs, run) = nest.structure, nest.structure.share
+        way = "across rows" if structure.is_across else "along a row"
         return {
             "rows": f"{sum(one.rows.number for one in self.nests):,} of {nest.rows.length:,}",
-            "an access": f"{run} {'across rows' if structure.is_across else 'along a row'}",
+            "an access": f"{run} {way}" + ", in shared memory" * nest.is_staged,
             "a thread holds": f"{stacks * runs * run} elements",
             "threads for a row": f"{nest.team.members * nest.parts:,}",
             "a row waits in": nest.kept_in or "memory: src is read twice",
