@@ -18,6 +18,7 @@ from primlab.runtime.primitive import Primitive, prepare, run
 from primlab.version import __version__
 
 if TYPE_CHECKING:
+    from primlab import graph
     from primlab.measure.bench import bench
     from primlab.measure.results import Results
     from primlab.measure.what_if import what_if
@@ -55,6 +56,7 @@ __all__ = [
     "diff",
     "eltwise",
     "explore",
+    "graph",
     "matmul",
     "parse",
     "parse_all",
@@ -71,6 +73,8 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
+    if name == "graph":
+        return resolve_name("primlab.graph:")
     if name not in _LAZY:
         raise AttributeError(f"module 'primlab' has no attribute {name!r}")
     return resolve_name(f"{_LAZY[name]}:{name}")

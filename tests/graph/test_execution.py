@@ -1,0 +1,142 @@
+"""Generated kernels, opaque layouts, constants and buffers, on cpu and cuda."""
+
+import numpy as np
+import pytest
+
+import primlab as pl
+from tests.graph.random_graphs import assert_matches, random_graph
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def engine(request):
+    if request.param == "cuda":
+        request.getfixturevalue("cuda")
+    return request.param
+
+
+def layer(graph, layout="abx", constant=True):
+    x, w = graph.input("x", (8, 40)), graph.input("w", (40, 24), layout=layout, constant=constant)
+    return graph.op("MatMul", x, w, name="y")
+
+
+def test_one_kernel_rounds_broadcasts_and_stores_several_outputs(graph, engine):
+    x = graph.input("x", (3, 37), layout="ba")
+    wide = graph.op("Multiply", x, graph.op("Abs", graph.input("gain", (37,))))
+    narrow = graph.op("TypeCast", graph.op("Multiply", wide, 1.01), dtype="bf16")
+    codes = graph.op("Quantize", wide, qtype="per_channel", axis=0, scales=[0.01, 0.3, 2])
+    mask = graph.op("GreaterEqual", wide, 0)
+    graph.op("Select", mask, narrow, graph.op("Dequantize", codes, scales=0.5, zps=3))
+    graph.output(codes, mask)
+    (part,) = graph.partitions()
+    assert [tensor.dtype for tensor in part.outputs] == ["u8", "boolean", "f32"]
+    assert_matches(graph, tolerance=0, engine=engine)
+
+
+def test_branches_that_rejoin_again_and_again_stay_one_small_kernel(graph):
+    y = graph.input("x", (9,))
+    for _ in range(32):
+        y = graph.op("Minimum", graph.op("Abs", y), y)
+    assert len(graph.partitions()) == 1
+    assert_matches(graph, tolerance=0)
+
+
+@pytest.mark.parametrize("shape", [(), (0, 3)])
+def test_scalars_and_empty_tensors(graph, engine, shape):
+    x = graph.input("x", shape)
+    graph.op("Subtract", graph.op("Abs", x), graph.op("Abs", x))
+    assert_matches(graph, engine=engine)
+
+
+@pytest.mark.parametrize("policy", ["fusion", "one-op-each"])
+@pytest.mark.parametrize("seed", [2, 3, 10])
+def test_random_graphs(seed, policy):
+    assert_matches(random_graph(seed, 4), policy=policy)
+
+
+def test_a_random_graph_on_cuda(cuda):
+    assert_matches(random_graph(10, 4), engine="cuda")
+
+
+def test_an_opaque_layout_goes_to_the_next_partition_as_it_is(graph, engine):
+    x = graph.input("x", (2, 17, 3), layout="aBc8b")
+    graph.op("Abs", graph.op("Abs", x, name="between"), name="y")
+    first, second = graph.partitions("one-op-each")
+    head = first.compile(engine)
+    (between,) = head.outputs
+    assert (first.outputs[0].layout_type, between.layout_type) == ("any", "opaque")
+    assert pl.graph.layout_of(between.layout_id) == pl.MemoryDesc((2, 17, 3), "f32", "aBc8b")
+    tail = second.compile(engine, head.outputs)
+    assert head.reorders == tail.reorders == []
+    before = head.bind()
+    after = tail.bind({between: before.memories["between"]})
+    before()
+    after()
+    assert after.memories["between"].address == before.memories["between"].address
+    assert after.memories["between"].engine == engine
+    np.testing.assert_array_equal(after.outputs()["y"], graph.evaluate()["y"])
+    with pytest.raises(pl.InvalidArguments, match="compile for that layout"):
+        second.compile(engine).bind({between: before.memories["between"]})
+
+
+def test_constant_weights_are_packed_once(graph, monkeypatch, capsys):
+    layer(graph)
+    w = np.ones((40, 24), np.float32)
+    wanted, compiled = graph.evaluate({"w": w})["y"], graph.compile()
+    ((name, packing, once),) = compiled.reorders
+    assert (name, once, bool(packing.describe().dst.inner_blks)) == ("w", True, True)
+    monkeypatch.setenv("PRIMLAB_VERBOSE", "profile_exec")
+    job = compiled.bind({"w": w})
+    w[:] = 0
+    for _ in range(3):
+        job()
+    printed = capsys.readouterr().out
+    assert (printed.count("exec,cpu,reorder"), printed.count("exec,cpu,matmul")) == (1, 3)
+    np.testing.assert_array_equal(job.outputs()["y"], wanted)
+
+
+def test_any_weights_come_back_packed(graph):
+    layer(graph, "any")
+    compiled = graph.compile()
+    assert compiled.reorders == []
+    assert pl.graph.layout_of(compiled.tensors["w"].layout_id).inner_blks
+    assert_matches(graph)
+
+
+def test_ops_on_constants_run_when_bound(graph, on_reference):
+    graph.op("Add", graph.input("x", (3,)), graph.op("Exp", graph.input("c", (3,), constant=True)))
+    assert len(graph.compile().bind().launches) == 1
+    assert_matches(graph)
+
+
+def test_arrays_are_shared_from_call_to_call(graph, on_reference):
+    y = layer(graph, constant=False)
+    x, w, out = (np.ones(shape, np.float32) for shape in ((8, 40), (40, 24), (8, 24)))
+    job = graph.compile().bind({"x": x, "w": w}, out={y: out})
+    for value in 1, 2:
+        w[:] = value
+        job()
+        assert (out == 40 * value).all()
+
+
+def test_wrong_buffers_are_refused(graph, on_reference):
+    graph.op("Abs", graph.input("x", (2, 3)), name="y")
+    compiled, x = graph.compile(), np.ones((2, 3), np.float32)
+    for inputs, out, message in [
+        ({"z": x}, None, "unknown input 'z'"),
+        ({"x": x.T}, None, "x: the array is 3x2, but the tensor is 2x3"),
+        ([x], None, "inputs map names to arrays"),
+        ({"x": x}, {"y": x}, "shares memory"),
+        (None, {"y": x.astype(float)}, "pass one that lies so"),
+        (None, {"y": [1]}, "writable array"),
+    ]:
+        with pytest.raises(pl.InvalidArguments, match=message):
+            compiled.bind(inputs, out)
+    with pytest.raises(pl.InvalidArguments, match="unknown engine"):
+        graph.compile("tpu")
+
+
+def test_a_graph_that_does_not_fit_is_refused(graph, on_reference):
+    graph.op("Abs", graph.input("x", (2**22, 2**22)))
+    for attempt in graph.run, graph.evaluate:
+        with pytest.raises(pl.InvalidArguments, match="needs"):
+            attempt()
