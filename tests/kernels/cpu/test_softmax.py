@@ -1,5 +1,6 @@
 import os
 
+import numpy as np
 import pytest
 
 import primlab as pl
@@ -49,3 +50,9 @@ def test_sizes_share_a_kernel():
 
 def test_one_endless_row_needs_little_scratch():
     assert pl.create(pl.Softmax((2**30,), axis=0)).scratch_bytes < 2**32 // 500
+
+
+def test_a_long_sum_of_equal_terms_does_not_drift():
+    x = np.zeros(2_000_000, np.float32)
+    x[0] = 1
+    assert pl.softmax(x).sum(dtype=np.float64) == pytest.approx(1, abs=2e-5)

@@ -23,6 +23,7 @@ from primlab.memory.buffer import ALIGNMENT
 from primlab.memory.dims import Dims
 from primlab.memory.dtypes import DataType
 
+_STRETCH = 4096  # elements that are summed apart, or a long row's total would drift
 _CHAINS = 4  # vectors whose exp is under way at once, since each step of it waits for the last
 
 
@@ -180,29 +181,38 @@ class Tile(NamedTuple):
         results: Pointer,
         lanes: int,
     ) -> None:
-        """Combine the values of each row: in `results` across rows, and else in registers."""
-        e, is_across = self.e, self.structure.is_across
-        if is_across:
-            with e.loop(0, self.rows, e.lanes) as row:
-                (results + row).store(e.constant(start, results.element, e.lanes))
+        """Combine the values of each row."""
+        e, narrow = self.e, self._narrow
 
-        with self._each_line() as line:
-            value_at = values_of(line)
-            sizes = lanes, self._narrow
-            running = {size: Variable(e.constant(start, results.element, size)) for size in sizes}
+        def nothing(lanes: int) -> Value:
+            return e.constant(start, results.element, lanes)
 
+        def in_memory(line: Line, value_at: _AtSpot) -> None:
             def visit(spot: Spot) -> None:
-                if is_across:
-                    place = results + spot.column
-                    place.store(combine(place.load(spot.lanes), value_at(spot)))
-                else:
-                    running[spot.lanes].value = combine(running[spot.lanes].value, value_at(spot))
+                place = results + spot.column
+                place.store(combine(place.load(spot.lanes), value_at(spot)))
 
             self._whole_vectors(line, lanes, visit)
-            running[self._narrow].value = e.folded(running[lanes].value, self._narrow, combine)
             self._last_vectors(line, lanes, visit)
-            if not is_across:
-                results[line.number] = e.folded(running[self._narrow].value, 1, combine).lane(0)
+
+        def in_registers(line: Line, value_at: _AtSpot) -> None:
+            def add(running: Variable, x: Value) -> None:
+                running.value = combine(running.value, x)
+
+            result = Variable(nothing(narrow))
+            with e.blocks(0, self._columns.rounded_down(lanes), _STRETCH) as (first, count):
+                partial = Variable(nothing(lanes))
+                with e.loop(first, first + count, lanes) as column:
+                    add(partial, value_at(Spot(line, column, lanes, None)))
+                add(result, e.folded(partial.value, narrow, combine))
+            self._last_vectors(line, lanes, lambda spot: add(result, value_at(spot)))
+            results[line.number] = e.folded(result.value, 1, combine).lane(0)
+
+        if self.structure.is_across:
+            with e.loop(0, self.rows, e.lanes) as row:
+                (results + row).store(nothing(e.lanes))
+        with self._each_line() as line:
+            (in_memory if self.structure.is_across else in_registers)(line, values_of(line))
 
     def _of_rows(self, numbers: Pointer, line: Line) -> _AtSpot:
         """From a number for each row, those that belong to a vector's lanes."""
