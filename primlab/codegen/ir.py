@@ -261,6 +261,10 @@ class Emitter:
         """`x * y + addend`, fused where the hardware can."""
         return self.intrinsic("fmuladd", x, y, addend) if x.is_float else x * y + addend
 
+    def larger(self, x: Value, y: Value) -> Value:
+        """Of two floats, in one instruction. If `y` is NaN, it is `x`."""
+        return x.at_least(y)
+
     def saturated(self, x: Value, lowest: float, highest: float) -> Value:
         """The nearest i32 in a range, with ties to even. NaN gives `lowest`."""
         return self.intrinsic("rint", self.where(x > lowest, x, lowest).at_most(highest)).to(I32)

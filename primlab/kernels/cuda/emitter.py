@@ -175,6 +175,9 @@ class CudaEmitter(Emitter):
             return super().intrinsic("fma", first, *others)
         return self.call(name + "f" * (first.element == F32), first.element, first, *others)
 
+    def larger(self, x: Value, y: Value) -> Value:
+        return self.intrinsic("fmax", x, y)
+
     def saturated(self, x: Value, lowest: float, highest: float) -> Value:
         if x.element != F32:
             return super().saturated(x, lowest, highest)

@@ -48,6 +48,7 @@ class _Emulator(CudaEmitter):
         self.capability, self.threads = capability, threads
 
     call, intrinsic, saturated = Emitter.call, Emitter.intrinsic, Emitter.saturated
+    larger = Emitter.larger
 
     def word(self, number):
         return number.to(I64) if isinstance(number, Value) else self.constant(number, I64)

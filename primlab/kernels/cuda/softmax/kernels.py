@@ -63,7 +63,7 @@ def emit_softmax_staged(
 def _in_registers(held: Holding) -> None:
     normalization = held.structure.normalization
     x = held.numbers(0, held.read(0))
-    largest = _largest_of_team(held, _by_row(held, x, Value.at_least, _nothing(held).largest))
+    largest = _largest_of_team(held, _by_row(held, x, held.e.larger, _nothing(held).largest))
     kept = _each(held, normalization.kept, x, largest)
     terms = list(map(normalization.term, kept))
     totals = _total_of_team(held, _by_row(held, terms, operator.add, _nothing(held).totals))
@@ -129,7 +129,7 @@ def _by_row(
 
 
 def _largest_of_team(held: Holding, own: list[Value]) -> list[Value]:
-    return held.grid.team.combined(held.e, own, Value.at_least, board=0)
+    return held.grid.team.combined(held.e, own, held.e.larger, board=0)
 
 
 def _total_of_team(held: Holding, own: list[Value]) -> list[Value]:
@@ -156,7 +156,7 @@ class _Running:
 
     def raise_to(self, candidates: Sequence[Value]) -> list[Value]:
         for largest, total, x in zip(self._largest, self._totals, candidates, strict=True):
-            before, largest.value = largest.value, largest.value.at_least(x)
+            before, largest.value = largest.value, x.e.larger(largest.value, x)
             total.value = rescaled(total.value, before, largest.value)
         return self.measure.largest
 
@@ -172,7 +172,7 @@ def _measured(held: Holding, read: _Read) -> Measure:
     running, first, nothing = _Running(held), held.part * held.grid.turns, _nothing(held)
     with held.e.loop(first, first + held.grid.turns, may_unroll=False) as turn:
         x = held.numbers(turn, read(turn))
-        largest = running.raise_to(_by_row(held, x, Value.at_least, nothing.largest))
+        largest = running.raise_to(_by_row(held, x, held.e.larger, nothing.largest))
         terms = list(map(decay, _each(held, operator.sub, x, largest)))
         running.add(_by_row(held, terms, operator.add, nothing.totals))
     return running.measure
