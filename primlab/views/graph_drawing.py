@@ -46,7 +46,10 @@ def regions_figure(regions: Sequence[Region], outputs: Collection[str]) -> Figur
         op: _Box(op, makers, region, outputs) for region in regions for op in region.ops
     }
     labels = _LABELS * any(region.title for region in regions)
-    notes = [textwrap.wrap(short(r.note, 400), _COLUMNS, max_lines=6) for r in regions]
+    notes = [
+        textwrap.wrap(short(r.note, 400), _COLUMNS, max_lines=6, break_on_hyphens=False)
+        for r in regions
+    ]
     placed = dag.place(
         [[boxes[op].node for op in region.ops] for region in regions],
         WIDTH - labels + 60,

@@ -62,7 +62,7 @@ def partitions_picture(parts: Partitions, start: int = 0, chosen: int | None = N
     listing = ", ".join(f"{count:,} of {verbatim(name)}" for name, count in shares.items())
     notes = [Text(f"Partitions: {listing}.")] * bool(drawn.spans)
     notes += [Text(saving(parts))] * bool(parts)
-    key = [Text(_KEY, "aside")] * bool(parts)
+    key = [Text(_KEY + " Click a partition." * (chosen is not None), "aside")] * bool(parts)
     return Picture([heading, *notes, *drawn.blocks, *key], spans=drawn.spans)
 
 
@@ -109,19 +109,25 @@ def tensor_table(
         column_for(head, [row.cells[place] for row in rows], "end" if head == "size" else "start")
         for place, head in enumerate(heads)
     ]
+    columns = [column._replace(width=round(column.width * 1.08)) for column in columns]  # for bold
     if len(roles) > len(rows):
         return table(columns, rows, f"The first {len(rows)} of {len(roles)} tensors")
     return table(columns, rows)
 
 
-def saving(parts: Sequence[Partition]) -> str:
-    """The bytes that the partitions move, against those of a kernel for each op."""
+def bytes_moved(parts: Sequence[Partition]) -> tuple[int, int]:
+    """By one run of the partitions, and of a kernel for each op. Constant ops run beforehand."""
     live = [part for part in parts if not all(t.constant for t in part.outputs)]
     ops = (op for part in live for op in part.ops if not all(t.constant for t in op.outputs))
     fused = sum(_size(t) for part in live for t in (*part.inputs, *part.outputs))
     unfused = sum(
         _size(t) for op in ops for t in {t.name: t for t in op.inputs + op.outputs}.values()
     )
+    return fused, unfused
+
+
+def saving(parts: Sequence[Partition]) -> str:
+    fused, unfused = bytes_moved(parts)
     if fused >= unfused:
         return f"Fusion saves nothing here: a run reads and writes {format_bytes(fused)}."
     share = f"{1 - fused / unfused:.0%}" if fused < 0.99 * unfused else "under 1%"
@@ -182,7 +188,9 @@ def _windowed(regions: Sequence[Region], outputs: Sequence[Tensor], start: int) 
 def _cut(regions: Sequence[Region], start: int) -> Iterator[Region]:
     for region in regions:
         if ops := region.ops[max(0, start) : max(0, start + MOST_OPS)]:
-            share = f"{len(ops)} of its {len(region.ops)} ops. " * (len(ops) < len(region.ops))
+            share = f"Showing {len(ops)} of its {len(region.ops)} ops. " * (
+                len(ops) < len(region.ops)
+            )
             yield region._replace(ops=ops, note=share + region.note)
         start -= len(region.ops)
 

@@ -18,6 +18,7 @@ from primlab.views.layout import Tensor
 from primlab.widgets.broadcast import BroadcastPanel
 from primlab.widgets.controls import CopyButtons, Edits, lean, styled, text_field
 from primlab.widgets.form import Change, ProblemForm, example_of
+from primlab.widgets.graph import GraphPanel, is_graph
 from primlab.widgets.layout import LayoutPanel
 from primlab.widgets.log import LogPanel, is_log, problem_of_line
 from primlab.widgets.panel import ErrorBox, WithStaticForm, close_widgets
@@ -110,7 +111,7 @@ def explore(
     zoom: float = 1,
     pin: Iterable[int] | None = None,
     compare: str | None = None,
-) -> Explorer | LayoutPanel | LogPanel:
+) -> Explorer | GraphPanel | LayoutPanel | LogPanel:
     """A widget for a problem or its line; or for a descriptor, a memory or an array, its layout.
 
     `panels` names those to show, in order: `problem` (the controls), `layout`, `broadcast`,
@@ -119,13 +120,16 @@ def explore(
     set beside the layout.
 
     A oneDNN log, its text or its path opens the log panel; `panels="log"` opens an empty one.
+    A graph or its JSON file opens the graph panel; `panels="graph"` opens it on an example.
     """
-    names = _panel_names(None if panels == "log" else panels)
+    names = _panel_names(None if panels in ("log", "graph") else panels)
     if not (isinstance(zoom, numbers.Real) and _ZOOMS[0] <= float(zoom) <= _ZOOMS[1]):
         raise InvalidArguments(f"zoom is from {_ZOOMS[0]} to {_ZOOMS[1]}, not {quoted(zoom)}")
-    widget: Explorer | LayoutPanel | LogPanel
+    widget: Explorer | GraphPanel | LayoutPanel | LogPanel
     shown: Mapping[str, Any]
-    if panels == "log" or is_log(subject):
+    if panels == "graph" or is_graph(subject):
+        widget, shown = GraphPanel(subject, lambda problem: Explorer(problem, names)), {}
+    elif panels == "log" or is_log(subject):
         widget = LogPanel(subject, lambda problem: Explorer(problem, names))
         shown = {LayoutPanel.name(): widget.picture}
     elif subject is None or isinstance(subject, Problem | str):
@@ -173,7 +177,7 @@ def _tensor_of(subject: object) -> Tensor:
         return tensor_of_array(subject)
     raise InvalidArguments(
         f"cannot explore {quoted(subject)}: pass a problem, a benchdnn line, a MemoryDesc, "
-        "a Memory, or a NumPy or PyTorch array"
+        "a Memory, a graph, or a NumPy or PyTorch array"
     )
 
 

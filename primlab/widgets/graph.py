@@ -1,0 +1,245 @@
+"""The graph panel: a graph in its partitions, with the backends to switch on and off."""
+
+import json
+from collections.abc import Callable, Iterable, Sequence
+from os import PathLike
+from pathlib import PurePath
+from typing import Any
+
+import ipywidgets
+
+from primlab.errors import InvalidArguments, Unimplemented, about, quoted, unknown
+from primlab.graph import registry
+from primlab.graph.backend import FakeBackend
+from primlab.graph.files import load
+from primlab.graph.model import Graph
+from primlab.graph.partitioning import Partition, Partitions
+from primlab.graph.parts import Tensor
+from primlab.kernels.cuda import driver
+from primlab.measure.results import Results
+from primlab.ops.problem import Problem
+from primlab.views.graphs import FIRST_OP, MOST_OPS, partitions_picture
+from primlab.widgets.controls import STYLES, asset, lean, resize, styled
+from primlab.widgets.example_graphs import EXAMPLES
+from primlab.widgets.graph_runs import RacePanel, Setup
+from primlab.widgets.log import Source
+from primlab.widgets.partition import PartitionCard
+from primlab.widgets.picture_panel import PicturePanel
+
+_POLICIES = "fusion", "one-op-each"
+_ENGINES = "cpu", "cuda"
+
+
+class _GraphSource(Source):
+    _css = STYLES + asset("log.css") + asset("graph.css")
+
+
+class GraphPanel(PicturePanel):
+    """`value` is the graph, and `partitions` what the policy and the backends make of it."""
+
+    title = "Graph"
+
+    def __init__(self, graph: object, explore: Callable[[Problem], ipywidgets.Widget]) -> None:
+        self._off: set[str] = set()  # so that a backend that registers later starts switched on
+        self._place = 0
+        self._upload = bytearray()
+        self._card, self.race = PartitionCard(explore), RacePanel()
+        self._examples = lean(
+            ipywidgets.Dropdown, options=list(EXAMPLES), value=None, description="example"
+        )
+        self._source = _GraphSource(label="graph", hint="Paste a graph's JSON, or drop a file")
+        self._boxes = lean(ipywidgets.Box)
+        self._policy = lean(ipywidgets.ToggleButtons, options=_POLICIES)
+        self._engine = lean(ipywidgets.Dropdown, options=_ENGINES, description="engine")
+        rows = [self._examples, self._source], [self._boxes, self._policy, self._engine]
+        tools = [styled(lean(ipywidgets.Box, row), "tools") for row in rows]
+        super().__init__([])
+        # The slider is above the picture, whose height changes as it moves.
+        self.children = *tools, self.errors, self.sliders, self.view, self._card, self.race
+        self.view.on_msg(lambda _, message, __: self._act(message["action"]))
+        self._source.on_msg(self._receive)
+        self.edits.watch(self._examples, self.show)
+        self.edits.watch(self._policy, lambda policy: self._edit("policy", policy))
+        self.edits.watch(self._engine, lambda engine: self._edit("engine", engine))
+        self.value = next(iter(EXAMPLES)) if graph is None else graph
+
+    @property
+    def value(self) -> Graph:
+        """Set it to a graph, its JSON file or an example's name to show that."""
+        return self._setup.parts.graph
+
+    @value.setter
+    def value(self, subject: Any) -> None:
+        is_example = isinstance(subject, str) and subject in EXAMPLES
+        graph = EXAMPLES[subject]() if is_example else _graph_of(subject)
+        self._take(graph.partitions(self._policy.value, self.backends), self._off)
+        with self.edits.ignored():
+            self._examples.value = subject if is_example else None
+
+    @property
+    def partitions(self) -> Partitions:
+        return self._setup.parts
+
+    @property
+    def policy(self) -> str:
+        return self.partitions.policy
+
+    @policy.setter
+    def policy(self, policy: str) -> None:
+        self._take(self.value.partitions(policy, self.backends), self._off)
+
+    @property
+    def backends(self) -> tuple[str, ...]:
+        """The names of those that are switched on. `fake_backend` always is."""
+        return _names_but(self._off)
+
+    @backends.setter
+    def backends(self, names: str | Iterable[str]) -> None:
+        names = (
+            list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+        )
+        known = _names_but(set())
+        for name in names:
+            if name not in known:
+                raise unknown("backend", name, known)
+        off = {*known} - {*names, FakeBackend.name}
+        self._take(self.value.partitions(self.policy, _names_but(off)), off)
+
+    @property
+    def engine(self) -> str:
+        return self._setup.engine
+
+    @engine.setter
+    def engine(self, engine: str) -> None:
+        if engine not in _ENGINES:
+            raise unknown("engine", engine, _ENGINES)
+        if engine == "cuda" and (reason := driver.why_unavailable()):
+            raise Unimplemented(f"cuda is unavailable, since {reason}")
+        with self.edits.ignored():
+            self._engine.value = engine
+        self._take(self.partitions, self._off)
+
+    @property
+    def selected(self) -> Partition | None:
+        return self._card.partition
+
+    @property
+    def tensor(self) -> Tensor | None:
+        """The chosen tensor. After compiling, one that was `any` has a `layout_id`."""
+        return self._card.tensor
+
+    @property
+    def explorer(self) -> Any:
+        return self._card.explorer
+
+    def select(self, place: int, tensor: str | None = None) -> None:
+        """Show a partition, counted from 0, and the layout of a tensor that it reads or writes."""
+        parts = self.partitions
+        if place not in range(len(parts)):
+            raise InvalidArguments(f"there is no partition {quoted(place)}: it has {len(parts)}")
+        self._place = place = int(place)
+        first, start = sum(len(part.ops) for part in parts[:place]), self.starts.get(FIRST_OP, 0)
+        if not start - len(parts[place].ops) < first < start + MOST_OPS:
+            self.starts = {FIRST_OP: first}
+        self.redraw()
+        self._card.show(self._setup, place)
+        if tensor is not None:
+            self._card.choose(tensor)
+
+    def open_in_explorer(self) -> None:
+        """Show the selected partition's primitive in the explorer."""
+        self._card.open_in_explorer()
+
+    def run(self) -> None:
+        """Time the graph fused and op by op, in the background."""
+        self.race.run()
+
+    def wait(self) -> Results | None:
+        """Wait for compiling and timing to end, and give the results on show."""
+        self._card.compiler.wait()
+        return self.race.wait()
+
+    def show(self, problem: Any) -> None:
+        self._edit("value", problem)
+
+    def redraw(self) -> None:
+        self.present(partitions_picture(self.partitions, self.starts.get(FIRST_OP, 0), self._place))
+
+    def _take(self, parts: Partitions, off: set[str]) -> None:
+        graph, old = parts.graph, getattr(self, "_setup", None)
+        setup = Setup(parts, _names_but(off), self._engine.value, (graph.ops, graph.outputs))
+        if old is None or old.graph != setup.graph:
+            self._place, self.starts = 0, {}
+        elif chosen := self.selected:  # stay with the same op
+            self._place = next(at for at, part in enumerate(parts) if chosen.ops[0] in part.ops)
+        self._setup, self._off = setup, off
+        self.redraw()
+        self._show_controls()
+        self._card.show(setup, self._place)
+        self.race.prepare(setup)
+
+    def _show_controls(self) -> None:
+        known = registry.backends()
+        with self.edits.ignored():
+            self._policy.value, self._engine.value = self.policy, self.engine
+            resize(self._boxes, len(known), self._new_box)
+            for box, backend in zip(self._boxes.children, known, strict=True):
+                box.description = backend.name.replace("<", "").replace("&", "")  # it may be HTML
+                box.value = backend.name not in self._off
+                box.disabled = isinstance(backend, FakeBackend)
+        self._boxed = [backend.name for backend in known]
+
+    def _new_box(self, place: int) -> ipywidgets.Checkbox:
+        box = lean(ipywidgets.Checkbox, indent=False)
+        return self.edits.watch(box, lambda is_on: self._switch(self._boxed[place], is_on))
+
+    def _switch(self, name: str, is_on: bool) -> None:
+        self._edit("backends", _names_but(self._off - {name} if is_on else self._off | {name}))
+
+    def _edit(self, name: str, value: object) -> None:
+        with self.errors.reporting():
+            setattr(self, name, value)
+        self._show_controls()  # after a refusal, they go back
+
+    def _act(self, action: str) -> None:
+        with self.errors.reporting():
+            self.select(int(action.partition(":")[2]))
+
+    def _receive(self, _: object, part: dict[str, Any], buffers: Sequence[bytes]) -> None:
+        self._upload[part["start"] :] = b"".join(buffers)
+        if part["isLast"]:
+            with self.errors.reporting():
+                self.value = _uploaded(bytes(self._upload), part["name"])
+            self._upload.clear()
+            self._source.send("done")
+
+
+def is_graph(subject: object) -> bool:
+    """Whether it is meant as a graph: one, its JSON text, or the path of a `.json` file."""
+    if not isinstance(subject, str | PathLike):
+        return isinstance(subject, Graph)
+    text = str(subject).strip("\ufeff \t\r\n")
+    is_path = text.lower().endswith(".json") and "\n" not in text and text[0] != "-"
+    return is_path or (text.startswith("{") and '"graph"' in text)
+
+
+def _names_but(off: set[str]) -> tuple[str, ...]:
+    return tuple(backend.name for backend in registry.backends() if backend.name not in off)
+
+
+def _graph_of(subject: object) -> Graph:
+    if isinstance(subject, str | PathLike):
+        return load(subject)
+    if not isinstance(subject, Graph):
+        raise InvalidArguments(f"{quoted(subject)} is no graph: pass a Graph or a JSON file's path")
+    return subject
+
+
+def _uploaded(content: bytes, name: str) -> Graph:
+    text = content.decode(json.detect_encoding(content), "replace")
+    with about(name or "the pasted text"):
+        if not text.lstrip().startswith("{"):  # or `load` would take it for a path
+            raise InvalidArguments("a oneDNN graph is JSON that begins with {, and this does not")
+        graph = load(text)
+    graph.name = PurePath(name).stem or graph.name
+    return graph

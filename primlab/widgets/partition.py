@@ -1,0 +1,138 @@
+"""The chosen partition of the graph panel: its facts, its tensors and their layouts."""
+
+import threading
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import ipywidgets
+
+from primlab.errors import InvalidArguments, unknown
+from primlab.graph.partitioning import Partition
+from primlab.graph.parts import Tensor
+from primlab.ops.problem import Problem
+from primlab.views import graphs, layout
+from primlab.views.graph_drawing import short
+from primlab.views.layout_ids import layout_id_picture
+from primlab.views.picture import Picture, Text
+from primlab.widgets.controls import CopyButtons, lean, set_visible, styled
+from primlab.widgets.graph_runs import CompilePanel, Setup
+from primlab.widgets.layout import LayoutPanel
+from primlab.widgets.panel import ErrorBox, close_widgets
+from primlab.widgets.picture_panel import PictureView
+from primlab.widgets.running import button
+
+
+class PartitionCard(ipywidgets.VBox):
+    def __init__(self, explore: Callable[[Problem], ipywidgets.Widget]) -> None:
+        self._explore = explore
+        self._lock = threading.RLock()  # compiling ends on a thread of its own
+        self._setup: Setup | None = None
+        self._place, self._name = 0, ""
+        self._settled: Mapping[str, Tensor] = {}
+        self.explorer: Any = None
+        self.errors = ErrorBox()
+        self.compiler, self.layout_panel = CompilePanel(self._take_layouts), LayoutPanel()
+        self._facts, self._tensors, self._bits = (lean(PictureView) for _ in range(3))
+        self._tensors.on_msg(lambda _, message, __: self._act(message["action"]))
+        self._copy = CopyButtons(texts={"line": ""})
+        self._open = button("Open in the explorer", "Explore this primitive", self._clicked_open)
+        self._tools = styled(lean(ipywidgets.Box, [self._open, self._copy]), "tools")
+        self._stage = lean(ipywidgets.VBox)
+        for view in self._facts, self._tensors, self._bits:
+            view.display(Picture([]))
+        top = self._facts, self._tools, self.errors, self._stage, self._tensors
+        super().__init__([*top, self.compiler, self._bits, self.layout_panel])
+        styled(self, "partition")
+
+    @property
+    def partition(self) -> Partition | None:
+        return self._setup.parts[self._place] if self._setup and self._setup.parts else None
+
+    @property
+    def tensor(self) -> Tensor | None:
+        """The chosen one, in its real layout once that is known."""
+        return self._settled.get(self._name) or self._stored().get(self._name)
+
+    def show(self, setup: Setup, place: int) -> None:
+        with self._lock:
+            if self._setup is None or setup.parts is not self._setup.parts or setup != self._setup:
+                self._settled = {}
+                self.compiler.cancel()
+                self.compiler.prepare(setup)
+            self._setup, self._place = setup, place
+            self._name *= self._name in self._stored()
+            self._present(None)
+            with self.errors.reporting():
+                self._redraw()
+
+    def choose(self, name: str) -> None:
+        """Show a tensor's layout. For an `any` tensor that starts compiling."""
+        with self._lock:
+            if name not in self._stored():
+                raise unknown("tensor that this partition reads or writes", name, self._stored())
+            self._name = name
+            self._redraw()
+            is_open = self.tensor and self.tensor.layout_type == "any" and not self._settled
+        if is_open:
+            self.compiler.run()
+
+    def open_in_explorer(self) -> None:
+        if not (self.partition and self.partition.problem):
+            raise InvalidArguments("only a primitive opens there: choose a dnnl_backend partition")
+        self._present(self._explore(self.partition.problem))
+
+    def _stored(self) -> dict[str, Tensor]:
+        part = self.partition
+        return {tensor.name: tensor for tensor in (*part.inputs, *part.outputs)} if part else {}
+
+    def _act(self, action: str) -> None:
+        with self.errors.reporting():
+            self.choose(list(self._stored())[int(action.partition(":")[2])])
+
+    def _clicked_open(self) -> None:
+        with self.errors.reporting():
+            self._present(None) if self.explorer else self.open_in_explorer()
+
+    def _present(self, explorer: ipywidgets.Widget | None) -> None:
+        old, self.explorer = self._stage.children, explorer
+        self._stage.children = [explorer] if explorer else []
+        self._open.description = "Close the explorer" if explorer else "Open in the explorer"
+        close_widgets(*old)
+
+    def _take_layouts(self, setup: Setup, settled: Mapping[str, Tensor]) -> None:
+        with self._lock:
+            if self._setup and setup.parts is self._setup.parts and setup == self._setup:
+                self._settled = settled
+                self._redraw()
+
+    def _redraw(self) -> None:
+        part, tensor = self.partition, self.tensor
+        set_visible(self, part is not None)
+        if part is None:
+            return
+        backend, ops = graphs.verbatim(part.backend), graphs.counted(len(part.ops), "op")
+        heading = Text(f"**Partition {self._place}**: {ops} on {backend}", "heading")
+        self._facts.display(Picture([heading, *graphs.facts(part)]))
+        self._copy.texts = {"line": part.problem.repro() if part.problem else ""}
+        hint = Text("Click a tensor that it reads or writes to see its layout.", "aside")
+        self._tensors.display(
+            Picture([[graphs.tensor_table(part, self._settled, self._name)], hint])
+        )
+        is_open = any(tensor.layout_type == "any" for tensor in self._stored().values())
+        has_layout = tensor is not None and tensor.layout_type != "any"
+        self._bits.display(self._about_id(tensor))
+        if tensor and has_layout:
+            name = graphs.verbatim(short(tensor.name))
+            self.layout_panel.show_tensors({name: layout.Tensor(tensor.md, name)})
+        set_visible(self._tools, part.problem is not None)
+        set_visible(self.compiler, is_open and not self._settled)
+        set_visible(self.layout_panel, has_layout)
+
+    def _about_id(self, tensor: Tensor | None) -> Picture:
+        if tensor and tensor.layout_id is not None:
+            return layout_id_picture(tensor.layout_id)
+        if tensor and tensor.layout_type == "strided":
+            return Picture([Text("This tensor is strided, so it needs no layout id.")])
+        if tensor and self._settled:
+            return Picture([Text("Only unsupported partitions use it, so it gets no layout id.")])
+        return Picture([])

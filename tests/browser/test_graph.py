@@ -1,0 +1,32 @@
+import re
+
+from playwright.sync_api import expect
+
+from tests.widgets.test_graph import FILE
+
+
+def test_from_an_example_to_a_layout_id_a_race_and_a_file(lab):
+    output = lab.run(
+        "import primlab as pl\npanel = pl.explore(panels='graph')\npanel.race.max_ms = 2\npanel"
+    )
+    card = output.locator(".primlab-partition")
+    output.get_by_role("button", name="1 · dnnl_backend").press("Enter")
+    expect(card).to_contain_text("--softmax")
+    card.get_by_role("button", name="line").click()
+    assert lab.page.evaluate("navigator.clipboard.readText()").startswith("--softmax")
+
+    output.get_by_label("example").select_option("elementwise diamond")
+    expect(card).to_contain_text("5 ops on compiler_backend")
+    card.get_by_role("button", name="y", exact=True).click()
+    expect(card).to_contain_text("backend id 3")
+    expect(card.locator(".primlab-layout")).to_contain_text("y: 8x64x56x56")
+    output.get_by_label("compiler_backend", exact=True).uncheck()
+    expect(card).to_contain_text("on dnnl_backend")
+
+    file = {"name": "one.json", "mimeType": "application/json", "buffer": FILE.encode()}
+    output.locator("input[type=file]").set_input_files(file)
+    expect(output.get_by_text("<b>", exact=True)).to_be_visible()
+    output.locator(".primlab-run").click()
+    expect(output.locator(".primlab-race svg")).to_contain_text("unfused")
+    card.get_by_role("button", name="Open in the explorer").click()
+    expect(card.locator(".primlab-line input")).to_have_value(re.compile("--eltwise .*relu"))
