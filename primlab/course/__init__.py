@@ -1,14 +1,13 @@
 """The checker of the course's exercises. It draws what a wrong answer means."""
 
-from primlab.course import gpu, layouts, masks, numerics, speed
+from primlab.course import gpu, graphs, layouts, masks, numerics, speed
 from primlab.course.feedback import Feedback
 from primlab.errors import PrimlabError, unknown
 
 __all__ = ["check"]
 
-EXERCISES = (
-    layouts.EXERCISES | masks.EXERCISES | numerics.EXERCISES | speed.EXERCISES | gpu.EXERCISES
-)
+_TOPICS = layouts, masks, numerics, speed, gpu, graphs
+EXERCISES = {name: judge for topic in _TOPICS for name, judge in topic.EXERCISES.items()}
 
 
 def check(exercise: str, answer: object) -> Feedback:

@@ -44,6 +44,11 @@ MISTAKES = [
     ("10.2", 7, "28 sectors. Some threads still share"),
     ("10.2", 32, "A shorter stride"),
     ("10.3", 7, "The CPU still wins"),
+    ("11.1", 5, "can join the matmul"),
+    ("11.1", 2, "each begins a partition"),
+    ("11.2", 7, "moves some too"),
+    ("11.2", 4, "reads x only once"),
+    ("11.3", 54, "index 3 of backend 6. The backend goes into the low bits"),
 ]
 
 

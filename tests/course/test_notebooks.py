@@ -11,7 +11,7 @@ from primlab.course import EXERCISES
 
 FOLDER = Path(__file__).parents[2] / "notebooks"
 NOTEBOOKS = {path.stem: nbformat.read(path, 4) for path in sorted(FOLDER.glob("*.ipynb"))}
-LESSONS = [name for name in NOTEBOOKS if re.match("0[1-7]|10", name)]
+LESSONS = [name for name in NOTEBOOKS if re.match("0[1-7]|1", name)]
 # Runs after each notebook. Panels catch their own exceptions, so it asks them.
 AUDIT = """
 import gc, sys
