@@ -174,6 +174,10 @@ class _Matcher:
             raise _Stop(f"{last.name} gives {tail.dtype}, and post-ops would skip that rounding.")
         if op.compute_type is not chain.anchor.compute_type:
             raise _Stop(f"{op.name} computes in {op.compute_type}, unlike this {chain.primitive}.")
+        if op.compute_type == "f64" and op.output.dtype != "f64":
+            raise _Stop(f"{op.name} narrows f64, in which this {chain.primitive} computes.")
+        if tail.constant and not op.output.constant:
+            raise _Stop(f"{tail.name} is constant, so it is computed once, unlike {op.name}.")
         if op.output.shape != tail.shape:
             raise _Stop(f"{op.name} broadcasts {tail.name} to a larger shape; a post-op cannot.")
 
@@ -189,8 +193,6 @@ class _Matcher:
             raise _Stop(f"{op.name} is a post-op only after a matmul, and with f32 slopes.")
         if len(chain.post_ops) + len(links) > MAX_POST_OPS:
             raise _Stop(f"A primitive takes at most {MAX_POST_OPS} post-ops.")
-        if op.compute_type != op.output.dtype and op.compute_type == "f64":
-            raise _Stop(f"{op.name} narrows f64, in which the {primitive} must go on computing.")
         is_first = primitive == "matmul" and not chain.post_ops and "bia" not in chain.sources
         if op.kind == "BiasAdd" and is_first and isinstance(links[0], WithOperand):
             chain.sources["bia"] = links[0].operand
@@ -202,8 +204,6 @@ class _Matcher:
     def _fold(self, chain: Chain, op: Op) -> None:
         """An op that only changes the type or the layout of dst."""
         self._check_next(chain, op, changes_values=op.kind in CONVERSIONS)
-        if op.kind in CONVERSIONS and op.compute_type == "f64":
-            raise _Stop(f"{op.name} narrows f64, in which the {chain.primitive} computes.")
         if op.kind == "Quantize":
             if op.attrs["qtype"] != "per_tensor":
                 raise _Stop(f"{op.name} has a scale for each channel, but dst takes only one.")

@@ -7,6 +7,7 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from primlab import host
+from primlab.cancel import checkpoint
 from primlab.errors import Unimplemented, about, unknown
 from primlab.graph import binding
 from primlab.graph.dnnl_backend import reorder_between
@@ -75,6 +76,7 @@ class Compiled:
         self.outputs = tuple(settled[tensor.name] for tensor in outputs)
 
     def _compile(self, partition: Partition, settled: dict[str, Tensor]) -> _Kernel:
+        checkpoint()
         assert partition.recipe is not None
         with about(f"op {partition.ops[0].name}"):
             step, hops = partition.recipe.step(settled, self.engine), {}

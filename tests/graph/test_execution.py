@@ -104,7 +104,7 @@ def test_any_weights_come_back_packed(graph):
 
 def test_ops_on_constants_run_when_bound(graph, on_reference):
     graph.op("Add", graph.input("x", (3,)), graph.op("Exp", graph.input("c", (3,), constant=True)))
-    assert len(graph.compile().bind().launches) == 1
+    assert (len(graph.partitions()), len(graph.compile().bind().launches)) == (2, 1)
     assert_matches(graph)
 
 
