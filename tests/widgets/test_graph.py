@@ -5,8 +5,10 @@ import ipywidgets
 import pytest
 
 import primlab as pl
+from primlab.graph import execution
 from primlab.kernels.cuda import driver
 from primlab.widgets.example_graphs import EXAMPLES
+from tests.kernels.cuda.conftest import emulated  # noqa: F401
 from tests.views.test_graphs import tangle
 
 
@@ -137,6 +139,27 @@ def test_run_races_both_ways_and_goes_stale(panel):
     panel.run()
     panel.wait()
     assert "Convolution" in panel.race.errors.message
+
+
+@pytest.mark.usefixtures("emulated")
+def test_run_and_compile_follow_the_engine():
+    panel = pl.explore(graph := small())
+    panel.engine, panel.race.max_ms = "cuda", 1
+    panel.select(0, "w")
+    panel.run()
+    assert [(row.engine, row.status) for row in panel.wait()] == [("cuda", "checked")] * 2
+    assert panel.tensor == graph.compile("cuda").tensors["w"]
+
+
+def test_cancel_stops_a_race_between_two_partitions(panel, monkeypatch):
+    compiled, real = [], execution._Kernel
+    monkeypatch.setattr(
+        execution, "_Kernel", lambda *parts: compiled.append(panel.race.cancel()) or real(*parts)
+    )
+    panel.run()
+    panel.wait()
+    assert len(compiled) == 1
+    assert "Cancelled" in panel.race._status.value
 
 
 def test_layouts_that_arrive_after_a_change_are_dropped(panel, monkeypatch):
