@@ -69,7 +69,7 @@ class PartitionCard(ipywidgets.VBox):
         """Show a tensor's layout. For an `any` tensor that starts compiling."""
         with self._lock:
             if name not in self._stored():
-                raise unknown("tensor that this partition reads or writes", name, self._stored())
+                raise unknown("tensor of this partition", name, self._stored())
             self._name = name
             self._redraw()
             is_open = self.tensor and self.tensor.layout_type == "any" and not self._settled
