@@ -28,16 +28,11 @@ class CompilerBackend(Backend):
     def claim(self, graph: Graph, free: Sequence[Op]) -> Iterable[Claim]:
         heavy = (chain for chain in chains_in(graph, free) if chain.anchor.kind in HEAVY)
         spoken_for = {op for chain in heavy for op in chain.ops}
-        ops = [op for op in free if _is_elementwise(op) and op not in spoken_for]
+        ops = [op for op in free if op.kind in ELEMENTWISE and op not in spoken_for]
         for group in _merged(graph, ops, _same_shape_groups(graph, ops)):
             if not any(len(chain.ops) == len(group) for chain in chains_in(graph, group)):
                 outputs = boundary(graph, group)[1]
                 yield Claim(group, _reason(graph, group), FusedKernel(group, outputs))
-
-
-def _is_elementwise(op: Op) -> bool:
-    """Two threads could meet in one byte of a 4-bit output, so those are left to a primitive."""
-    return op.kind in ELEMENTWISE and op.output.md.dtype.bits >= 8
 
 
 def _makers(graph: Graph, op: Op) -> list[Op]:

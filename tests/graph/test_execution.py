@@ -24,11 +24,12 @@ def test_one_kernel_rounds_broadcasts_and_stores_several_outputs(graph, engine):
     wide = graph.op("Multiply", x, graph.op("Abs", graph.input("gain", (37,))))
     narrow = graph.op("TypeCast", graph.op("Multiply", wide, 1.01), dtype="bf16")
     codes = graph.op("Quantize", wide, qtype="per_channel", axis=0, scales=[0.01, 0.3, 2])
+    graph.op("TypeCast", wide, dtype="s4")
     mask = graph.op("GreaterEqual", wide, 0)
     graph.op("Select", mask, narrow, graph.op("Dequantize", codes, scales=0.5, zps=3))
     graph.output(codes, mask)
     (part,) = graph.partitions()
-    assert [tensor.dtype for tensor in part.outputs] == ["u8", "boolean", "f32"]
+    assert [tensor.dtype for tensor in part.outputs] == ["u8", "s4", "boolean", "f32"]
     assert_matches(graph, tolerance=0, engine=engine)
 
 
