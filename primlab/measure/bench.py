@@ -3,11 +3,10 @@
 import functools
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from primlab.errors import InvalidArguments, about, quoted, unknown
 from primlab.formats.benchdnn import parse_all
-from primlab.graph.model import Graph
 from primlab.kernels.cuda import driver
 from primlab.measure.baselines.baseline import Baseline
 from primlab.measure.baselines.libraries import LIBRARIES
@@ -15,7 +14,6 @@ from primlab.measure.baselines.on_card import TORCH_ON_CARD, CardBaseline
 from primlab.measure.ceilings import measure_card_ceilings, measure_ceilings
 from primlab.measure.chains import Unfused
 from primlab.measure.contender import EngineContender
-from primlab.measure.graphs import bench_graph
 from primlab.measure.own_kernel import Kernel, OwnKernel, kernel_name
 from primlab.measure.results import Results
 from primlab.measure.rows import most_threads
@@ -23,6 +21,9 @@ from primlab.measure.session import Entry, enter, measure
 from primlab.measure.timing import Schedule
 from primlab.ops.problem import Problem
 from primlab.runtime.engines import ENGINES
+
+if TYPE_CHECKING:
+    from primlab.graph.model import Graph
 
 Engine = str | Kernel
 BASELINES = (*LIBRARIES, TORCH_ON_CARD)
@@ -32,7 +33,7 @@ _USUAL_ENGINES = ("cpu", "numpy")
 
 
 def bench(
-    problems: Problem | str | Iterable[Problem | str] | Graph,
+    problems: "Problem | str | Iterable[Problem | str] | Graph",
     engines: Engine | Iterable[Engine] = _USUAL_ENGINES,
     *,
     cache: str = "warm",
@@ -52,6 +53,10 @@ def bench(
     machine's ceilings too. Each contender is timed for about `max_ms`, or else exactly `times`.
     A graph is timed fused and op by op, on cpu unless `engines` names cuda.
     """
+    # Here, so that the explorer opens without the graph package.
+    from primlab.graph.model import Graph
+    from primlab.measure.graphs import bench_graph
+
     schedule, entrants = Schedule(max_ms, times), checked_engines(engines)
     if cache not in tuple(_CACHES):
         raise unknown("cache state", cache, _CACHES)

@@ -2,8 +2,10 @@
 
 import html
 import numbers
+import sys
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from os import PathLike
+from typing import TYPE_CHECKING, Any
 
 import ipywidgets
 
@@ -18,13 +20,15 @@ from primlab.views.layout import Tensor
 from primlab.widgets.broadcast import BroadcastPanel
 from primlab.widgets.controls import CopyButtons, Edits, lean, styled, text_field
 from primlab.widgets.form import Change, ProblemForm, example_of
-from primlab.widgets.graph import GraphPanel, is_graph
 from primlab.widgets.layout import LayoutPanel
 from primlab.widgets.log import LogPanel, is_log, problem_of_line
 from primlab.widgets.panel import ErrorBox, WithStaticForm, close_widgets
 from primlab.widgets.picture_panel import PicturePanel
 from primlab.widgets.post_ops import PostOpsPanel
 from primlab.widgets.stage import KINDS, Stage
+
+if TYPE_CHECKING:
+    from primlab.widgets.graph import GraphPanel
 
 _FORM = "problem"
 _ZOOMS = 0.5, 4
@@ -111,7 +115,7 @@ def explore(
     zoom: float = 1,
     pin: Iterable[int] | None = None,
     compare: str | None = None,
-) -> Explorer | GraphPanel | LayoutPanel | LogPanel:
+) -> "Explorer | GraphPanel | LayoutPanel | LogPanel":
     """A widget for a problem or its line; or for a descriptor, a memory or an array, its layout.
 
     `panels` names those to show, in order: `problem` (the controls), `layout`, `broadcast`,
@@ -127,8 +131,10 @@ def explore(
         raise InvalidArguments(f"zoom is from {_ZOOMS[0]} to {_ZOOMS[1]}, not {quoted(zoom)}")
     widget: Explorer | GraphPanel | LayoutPanel | LogPanel
     shown: Mapping[str, Any]
-    if panels == "graph" or is_graph(subject):
-        widget, shown = GraphPanel(subject, lambda problem: Explorer(problem, names)), {}
+    if panels == "graph" or _is_graph(subject):
+        from primlab.widgets import graph
+
+        widget, shown = graph.GraphPanel(subject, lambda problem: Explorer(problem, names)), {}
     elif panels == "log" or is_log(subject):
         widget = LogPanel(subject, lambda problem: Explorer(problem, names))
         shown = {LayoutPanel.name(): widget.picture}
@@ -153,6 +159,16 @@ def explore(
         rule.layout.display = "none"
         styled(widget, name).children += (rule,)
     return widget
+
+
+def _is_graph(subject: object) -> bool:
+    """Whether it is meant as a graph: one, its JSON text, or the path of a `.json` file."""
+    if not isinstance(subject, str | PathLike):
+        model = sys.modules.get("primlab.graph.model")  # no graph exists until this is loaded
+        return model is not None and isinstance(subject, model.Graph)
+    text = str(subject).strip("\ufeff \t\r\n")
+    is_path = text.lower().endswith(".json") and "\n" not in text and text[0] != "-"
+    return is_path or (text.startswith("{") and '"graph"' in text)
 
 
 def _panel_names(panels: str | Iterable[str] | None) -> list[str]:

@@ -214,15 +214,6 @@ class GraphPanel(PicturePanel):
             self._source.send("done")
 
 
-def is_graph(subject: object) -> bool:
-    """Whether it is meant as a graph: one, its JSON text, or the path of a `.json` file."""
-    if not isinstance(subject, str | PathLike):
-        return isinstance(subject, Graph)
-    text = str(subject).strip("\ufeff \t\r\n")
-    is_path = text.lower().endswith(".json") and "\n" not in text and text[0] != "-"
-    return is_path or (text.startswith("{") and '"graph"' in text)
-
-
 def _names_but(off: set[str]) -> tuple[str, ...]:
     return tuple(backend.name for backend in registry.backends() if backend.name not in off)
 

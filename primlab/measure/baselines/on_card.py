@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from primlab.errors import Unimplemented
-from primlab.kernels.cuda import clock, driver
+from primlab.kernels.cuda import driver
 from primlab.kernels.cuda.card import ADA
 from primlab.kernels.cuda.memory import DeviceMemory
 from primlab.kernels.plan import RemoteLaunch
@@ -112,6 +112,8 @@ class _Launch(RemoteLaunch):
             driver.wait(stream)
 
     def seconds(self, calls: int, is_warm: bool, then: Sequence[RemoteLaunch] = ()) -> float:
+        from primlab.kernels.cuda import clock  # which loads llvmlite
+
         with self._library.stream() as stream:
             return clock.seconds(self._enqueue, calls, is_warm, stream)
 
