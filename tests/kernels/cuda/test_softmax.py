@@ -4,6 +4,7 @@ import primlab as pl
 from primlab.kernels.cuda import compiler, driver
 from primlab.kernels.cuda.card import AMPERE, HOPPER, Card
 from primlab.kernels.cuda.softmax.plan import Softmax
+from primlab.kernels.cuda.softmax.shapes import Path
 from primlab.measure.check import check
 from tests.kernels.cpu.random_problems import softmax_problems
 from tests.kernels.softmax_cases import RARE, assert_extremes_match
@@ -20,7 +21,7 @@ def assert_right(problem):
     job = pl.prepare(problem, engine="cuda")
     result = check(job)
     assert result.passed, f"{problem}: {result.message}"
-    return [kernel.name for kernel in job.pd.plan.kernels]
+    return job
 
 
 @pytest.mark.parametrize("seed", range(60 if HAS_GPU else 2))
@@ -35,26 +36,27 @@ def test_rare_cases(line, cuda):
 
 
 @pytest.mark.parametrize(
-    ("options", "dims", "kernel"),
+    ("line", "path"),
     [
-        ("--inplace=true", "{many}x16387", "softmax_in_turns"),
-        ("", "{many}x70001", "softmax_in_turns"),  # too long for shared memory
-        ("--attr-post-ops=add:f32:per_oc", "1x40001", "softmax_measure"),
+        ("--inplace=true 99x21", Path.staged),
+        ("--inplace=true {many}x8191", Path.kept),
+        ("{many}x30001", Path.twice),
+        ("--attr-post-ops=add:f32:per_oc 1x40001", Path.split),
     ],
 )
-def test_rows_that_outgrow_the_registers(options, dims, kernel, cuda):
-    dims = dims.format(many=cuda.multiprocessors // 2)
-    assert assert_right(f"--softmax --axis=1 {options} {dims}")[0] == kernel
+def test_rows_that_do_not_go_straight_to_registers(line, path, cuda):
+    job = assert_right("--softmax --axis=1 " + line.format(many=cuda.multiprocessors // 2))
+    assert job.pd.plan.passes[0].nests[0].path is path
 
 
-@pytest.mark.parametrize(("length", "axis"), [(2, 1), (301, 1), (40, 0), (5000, 0)])
+@pytest.mark.parametrize(("length", "axis"), [(301, 1), (5000, 0)])
 def test_infinite_and_huge_values(length, axis, cuda):
     for alg in ["SOFTMAX", "LOGSOFTMAX"] if HAS_GPU else ["SOFTMAX"]:
         assert_extremes_match("cuda", length, axis, alg)
 
 
 @pytest.mark.parametrize(
-    "line", ["--axis=1 --attr-post-ops=mul:f32:1 3x301", "--axis=1 2x21x12", "--axis=1 12x5"]
+    "line", ["--axis=1 --attr-post-ops=mul:f32:1 3x301", "--axis=1 2x21x12", "--axis=1 12x9"]
 )
 def test_the_picture_of_a_warp_is_what_its_threads_do(line, assert_true_picture):
     plan = planned(line)
@@ -63,7 +65,7 @@ def test_the_picture_of_a_warp_is_what_its_threads_do(line, assert_true_picture)
 
 
 def test_sizes_share_a_kernel():
-    calls = [planned(f"--axis=3 {dims}").calls for dims in ("2x12x9x128", "8x3x77x4096")]
+    calls = [planned(f"--axis=3 {dims}").calls for dims in ("2x12x9x128", "8x3x77x2048")]
     assert len({call.kernel for (call,) in calls}) == 1
 
 

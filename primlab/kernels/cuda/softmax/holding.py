@@ -29,6 +29,11 @@ class Share(NamedTuple):
     runs: int  # of a stack; those of a team's members alternate along the row
     run: int  # the elements of one access
 
+    def kept_bytes(self, dtype: DataType) -> int:
+        """Of the words that hold them. A single element is widened to a code."""
+        bits = self.run * dtype.bits if self.run > 1 else max(32, dtype.bits)
+        return self.stacks * self.runs * bits // 8
+
 
 class Structure(NamedTuple):
     """Tuples have an entry for each operand."""
@@ -164,7 +169,7 @@ class Holding:
             return gathered()
         first, *_, last = self._are_inside(run)
         spare = count - self._skew(run.stack) if structure.is_ragged else 0
-        head = self._offset(operand, run.stack, self.e.where(first, run.position, spare))
+        head = self._offset(operand, run.stack, self.e.where(first & last, run.position, spare))
         if not structure.is_ragged:
             return buffer.load_words(head, count)
         return self.e.choose_all(first ^ last, gathered, lambda: buffer.load_words(head, count))

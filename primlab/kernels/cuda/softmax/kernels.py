@@ -3,7 +3,7 @@
 `softmax`: the rows fit their teams' registers.
 `softmax_staged`: the same, for short rows that allow no wide access.
 `softmax_in_turns`: a block goes through its rows twice, the second time from shared memory if they
-fit there.
+are short enough.
 `softmax_measure`, then `softmax_finish`: too few rows to fill the card, so blocks share each one.
 """
 
@@ -30,12 +30,6 @@ class Measure(NamedTuple):
 def board_bytes(structure: Structure, threads: Any) -> Any:
     """Shared memory starts with two boards: for the largest values, and for the totals."""
     return threads * (structure.held_rows * structure.formula.real.bits // 8)
-
-
-def run_bytes(structure: Structure, dtype_bits: int) -> int:
-    """Of the words that hold a run. A single element is widened to a code."""
-    run = structure.share.run
-    return (run * dtype_bits if run > 1 else max(32, dtype_bits)) // 8
 
 
 def emit_softmax(e: CudaEmitter, structure: Structure, *arguments: Any) -> None:
@@ -74,8 +68,8 @@ def _in_registers(held: Holding) -> None:
 def emit_softmax_in_turns(
     e: CudaEmitter, structure: tuple[Structure, bool], *arguments: Any
 ) -> None:
-    held, fits_shared = Holding(e, structure[0], *arguments), structure[1]
-    shelf = _Shelf(held) if fits_shared else None
+    held, is_kept = Holding(e, structure[0], *arguments), structure[1]
+    shelf = _Shelf(held) if is_kept else None
     measure = _of_team(held, _measured(held, shelf.read_and_keep if shelf else held.read))
     _finish(held, measure, shelf.read_again if shelf else held.read)
 

@@ -12,15 +12,13 @@ from primlab.kernels.cuda.calls import ACCESS_BYTES, WARP, Address, Call, Diviso
 from primlab.kernels.cuda.card import Card
 from primlab.kernels.cuda.softmax import kernels, shapes
 from primlab.kernels.cuda.softmax.holding import Grid, Place, Structure
-from primlab.kernels.cuda.softmax.team import Team
+from primlab.kernels.cuda.softmax.shapes import Path
 from primlab.kernels.cuda.stream.routes import Nest, offset_at
 from primlab.kernels.cuda.stream.warp import WarpAccess, warp_access
 from primlab.memory.dims import ceil_div
 from primlab.ops.softmax import SoftmaxDescriptor
 
 MOST = 2**31 - 2**24  # rows, and elements of a row: with a block's overhang, they fit an i32
-_SPLIT_THREADS = 256
-_BLOCKS_A_MULTIPROCESSOR = 8  # when rows are split
 
 
 class RowLaunches:
@@ -35,7 +33,8 @@ class RowLaunches:
         self.rows, self._program, self._card = rows, softmax.program, softmax.card
         formula, dtypes = softmax.program.formula, softmax.dtypes
         runs = shapes.runs_of(rows, dtypes)
-        share, self.team, self.is_staged = shapes.shape_of(rows, runs, formula, dtypes, self._card)
+        shape = shapes.shape_of(rows, runs, formula, dtypes, self._card)
+        self.path, share, self.team, self._turns, self.parts = shape
         self.structure = Structure(
             formula,
             Normalization(softmax.descriptor.is_log),
@@ -47,45 +46,28 @@ class RowLaunches:
             runs.is_ragged,
         )
         self._nest = Nest.of(rows.loops, len(rows.loops))
-        self._needed = ceil_div(shapes.places_of(rows, runs), share.runs)  # members, for one turn
-        self.parts, self.scratch_bytes, self.kept_in = 1, 0, "registers"
+        partials = 2 * rows.number * self.parts if self.path is Path.split else 0
+        self.scratch_bytes = formula.real.bytes_for(partials)
+        self._block_rows = self.team.teams * self.structure.held_rows
         self.calls = tuple(self._calls())
 
-    @property
-    def _groups(self) -> int:
-        """Of rows that one block works on."""
-        return ceil_div(self.rows.number, self.team.teams * self.structure.held_rows)
-
-    @property
-    def turns(self) -> int:
-        return ceil_div(self._needed, self.team.members * self.parts)
-
     def _calls(self) -> Iterator[Call]:
-        structure, card = self.structure, self._card
-        if self.is_staged:
-            count = self.team.teams * structure.held_rows * self.rows.length
-            shelf = sum(structure.dtypes[i].bytes_for(count) for i in (DST, SRC))
-            yield self._call(kernels.emit_softmax_staged, structure, shelf=shelf)
-        elif self.turns == 1:
-            yield self._call(kernels.emit_softmax, structure)
-        elif 2 * self._groups >= card.multiprocessors:
-            run = kernels.run_bytes(structure, structure.dtypes[SRC].bits)
-            shelf = (
-                self.turns * structure.share.stacks * structure.share.runs * self.team.threads * run
-            )
-            fits = (
-                shelf + 2 * kernels.board_bytes(structure, self.team.threads) <= card.shared_bytes
-            )
-            self.kept_in = "shared memory" if fits else ""
-            yield self._call(kernels.emit_softmax_in_turns, (structure, fits), shelf=shelf * fits)
-        else:
-            beside, self.kept_in = self.team.beside, ""
-            self.team = Team.of(beside, _SPLIT_THREADS // beside, _SPLIT_THREADS)
-            wanted = ceil_div(_BLOCKS_A_MULTIPROCESSOR * card.multiprocessors, self._groups)
-            self.parts = ceil_div(self.turns, ceil_div(self.turns, wanted))
-            self.scratch_bytes = structure.formula.real.bytes_for(2 * self.rows.number * self.parts)
-            yield self._call(kernels.emit_softmax_measure, structure, Address("scratchpad"))
-            yield self._call(kernels.emit_softmax_finish, structure, Address("scratchpad"))
+        structure, dtypes = self.structure, self.structure.dtypes
+        match self.path:
+            case Path.registers:
+                yield self._call(kernels.emit_softmax, structure)
+            case Path.staged:
+                count = self._block_rows * self.rows.length
+                shelf = dtypes[SRC].bytes_for(count) + dtypes[DST].bytes_for(count)
+                yield self._call(kernels.emit_softmax_staged, structure, shelf=shelf)
+            case Path.kept:
+                shelf = self._turns * self.team.threads * structure.share.kept_bytes(dtypes[SRC])
+                yield self._call(kernels.emit_softmax_in_turns, (structure, True), shelf=shelf)
+            case Path.twice:
+                yield self._call(kernels.emit_softmax_in_turns, (structure, False))
+            case Path.split:
+                yield self._call(kernels.emit_softmax_measure, structure, Address("scratchpad"))
+                yield self._call(kernels.emit_softmax_finish, structure, Address("scratchpad"))
 
     def _call(
         self, emit: Callable[..., None], structure: Hashable, *first: Any, shelf: int = 0
@@ -96,7 +78,7 @@ class RowLaunches:
         places = tuple(map(Place, addresses, rows.offsets, nest.jumps, jumps))
         periods = tuple(map(Divisor.of, nest.periods))
         grid = Grid(
-            self.team, rows.number, rows.length, periods, Divisor.of(self.parts), self.turns
+            self.team, rows.number, rows.length, periods, Divisor.of(self.parts), self._turns
         )
         boards = 2 * kernels.board_bytes(self.structure, self.team.threads)
         return Call.of(
@@ -105,16 +87,16 @@ class RowLaunches:
             (*first, parameters_of(self._program), places, grid),
             capability=self._card.capability,
             threads=self.team.threads,
-            blocks=self._groups * self.parts,
+            blocks=ceil_div(rows.number, self._block_rows) * self.parts,
             shared_bytes=shelf + boards * (self.team.mask >= WARP),
         )
 
     def first_touch(self, operand: int, thread: int) -> tuple[int, int] | None:
         """The offset and the number of elements of a thread's first access, as `Holding` has it."""
         structure, rows, nest = self.structure, self.rows, self._nest
-        if self.is_staged and operand in (DST, SRC):
+        if self.path is Path.staged and operand in (DST, SRC):
             count = ACCESS_BYTES * 8 // structure.dtypes[operand].bits
-            size = min(rows.number, self.team.teams * structure.held_rows) * rows.length
+            size = min(rows.number, self._block_rows) * rows.length
             return (
                 (rows.offsets[operand] + thread * count, count) if thread * count < size else None
             )
@@ -167,8 +149,8 @@ class Softmax:
         way = "across rows" if structure.is_across else "along a row"
         return {
             "rows": f"{sum(one.rows.number for one in self.nests):,} of {nest.rows.length:,}",
-            "an access": f"{run} {way}" + ", in shared memory" * nest.is_staged,
+            "an access": f"{run} {way}",
             "a thread holds": f"{stacks * runs * run} elements",
             "threads for a row": f"{nest.team.members * nest.parts:,}",
-            "a row waits in": nest.kept_in or "memory: src is read twice",
+            "a row waits in": nest.path.value,
         }

@@ -1,6 +1,8 @@
 """How threads share rows: the width of an access, what a thread holds, and the size of a team."""
 
+import itertools
 from collections.abc import Sequence
+from enum import Enum
 from typing import NamedTuple
 
 from primlab.codegen.formula import Formula, terms_of
@@ -15,9 +17,9 @@ from primlab.memory.dtypes import DataType
 
 _LONGEST_RUN, _LONGEST_RUN_ACROSS = 8, 4  # across, each element has its own largest and total
 _SHORTEST_RAGGED = 256  # in a shorter row, too many warps would meet an end
-_LINE_BYTES = 128
-_BLOCKS = 256, 512, 1024
-_MANY_TERMS = 20  # each element is a copy of the formula's code
+_SMALL_BLOCK, _BLOCK = 128, 256  # threads
+_MOST_TURNS_ALONE = 4  # so few take less time than a second launch
+_FEW_TERMS, _MANY_TERMS = 5, 20  # each element is a copy of the formula's code
 
 
 class Runs(NamedTuple):
@@ -26,10 +28,22 @@ class Runs(NamedTuple):
     is_ragged: bool
 
 
+class Path(Enum):
+    """Where a row waits between the steps."""
+
+    registers = "registers"
+    staged = "registers, by way of shared memory"
+    kept = "shared memory"
+    twice = "memory: a block reads it twice"
+    split = "memory: two launches read it"
+
+
 class Shape(NamedTuple):
+    path: Path
     share: Share
     team: Team
-    is_staged: bool = False
+    turns: int = 1
+    parts: int = 1
 
 
 def _starts(rows: Rows, operand: int) -> list[int]:
@@ -71,7 +85,7 @@ def _are_skewed_alike(rows: Rows, run: int) -> bool:
     return is_plain and all((dst - src) % run == 0 for dst, src in pairs)
 
 
-def places_of(rows: Rows, runs: Runs) -> int:
+def _places(rows: Rows, runs: Runs) -> int:
     """How many runs lie along a row."""
     if rows.are_interleaved:
         return rows.length
@@ -92,30 +106,55 @@ def _may_stage(rows: Rows, dtypes: Sequence[DataType]) -> bool:
     return is_dense and is_aligned and not outer and min(bits) >= 8 and max(bits) <= 32
 
 
+def _share_in_registers(rows: Rows, runs: Runs, dtype: DataType) -> Share:
+    """Enough to keep the memory busy, and to outweigh the work that each thread does once."""
+    run, places = runs.run, _places(rows, runs)
+    if not rows.are_interleaved:
+        if places <= 16:
+            return Share(4, ceil_div(4, run), run)
+        return Share(1, 8 if runs.is_ragged else max(4, 16 // run), run)
+    if places <= 8:
+        return Share(2, 2, run) if run == 4 else Share(4 // run, 4, run)
+    return Share(1, {1: 32, 2: 8, 4: 4 if dtype.bits >= 32 else 16}[run], run)
+
+
 def shape_of(
     rows: Rows, runs: Runs, formula: Formula, dtypes: Sequence[DataType], card: Card
 ) -> Shape:
-    """The smallest team that holds a row, or else one that takes turns."""
-    run, places = runs.run, places_of(rows, runs)
-    is_heavy = formula.real is DataType.f64 or sum(1 for _ in terms_of(formula)) > _MANY_TERMS
-    is_narrow = run <= 2 and rows.length < _SHORTEST_RAGGED
+    """The first path that suits. The sizes come from timing the alternatives on an H200."""
+    run, places = runs.run, _places(rows, runs)
+    terms = sum(1 for _ in terms_of(formula))
+    is_heavy = formula.real is DataType.f64 or terms > _MANY_TERMS
+    least = Share(1, 8 // run, run)
+
+    def members(share: Share) -> int:
+        return _power_of_two(ceil_div(places, share.runs))
+
+    is_narrow = run <= 2 and 8 < rows.length < _SHORTEST_RAGGED
     if is_narrow and not is_heavy and card.capability >= AMPERE and _may_stage(rows, dtypes):
-        share = Share(2, 8 // run, run)  # so a block has a multiple of 16 rows
-        return Shape(
-            share, Team.of(1, _power_of_two(ceil_div(places, share.runs)), _BLOCKS[0]), True
-        )
-    elements = 8 if is_heavy else 32 if run >= 4 and rows.are_interleaved else 16 if run < 8 else 32
-    accesses = elements // run
-    widest = 1
-    if rows.are_interleaved:  # enough teams side by side to use whole cache lines
-        filling = min(WARP, _LINE_BYTES // dtypes[DST].bytes_for(run))
-        widest = min(filling, _power_of_two(ceil_div(rows.loops[0].extent, run)))
-    is_short = places <= (4 if rows.are_interleaved else 16)
-    stacks = min(4, accesses) if is_short and not is_heavy else 1
-    share = Share(stacks, accesses // stacks, run)
-    members = _power_of_two(ceil_div(places, share.runs))
-    for threads in _BLOCKS[: 1 if is_heavy else None]:
-        for beside in widest, ceil_div(widest, 2):
-            if beside * members <= threads:
-                return Shape(share, Team.of(beside, members, threads))
-    return Shape(share, Team.of(widest, threads // widest, threads))
+        share = Share(2, 16 // run, run)  # so a block has a multiple of 16 rows
+        return Shape(Path.staged, share, Team.of(1, members(share), _SMALL_BLOCK))
+
+    widest = 1  # of teams side by side: enough to use whole cache lines
+    if rows.are_interleaved:
+        widest = min(WARP // run, _power_of_two(ceil_div(rows.loops[0].extent, run)))
+    share = least if is_heavy else _share_in_registers(rows, runs, dtypes[DST])
+    if terms > _FEW_TERMS:
+        share = share._replace(runs=min(share.runs, 32 // run))
+    for threads, beside in itertools.product((_SMALL_BLOCK, _BLOCK), (widest, ceil_div(widest, 2))):
+        if beside * members(share) <= threads:
+            return Shape(Path.registers, share, Team.of(beside, members(share), threads))
+
+    share = least if is_heavy else Share(1, max(16 // run, 2 if runs.is_ragged else 4), run)
+    team = Team.of(widest, _BLOCK // widest, _BLOCK)
+    turns = ceil_div(places, share.runs * team.members)
+    groups = ceil_div(rows.number, widest * run if rows.are_interleaved else 1)
+    if 2 * groups < card.multiprocessors and turns > _MOST_TURNS_ALONE:
+        wanted = ceil_div((2 if rows.are_interleaved else 4) * card.multiprocessors, groups)
+        parts = ceil_div(turns, ceil_div(turns, wanted))
+        return Shape(Path.split, share, team, ceil_div(turns, parts), parts)
+    # With fewer than three blocks on a multiprocessor, to read src again is quicker.
+    if turns * _BLOCK * share.kept_bytes(dtypes[SRC]) <= card.shared_bytes // 3:
+        return Shape(Path.kept, share, team, turns)
+    team = Team.of(widest, 2 * team.members, 2 * _BLOCK)
+    return Shape(Path.twice, share, team, ceil_div(turns, 2))
