@@ -126,7 +126,7 @@ def _run(task: Task) -> _Outcome:
 def _checkable(primitive: Primitive) -> Job:
     """A job with its memories on the host, where the check reads them a window at a time."""
     pd = primitive.pd
-    memories = bind_memories(ReferencePlan(pd.descriptor, 1), {}, None, pd.problem.common_values())
+    memories = bind_memories(ReferencePlan(pd.descriptor, 1), {}, None, pd.problem._common_values())
     out = memories.pop("dst")
     return primitive.bind(memories, out)
 
@@ -140,14 +140,14 @@ def _agree(first: Job, second: Job) -> bool:
 
 def _time(job: Job, settings: harness.Harness) -> timing.Timing:
     is_cold, is_on_card = settings.cold_cache != "none", job.pd.engine == "cuda"
-    if job.remote and settings.cold_cache == "wei":
+    if job._remote and settings.cold_cache == "wei":
         raise Unimplemented(f"the {job.pd.engine} engine has no --cold-cache=wei: use all")
     others = (memory for name, memory in job.memories.items() if name != "wei")
     warm = [memory.buffer for memory in others if settings.cold_cache == "wei"]
     before = functools.partial(timing.Evictor(), warm) if is_cold else None
     schedule = timing.Schedule(settings.max_ms_per_prb, settings.fix_times_per_prb, is_cold)
-    if job.remote:
-        timer = timing.remote_timer([job.remote], before, is_on_card)
+    if job._remote:
+        timer = timing.remote_timer([job._remote], before, is_on_card)
     else:
         timer = timing.host_timer(job, before)
     with exclusive():

@@ -57,7 +57,7 @@ class _Family(NamedTuple):
             idle = (key for key, on in dependent if values.get(on.name, on.default) == on.default)
             if any(values[key] != self.values[key][0] for key in idle):
                 continue  # an option that means nothing does not multiply the problems
-            problem = self.kind.from_parsed(self.dims, self.name, values)
+            problem = self.kind._from_parsed(self.dims, self.name, values)
             if self.pattern is None or self.pattern.search(problem.repro()):
                 yield Task(problem, self.harness)
 
@@ -207,7 +207,7 @@ class _Reader:
             raise InvalidArguments(f"{quoted(word)} is neither an option nor dims like {example}")
         if self.kind is None:
             raise InvalidArguments(f"{quoted(word)} needs a driver: {', '.join(self.drivers)}")
-        first, *others = self.kind.checked_shapes(map(parse_sizes, match[1].split(":")))
+        first, *others = self.kind._checked_shapes(map(parse_sizes, match[1].split(":")))
         chosen = self.values | self.global_values
         values = {key: chosen[key] for key in self.kind.options() if key in chosen}
         self.problem_count += math.prod(map(len, values.values())) * len(self.minibatches)

@@ -13,6 +13,7 @@ from primlab.memory.masks import POLICIES, mask_of, mask_value
 from primlab.ops import Binary, Eltwise, Matmul, Reorder, logged_as
 from primlab.ops.options import FORWARD
 from primlab.ops.problem import Problem
+from primlab.ops.slots import slots_of, stated, stating
 
 _PLACEHOLDERS = {"scales": "0.5", "zero_points": "1", "dropout": "0.5"}
 _DIRECTIONS = {"backward_data": "BWD_D", **{theirs: ours for ours, theirs in FORWARD.items()}}
@@ -74,20 +75,20 @@ class _Translator:
         primitive = self.primitive
         first, declared = primitive.shape_names[0], primitive.options()
         problem = primitive(*(self._tensor(name).dims for name in primitive.shape_names))
-        types = {name: self._tensor(name).memory.dtype for name in problem.stated("type")}
+        types = {name: self._tensor(name).memory.dtype for name in stated(problem, "type")}
         tags = {
             name: self._dense_tag(self._tensor(name), may_be_any=name != first)
-            for name in problem.stated("tag")
+            for name in stated(problem, "tag")
         }
         settings = {key: value for key, value in self.settings.items() if key in declared}
         return problem.replace(
-            **problem.stating("type", types), **problem.stating("tag", tags), **settings
+            **stating(problem, "type", types), **stating(problem, "tag", tags), **settings
         )
 
     def _tensor(self, name: str) -> LoggedTensor:
         """One descriptor may stand for src and dst, as `data`. A backward line may lack src."""
         is_shared = self.first.name == "data" or self.settings["dir"] == "BWD_D"
-        is_only = len(self.primitive.declared_slots("tag")) == 1
+        is_only = len(slots_of(self.primitive, "tag")) == 1
         return self.tensors.get(name, self.first) if is_shared or is_only else self.tensors[name]
 
     def matmul(self) -> Problem:

@@ -7,7 +7,7 @@ from primlab.attributes.algorithms import library_name
 from primlab.attributes.post_ops import BinaryOp, EltwiseOp, PostOp, PreluOp
 from primlab.attributes.quantization import Quantization
 from primlab.attributes.text import format_number
-from primlab.memory.desc import MemoryDesc
+from primlab.memory.desc import MemoryDesc, with_runtime_dims
 from primlab.memory.dims import RUNTIME_DIM, format_dims
 from primlab.memory.masks import mask_of
 from primlab.ops.arguments import Argument
@@ -25,7 +25,7 @@ def primitive_fields(descriptor: Descriptor, engine: str, impl: str, *, bound: b
     """The fields from `engine` to `problem_desc`. Until it is `bound`, a run-time dim is `*`."""
     tensors = descriptor.tensors
     shown = {
-        arg.name: arg.md.with_runtime_dims(0 if bound else arg.runtime_mask) for arg in tensors
+        arg.name: with_runtime_dims(arg.md, 0 if bound else arg.runtime_mask) for arg in tensors
     }
     if descriptor.is_logged_as_data:
         tensors = tensors[:1]

@@ -28,7 +28,7 @@ from primlab.graph.parts import Op, Tensor
 from primlab.graph.steps import Recipe, Step
 from primlab.kernels.plan import Launch
 from primlab.memory.buffer import Memory
-from primlab.memory.desc import MemoryDesc
+from primlab.memory.desc import MemoryDesc, with_layout_of
 from primlab.ops.arguments import Argument
 from primlab.ops.descriptor import Descriptor
 from primlab.runtime.cache import primitive_cache
@@ -133,7 +133,7 @@ class FusedKernel(Recipe):
             model = MemoryDesc(dims)
         for name, md in mds.items():
             if md.format_kind == "any" or name in written:
-                mds[name] = md.with_layout_of(model if md.dims == dims else MemoryDesc(md.dims))
+                mds[name] = with_layout_of(md, model if md.dims == dims else MemoryDesc(md.dims))
         return mds
 
     def step(self, settled: Settled, engine: str) -> Step:
@@ -146,7 +146,7 @@ class FusedKernel(Recipe):
         descriptor = FusedDescriptor(tensors, Attributes(), program=writer.program)
         generator, *_ = implementations(engine, descriptor, host.default_threads())
         plan = generator.plan(descriptor, host.default_threads())
-        primitive_cache.compile(plan)
+        primitive_cache._compile(plan)
 
         def bind(memories: Mapping[str, Memory]) -> Launch:
             return plan.bind({**memories, **{n: plan.resident(v) for n, v in vectors.items()}})

@@ -39,7 +39,7 @@ def does_channels_last_help(
 def channel_layouts(problem: Problem) -> tuple[Problem, Problem]:
     """The problem channels-first and channels-last, if those differ."""
     descriptor = problem.describe()
-    if descriptor.only_moves or "axb" not in problem.usual_tags:
+    if descriptor.only_moves or "axb" not in problem._usual_tags:
         raise InvalidArguments(
             f"the question is for arithmetic on images; for a {problem.driver}, sweep the layouts"
         )

@@ -12,6 +12,7 @@ from primlab.memory.desc import MemoryDesc
 from primlab.ops import Binary, Eltwise, Reorder
 from primlab.ops.descriptor import Descriptor
 from primlab.ops.problem import Problem
+from primlab.ops.slots import stated, stating
 
 
 class _Chain(Contender):
@@ -26,7 +27,7 @@ class _Chain(Contender):
         """An argument that `wiring` leaves out gets the memory of its own name, if there is one."""
         shared = ("ctx_init", "ctx_exe", "impl", "skip_impl")
         settings: dict[str, Any] = {key: getattr(self.problem, key) for key in shared}
-        problem = problem.from_parsed(problem.dims, "", vars(problem) | settings)
+        problem = problem._from_parsed(problem.dims, "", vars(problem) | settings)
         link = EngineContender(problem, self._engine, self._impl)
         self._links.append((link, wiring))
         self.impl = " + ".join(dict.fromkeys(link.impl for link, _ in self._links))
@@ -120,13 +121,13 @@ def _bare(problem: Problem, result: MemoryDesc) -> Problem:
     changes: dict[str, Any] = {"post_ops": ()}
     for key in "scales", "zero_points":
         changes[key] = tuple(entry for entry in getattr(problem, key) if entry.tensor != "dst")
-    if "dst" in problem.stated("type"):
-        changes |= problem.stating("type", {"dst": result.dtype})
+    if "dst" in stated(problem, "type"):
+        changes |= stating(problem, "type", {"dst": result.dtype})
     elif problem.describe().dst.dtype is not result.dtype:
         raise Unimplemented(f"on its own, this {problem.driver} cannot give {result.dtype}")
     if "inplace" in problem.options():
         changes["inplace"] = False
-    return problem.from_parsed(problem.dims, "", vars(problem) | changes)
+    return problem._from_parsed(problem.dims, "", vars(problem) | changes)
 
 
 def _quantizing(fused: Descriptor, source: MemoryDesc) -> Problem:
@@ -136,7 +137,7 @@ def _quantizing(fused: Descriptor, source: MemoryDesc) -> Problem:
         key: tuple(entry for entry in getattr(attributes, key) if entry.tensor == "dst")
         for key in ("scales", "zero_points")
     }
-    return bare.from_parsed(bare.dims, "", vars(bare) | changes)
+    return bare._from_parsed(bare.dims, "", vars(bare) | changes)
 
 
 def _reorder(source: MemoryDesc, target: MemoryDesc) -> Problem:

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 
-from primlab import host
 from primlab.kernels.cpu.ref import ReferencePlan
 from primlab.kernels.cuda import driver
 from primlab.kernels.cuda.memory import DeviceMemory
@@ -15,7 +14,7 @@ from primlab.kernels.plan import RemoteLaunch
 from primlab.measure.check import require_checkable
 from primlab.measure.timing import Timer, host_timer, remote_timer
 from primlab.measure.transfers import Transfers
-from primlab.memory.buffer import Memory, bytes_needed
+from primlab.memory.buffer import Memory, bytes_needed, clear_padding
 from primlab.memory.desc import MemoryDesc
 from primlab.memory.dtypes import DataType
 from primlab.ops.descriptor import Descriptor
@@ -97,12 +96,8 @@ class EngineContender(Contender):
         seconds = time.perf_counter() - start
         inputs = {name: memory for name, memory in memories.items() if name != "dst"}
         job = primitive.bind(inputs, out=memories["dst"])
-        remotes = [job.remote] if job.remote else []
+        remotes = [job._remote] if job._remote else []
         return Runner(job.descriptor, job.memories, job, seconds, remotes=remotes)
-
-
-def threads_for(problem: Problem) -> int:
-    return min(problem.threads or host.default_threads(), host.max_threads())
 
 
 class Buffers:
@@ -137,7 +132,7 @@ class Buffers:
             if name not in given and is_input and md.is_dense and md.count > _MOST_DRAWN:
                 given[name] = _repeating(name, md)
         plan = ReferencePlan(contender.descriptor, 1)
-        memories = bind_memories(plan, given, None, contender.problem.common_values())
+        memories = bind_memories(plan, given, None, contender.problem._common_values())
         self._shared |= {(name, md): memories[name] for name, md in keys}
         return memories
 
@@ -160,7 +155,7 @@ def _repeating(name: str, md: MemoryDesc) -> Memory:
     for start in range(0, memory.buffer.size, period.buffer.size):
         part = memory.buffer[start : start + period.buffer.size]
         part[:] = period.buffer[: part.size]
-    memory.zero_pad()
+    clear_padding(memory)
     return memory
 
 

@@ -9,6 +9,7 @@ from primlab.measure.bench import Engine, entries
 from primlab.measure.session import peak_bytes
 from primlab.ops import Matmul, Reorder
 from primlab.ops.problem import Problem
+from primlab.ops.slots import stated, stating
 
 MAX_POINTS = 64
 _MODEST_BYTES = 64 << 20  # a default sweep grows a problem up to this many bytes
@@ -63,29 +64,29 @@ def with_layout(problem: Problem, tag: str) -> Problem:
     """All the tensors of a problem in one layout; of a reorder, dst."""
     if isinstance(problem, Reorder):
         return problem.replace(dtag=tag, strides=(problem.strides[0], ""))
-    tags = {name: "any" if place else tag for place, name in enumerate(problem.stated("tag"))}
-    return problem.replace(**problem.stating("tag", tags))
+    tags = {name: "any" if place else tag for place, name in enumerate(stated(problem, "tag"))}
+    return problem.replace(**stating(problem, "tag", tags))
 
 
 def over_layouts(problem: Problem) -> list[Problem]:
     variants: list[Problem]
     if isinstance(problem, Matmul):
-        plain, turned, _ = problem.usual_tags
+        plain, turned, _ = problem._usual_tags
         pairs = (plain, plain), (plain, turned), (turned, plain), (plain, "any")
         variants = [problem.replace(stag=s, wtag=w, strides="") for s, w in pairs]
     else:
-        variants = [with_layout(problem, tag) for tag in problem.usual_tags]
+        variants = [with_layout(problem, tag) for tag in problem._usual_tags]
     return _distinct([problem, *variants])
 
 
 def over_types(problem: Problem) -> list[Problem]:
     """A bias keeps its type, and integer weights are signed."""
-    names = [name for name in problem.stated("type") if name != "bia"]
+    names = [name for name in stated(problem, "type") if name != "bia"]
     choices = (
         {name: "s8" if (name, dtype) == ("wei", "u8") else dtype for name in names}
         for dtype in ("f32", "bf16", "f16", "u8")
     )
-    return _distinct([problem, *(problem.replace(**problem.stating("type", c)) for c in choices)])
+    return _distinct([problem, *(problem.replace(**stating(problem, "type", c)) for c in choices)])
 
 
 def over_threads(problem: Problem) -> list[Problem]:

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from primlab import host
 from primlab.display import Displayable
 from primlab.errors import InvalidArguments, quoted
 from primlab.memory import sparse
-from primlab.memory.desc import MemoryDesc
+from primlab.memory.desc import MemoryDesc, require_layout
 from primlab.memory.dims import Window, format_dims, padding_windows, shape_of, slices_of, windows
 from primlab.memory.dtypes import DataType, is_real
 
@@ -57,7 +57,7 @@ class Memory(Displayable):
                 f"Memory takes a MemoryDesc, not {quoted(md)}: for an array, use Memory.from_numpy"
             )
         if not md.encoding:
-            md.require_layout("memory")
+            require_layout(md, "memory")
         if buffer is None:
             host.require_memory(bytes_needed(md), f"{md!r}")
             buffers = [aligned_bytes(bytes_needed(part)) for part in md.parts]
@@ -84,10 +84,6 @@ class Memory(Displayable):
         return self.buffer.ctypes.data
 
     @property
-    def nbytes(self) -> int:
-        return self.buffer.size
-
-    @property
     def is_writable(self) -> bool:
         return self.buffer.flags.writeable
 
@@ -103,7 +99,7 @@ class Memory(Displayable):
         return self
 
     @classmethod
-    def from_numpy(cls, array: Any, md: MemoryDesc | None = None) -> Self:
+    def from_numpy(cls, array: Any, md: MemoryDesc | None = None) -> "Memory":
         """An array in logical order as a memory; by default in the array's own type and layout.
 
         The memory shares the array's bytes if they already lie as `md` says. Otherwise it is a
@@ -112,7 +108,7 @@ class Memory(Displayable):
         if not isinstance(md, MemoryDesc | None):
             raise InvalidArguments(f"the layout is a MemoryDesc, not {quoted(md)}")
         if md is not None and md.encoding:
-            return cls._from_sparse(array, md)
+            return _from_sparse(array, md)
         if sparse.is_scipy(array):
             raise InvalidArguments(
                 "a sparse matrix needs a sparse descriptor: set an encoding, or pass .toarray()"
@@ -125,33 +121,6 @@ class Memory(Displayable):
         memory = cls(md)
         memory.fill(array)
         return memory
-
-    @classmethod
-    def _from_sparse(cls, array: Any, md: MemoryDesc) -> Self:
-        if sparse.is_scipy(array):
-            check_shape(array.shape, md)
-            entries = array.tocoo(copy=True)
-            entries.sum_duplicates()  # which also sorts them
-            return cls.from_entries(md, entries.coords, real_array(entries.data))
-        array = real_array(array)
-        check_shape(array.shape, md)
-        coordinates = np.nonzero(array)
-        return cls.from_entries(md, coordinates, array[coordinates])
-
-    @classmethod
-    def from_entries(
-        cls, md: MemoryDesc, coordinates: Sequence[np.ndarray], values: np.ndarray
-    ) -> Self:
-        """A sparse memory from its entries, which are in logical order."""
-        memory = cls(MemoryDesc(md.dims, md.dtype, encoding=md.encoding, nnz=len(values)))
-        contents = values, *sparse.encode(memory.md, coordinates)
-        for part, content in zip(memory.parts, contents, strict=True):
-            part.fill(content)
-        return memory
-
-    def coordinates(self) -> tuple[np.ndarray, ...]:
-        """The index along each dim of each value of a sparse memory."""
-        return sparse.decode(self.md, [part.to_numpy() for part in self.parts[1:]])
 
     def to_numpy(self) -> np.ndarray:
         """The tensor in logical order: a view for plain layouts of whole bytes, else a copy."""
@@ -169,7 +138,7 @@ class Memory(Displayable):
 
     def fill(self, array: Any) -> None:
         """Overwrite the logical elements with those of an array of the same shape."""
-        self.md.require_layout("filling")
+        require_layout(self.md, "filling")
         array = real_array(array)
         check_shape(array.shape, self.md)
         for window in windows(self.md.dims):
@@ -180,7 +149,7 @@ class Memory(Displayable):
         if self._view is not None:
             return self._view[slices_of(window)]
         if self.md.encoding:
-            return sparse.densify(self.coordinates(), self.parts[0].to_numpy(), window)
+            return sparse.densify(coordinates_of(self), self.parts[0].to_numpy(), window)
         offsets = self._offsets(window)
         if self.md.dtype.bits == 4:
             return self.md.dtype.from_nibbles(self.buffer[offsets >> 1] >> (offsets & 1) * 4 & 15)
@@ -200,12 +169,6 @@ class Memory(Displayable):
                 self.buffer[at] = self.buffer[at] & kept | codes[chosen] << 4 * half
         else:
             self._elements[self._offsets(window)] = dtype.convert(values)
-
-    def zero_pad(self) -> None:
-        """Clear every bit of the padding."""
-        bits = as_bits(self)
-        for window in padding_windows(self.md.dims, self.md.padded_dims):
-            bits.write(window, np.zeros(1))
 
     @property
     def _elements(self) -> np.ndarray:
@@ -228,6 +191,39 @@ class Memory(Displayable):
         return sum(along, np.array(self.md.offset0))
 
 
+def _from_sparse(array: Any, md: MemoryDesc) -> Memory:
+    if sparse.is_scipy(array):
+        check_shape(array.shape, md)
+        entries = array.tocoo(copy=True)
+        entries.sum_duplicates()  # which also sorts them
+        return from_entries(md, entries.coords, real_array(entries.data))
+    array = real_array(array)
+    check_shape(array.shape, md)
+    coordinates = np.nonzero(array)
+    return from_entries(md, coordinates, array[coordinates])
+
+
+def from_entries(md: MemoryDesc, coordinates: Sequence[np.ndarray], values: np.ndarray) -> Memory:
+    """A sparse memory from its entries, which are in logical order."""
+    memory = Memory(MemoryDesc(md.dims, md.dtype, encoding=md.encoding, nnz=len(values)))
+    contents = values, *sparse.encode(memory.md, coordinates)
+    for part, content in zip(memory.parts, contents, strict=True):
+        part.fill(content)
+    return memory
+
+
+def coordinates_of(memory: Memory) -> tuple[np.ndarray, ...]:
+    """The index along each dim of each value of a sparse memory."""
+    return sparse.decode(memory.md, [part.to_numpy() for part in memory.parts[1:]])
+
+
+def clear_padding(memory: Memory) -> None:
+    """Clear every bit of the padding."""
+    bits = as_bits(memory)
+    for window in padding_windows(memory.md.dims, memory.md.padded_dims):
+        bits.write(window, np.zeros(1))
+
+
 def as_bits(memory: Memory) -> Memory:
     """The same bytes in a type that has a zero, which e8m0 lacks."""
     plain = {4: "u4", 8: "u8", 16: "f16", 32: "s32", 64: "f64"}[memory.md.dtype.bits]
@@ -241,8 +237,11 @@ def has_numpy_view(md: MemoryDesc) -> bool:
 def own_layout(array: np.ndarray) -> MemoryDesc:
     """The array's descriptor, or a plain one if oneDNN cannot express its strides or type."""
     plain = MemoryDesc(array.shape, DataType.holding(array.dtype))
-    with contextlib.suppress(InvalidArguments):
-        return MemoryDesc.of_array(array) if has_numpy_view(plain) else plain
+    if plain.dtype.numpy == array.dtype and has_numpy_view(plain):
+        strides = [stride // array.itemsize for stride in array.strides]
+        if not any(stride % array.itemsize for stride in array.strides):
+            with contextlib.suppress(InvalidArguments):
+                return MemoryDesc(array.shape, plain.dtype, strides=strides)
     return plain
 
 

@@ -238,7 +238,7 @@ class MemoryDesc(Displayable):
 
     def offset(self, index: Iterable[int]) -> int:
         """Where a logical index lies, in elements, `offset0` included. Padding has offsets too."""
-        self.require_layout("offsets")
+        require_layout(self, "offsets")
         index = integers(index, "an index")
         inside = (0 <= i < size for i, size in zip(index, self.padded_dims, strict=False))
         if len(index) != self.ndims or not all(inside):
@@ -247,7 +247,7 @@ class MemoryDesc(Displayable):
 
     def index(self, offset: int) -> Dims:
         """The index at an offset: the inverse of `offset`. In padding it lies beyond `dims`."""
-        self.require_layout("offsets")
+        require_layout(self, "offsets")
         (rest,) = integers([offset], "an offset")
         rest -= self.offset0
         index = [0] * self.ndims
@@ -264,7 +264,7 @@ class MemoryDesc(Displayable):
 
     def submemory(self, dims: Iterable[int], offsets: Iterable[int]) -> Self:
         """The box of `dims` that starts at the index `offsets`, in the same buffer."""
-        self.require_layout("submemory")
+        require_layout(self, "submemory")
         dims, offsets = checked_dims(dims), integers(offsets, "offsets")
         padded_dims = transforms.submemory_padding(self, dims, offsets)
         start = sum(self.offsets_along(d, i) for d, i in enumerate(offsets))
@@ -280,7 +280,7 @@ class MemoryDesc(Displayable):
             )
         if self.format_kind == "any":
             return self._with(dims=dims, padded_dims=dims)
-        self.require_layout("reshape")
+        require_layout(self, "reshape")
         if self.count == 0:
             return type(self)(dims, self.dtype)
         padded_dims, strides, layout = transforms.reshaped(self, dims)
@@ -292,7 +292,7 @@ class MemoryDesc(Displayable):
         That is the inverse of what `numpy.transpose` takes.
         """
         if self.format_kind != "any":
-            self.require_layout("permute_axes")
+            require_layout(self, "permute_axes")
         target = integers(permutation, "a permutation")
         if sorted(target) != list(range(self.ndims)):
             raise InvalidArguments(f"{target} is not a permutation of 0 to {self.ndims - 1}")
@@ -313,44 +313,8 @@ class MemoryDesc(Displayable):
             layout=layout,
         )
 
-    def with_layout_of(self, other: "MemoryDesc") -> Self:
-        """These dims, densely in the order and blocks of `other`: what `any` resolves to.
-
-        As in oneDNN, of dims that have the same stride in `other`, the largest here goes outermost.
-        """
-        outer = self._with(**_dense(self.dims, other.layout)).levels[: self.ndims]
-        ranked = sorted(
-            outer,
-            key=lambda lv: (-other.strides[lv.dim], -max(1, lv.count), lv.dim * (lv.count > 1)),
-        )
-        layout = other.layout._replace(order=tuple(level.dim for level in ranked))
-        return self._with(format_kind="blocked", **_dense(self.dims, layout))
-
-    def at_origin(self) -> Self:
-        """The same layout for a buffer that starts at the first element."""
-        return self._with(offset0=0)
-
     def with_dtype(self, dtype: str) -> Self:
         return self._with(dtype=DataType.parse(dtype))
-
-    def with_runtime_dims(self, mask: int) -> Self:
-        """The descriptor as oneDNN reports it when the dims in `mask` are given at execution."""
-        hidden = [d for d in range(self.ndims) if mask >> d & 1]
-        if not hidden:
-            return self
-        dims, padded, strides = list(self.dims), list(self.padded_dims), list(self.strides)
-        for d in hidden:
-            dims[d] = padded[d] = RUNTIME_DIM
-            if strides:
-                for outer in self.layout.order[: self.layout.order.index(d)]:
-                    strides[outer] = RUNTIME_DIM
-        return self._with(dims=tuple(dims), padded_dims=tuple(padded), strides=tuple(strides))
-
-    def require_layout(self, purpose: str) -> None:
-        if self.format_kind != "blocked" or self.has_runtime_dims:
-            raise InvalidArguments(
-                f"{self!r} has no fixed, dense layout, so no {purpose}: give a tag or strides"
-            )
 
     def query(self, name: str, index: int = 0) -> object:
         """A property by oneDNN's name for it. `index` picks the buffer for `data_type`."""
@@ -365,14 +329,6 @@ class MemoryDesc(Displayable):
     @property
     def num_buffers(self) -> int:
         return len(self.parts)
-
-    @classmethod
-    def of_array(cls, array: np.ndarray) -> Self:
-        """The layout that a NumPy array has, read from its strides."""
-        strides = [stride // array.itemsize for stride in array.strides]
-        if any(stride % array.itemsize for stride in array.strides):
-            raise InvalidArguments(f"the strides {array.strides} are not whole elements")
-        return cls(array.shape or (1,), array.dtype, strides=strides or (1,))
 
 
 _QUERIES = {
@@ -392,8 +348,48 @@ _QUERIES = {
 }
 
 
+def require_layout(md: MemoryDesc, purpose: str) -> None:
+    if md.format_kind != "blocked" or md.has_runtime_dims:
+        raise InvalidArguments(
+            f"{md!r} has no fixed, dense layout, so no {purpose}: give a tag or strides"
+        )
+
+
+def with_layout_of(md: MemoryDesc, other: MemoryDesc) -> MemoryDesc:
+    """The dims of `md`, densely in the order and blocks of `other`: what `any` resolves to.
+
+    As in oneDNN, of dims that have the same stride in `other`, the largest in `md` is outermost.
+    """
+    outer = md._with(**_dense(md.dims, other.layout)).levels[: md.ndims]
+    ranked = sorted(
+        outer,
+        key=lambda lv: (-other.strides[lv.dim], -max(1, lv.count), lv.dim * (lv.count > 1)),
+    )
+    layout = other.layout._replace(order=tuple(level.dim for level in ranked))
+    return md._with(format_kind="blocked", **_dense(md.dims, layout))
+
+
+def at_origin(md: MemoryDesc) -> MemoryDesc:
+    """The same layout for a buffer that starts at the first element."""
+    return md._with(offset0=0)
+
+
+def with_runtime_dims(md: MemoryDesc, mask: int) -> MemoryDesc:
+    """The descriptor as oneDNN reports it when the dims in `mask` are given at execution."""
+    hidden = [d for d in range(md.ndims) if mask >> d & 1]
+    if not hidden:
+        return md
+    dims, padded, strides = list(md.dims), list(md.padded_dims), list(md.strides)
+    for d in hidden:
+        dims[d] = padded[d] = RUNTIME_DIM
+        if strides:
+            for outer in md.layout.order[: md.layout.order.index(d)]:
+                strides[outer] = RUNTIME_DIM
+    return md._with(dims=tuple(dims), padded_dims=tuple(padded), strides=tuple(strides))
+
+
 def _dense(dims: Dims, layout: Layout) -> dict[str, Any]:
-    blocks = [math.prod(b.size for b in layout.blocks if b.dim == d) for d in range(len(dims))]
+    blocks = [layout.block(d) for d in range(len(dims))]
     padded_dims = tuple(map(round_up, dims, blocks))
     strides, stride = [0] * len(dims), math.prod(blocks)
     for d in reversed(layout.order):

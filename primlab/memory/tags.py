@@ -5,6 +5,7 @@ blocks, and the blocks follow, again outermost first. It never changes the order
 """
 
 import functools
+import math
 import re
 from typing import NamedTuple
 
@@ -30,6 +31,10 @@ class Layout(NamedTuple):
     order: tuple[int, ...]  # the dims, outermost first
     blocks: tuple[Block, ...] = ()  # outermost first
     axes: str = ""  # the letter of each dim, if the tag was a name such as `nhwc`
+
+    def block(self, dim: int) -> int:
+        """How many indices of a dim lie in one block."""
+        return math.prod(block.size for block in self.blocks if block.dim == dim)
 
     def spell(self, axes: str = LETTERS) -> str:
         blocked = {block.dim for block in self.blocks}

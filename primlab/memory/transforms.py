@@ -15,17 +15,13 @@ if TYPE_CHECKING:
     from primlab.memory.desc import MemoryDesc
 
 
-def _block_of(md: MemoryDesc, dim: int) -> int:
-    return math.prod(block.size for block in md.layout.blocks if block.dim == dim)
-
-
 def submemory_padding(md: MemoryDesc, dims: Dims, offsets: Dims) -> Dims:
     """The padded dims of a box in `md`: it keeps the padding wherever it reaches the end."""
     if not len(dims) == len(offsets) == md.ndims:
         raise InvalidArguments(f"a submemory of {md!r} takes {md.ndims} dims and offsets")
     padded = []
     for d, (size, start) in enumerate(zip(dims, offsets, strict=True)):
-        block, at_end = _block_of(md, d), start + size == md.dims[d]
+        block, at_end = md.layout.block(d), start + size == md.dims[d]
         if start < 0 or start + size > md.dims[d]:
             raise InvalidArguments(
                 f"{size} elements from index {start} do not fit into dim {d}, of size {md.dims[d]}"
@@ -73,7 +69,7 @@ def reshaped(md: MemoryDesc, dims: Dims) -> tuple[Dims, Dims, Layout]:
             (source,), (target,) = taken, made
             moved_to[source] = target
             padded[target], strides[target] = md.padded_dims[source], md.strides[source]
-            stride = md.strides[source] * ceil_div(padded[target], _block_of(md, source))
+            stride = md.strides[source] * ceil_div(padded[target], md.layout.block(source))
             continue
         if blocked := [d for d in taken if d in md.inner_idxs]:
             raise refuse(f"dim {blocked[0]} is blocked, so it cannot be split, merged or dropped")

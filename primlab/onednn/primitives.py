@@ -9,6 +9,7 @@ from primlab.attributes.modes import FpMath
 from primlab.attributes.post_ops import BinaryOp, EltwiseOp, PreluOp, SumOp
 from primlab.attributes.quantization import SCALES, ZERO_POINTS
 from primlab.errors import Unimplemented, about
+from primlab.memory.desc import with_runtime_dims
 from primlab.onednn.api import Api, Handle, dims_array
 from primlab.onednn.constants import ENUMS, MACROS, OPERATIONS
 from primlab.onednn.layouts import to_library
@@ -98,7 +99,7 @@ def _first(api: Api, descriptor: Descriptor) -> Handle:
 def _stated(api: Api, argument: Argument) -> Handle:
     md = argument.given if is_left_to_library(argument) else argument.md
     with about(argument.name):
-        return to_library(api, md.with_runtime_dims(argument.runtime_mask))
+        return to_library(api, with_runtime_dims(md, argument.runtime_mask))
 
 
 def _attributes(api: Api, descriptor: Descriptor) -> Handle:

@@ -7,7 +7,7 @@ from primlab.attributes.bundle import Attributes
 from primlab.attributes.post_ops import BinaryOp, PreluOp
 from primlab.attributes.quantization import Quantization
 from primlab.errors import InvalidArguments, about
-from primlab.memory.desc import MemoryDesc
+from primlab.memory.desc import MemoryDesc, with_layout_of
 from primlab.memory.dims import Dims, format_dims
 from primlab.memory.masks import masked_dims
 
@@ -53,7 +53,7 @@ def tensor(
         given = (
             MemoryDesc(dims, dtype, strides=strides) if strides else MemoryDesc(dims, dtype, tag)
         )
-        md = given.with_layout_of(like or MemoryDesc(dims)) if given.tag == "any" else given
+        md = with_layout_of(given, like or MemoryDesc(dims)) if given.tag == "any" else given
         return Argument(name, md, given, spans, runtime_mask=runtime_mask & (1 << len(dims)) - 1)
 
 

@@ -11,6 +11,7 @@ from primlab.memory.dims import format_dims
 from primlab.ops.descriptor import Descriptor
 from primlab.ops.matmul import Matmul
 from primlab.ops.problem import Problem
+from primlab.ops.slots import stated, stating
 
 _TYPES = ("f32", "bf16", "s8", "u8")
 
@@ -53,21 +54,21 @@ def _swapped(items: Sequence[Any], place: int, *new: Any) -> tuple[Any, ...]:
 
 
 def _tags(problem: Problem, descriptor: Descriptor) -> Iterator[_Edit]:
-    tags, strides = problem.stated("tag"), getattr(problem, "strides", ())
-    for tag in problem.usual_tags:
+    tags, strides = stated(problem, "tag"), getattr(problem, "strides", ())
+    for tag in problem._usual_tags:
         for place, name in enumerate(tags):
-            options, old = problem.stating("tag", {name: tag}), f"tag {tags[name]}"
+            options, old = stating(problem, "tag", {name: tag}), f"tag {tags[name]}"
             if strides and strides[place]:
                 options["strides"] = _swapped(strides, place, "")
                 old = f"strides {format_dims(strides[place])}"
             yield f"{name} {old} → {tag}" if len(tags) > 1 else f"{old} → {tag}", options
         if not descriptor.only_moves:  # which would be left with nothing to do
             dense = {"strides": ""} if strides else {}
-            yield f"all tags → {tag}", problem.stating("tag", dict.fromkeys(tags, tag)) | dense
+            yield f"all tags → {tag}", stating(problem, "tag", dict.fromkeys(tags, tag)) | dense
 
 
 def _expansions(problem: Problem, descriptor: Descriptor) -> Iterator[_Edit]:
-    count = problem.broadcast_rank
+    count = problem._broadcast_rank
     for place, name in enumerate(problem.shape_names):
         old = problem.dims[place]
         full = (*descriptor.dst.dims[:count], *old[count:])
@@ -81,16 +82,16 @@ def _fixed_dims(problem: Problem) -> Iterator[_Edit]:
 
 
 def _types(problem: Problem) -> Iterator[_Edit]:
-    types = problem.stated("type")
+    types = stated(problem, "type")
     for dtype in _TYPES:
         for name, old in types.items():
             text = f"{name} " * (len(types) > 1) + f"type {old} → {dtype}"
-            yield text, problem.stating("type", {name: dtype})
-        yield f"all types → {dtype}", problem.stating("type", dict.fromkeys(types, dtype))
+            yield text, stating(problem, "type", {name: dtype})
+        yield f"all types → {dtype}", stating(problem, "type", dict.fromkeys(types, dtype))
 
 
 def _post_ops(problem: Problem) -> Iterator[_Edit]:
-    chain, channel = problem.post_ops, problem.channel_mask
+    chain, channel = problem.post_ops, problem._channel_mask
     for place, op in enumerate(chain):
         yield f"post-op {place} ({op}) dropped", {"post_ops": _swapped(chain, place)}
         variants: list[Any] = []
@@ -115,6 +116,6 @@ def _quantization(problem: Problem) -> Iterator[_Edit]:
 
 def _bias(problem: Problem) -> Iterator[_Edit]:
     if isinstance(problem, Matmul) and problem.bia_dt:
-        old, channel = problem.bia_mask, problem.channel_mask
+        old, channel = problem.bia_mask, problem._channel_mask
         yield f"bias mask {old} → {channel}", {"bia_mask": channel}
         yield "bias dropped", {"bia_dt": "undef"}

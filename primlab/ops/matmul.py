@@ -232,19 +232,19 @@ class Matmul(Problem):
         return dim >= self.ndims - 2 or self.dims[place][:-2] == self.dims[0][:-2]
 
     @property
-    def usual_tags(self) -> tuple[str, ...]:
+    def _usual_tags(self) -> tuple[str, ...]:
         plain = LETTERS[: self.ndims]
         return plain, plain[:-2] + plain[:-3:-1], "any"
 
     @property
-    def channel_mask(self) -> int:
+    def _channel_mask(self) -> int:
         return 1 << self.ndims - 1
 
     @property
-    def broadcast_rank(self) -> int:
+    def _broadcast_rank(self) -> int:
         return self.ndims - 2
 
-    def for_shapes(self, shapes: Mapping[str, Dims]) -> Self:
+    def _for_shapes(self, shapes: Mapping[str, Dims]) -> Self:
         if not any(self.runtime_dims_masks):
             return self
         sizes = {
@@ -263,7 +263,7 @@ class Matmul(Problem):
             )
         return self.replace(dims=resized)
 
-    def quantization_mask(self, entry: Quantization) -> int:
+    def _quantization_mask(self, entry: Quantization) -> int:
         return mask_value(entry.mask, self.ndims, channels_last=self.ndims > 1)
 
     def _describe(self, attributes: Attributes) -> Descriptor:

@@ -160,13 +160,6 @@ class Option(Generic[T]):
         return self.syntax.format(value)
 
 
-class Slot(NamedTuple):
-    """Where a problem keeps the type or the tag of one tensor."""
-
-    option: str
-    place: int | None  # if the option has a value for each tensor
-
-
 def direction() -> Option[str]:
     """The option of a primitive that has a backward pass in oneDNN."""
     syntax = one_of("direction", (*FORWARD, "BWD_D"))

@@ -15,7 +15,7 @@ from primlab.memory.dims import RUNTIME_DIM, Dims, format_dims, integers
 from primlab.memory.masks import Mask, mask_value
 from primlab.memory.tags import LETTERS
 from primlab.ops.descriptor import Descriptor
-from primlab.ops.options import CONTEXT, FLAG, NAMES, Option, Role, Slot, Syntax, one_of
+from primlab.ops.options import CONTEXT, FLAG, NAMES, Option, Syntax, one_of
 
 _ACTIVATION_AXES = {1: "x", 2: "nc", 3: "ncw", 4: "nchw", 5: "ncdhw"}
 
@@ -24,7 +24,8 @@ class Problem(Displayable):
     """The shapes and options of one run of a primitive, as a frozen value.
 
     Options are keywords and take benchdnn's text. Only syntax is checked here; `describe` checks
-    meaning. A subclass declares its options in the order that they print.
+    meaning. A subclass declares its options in the order that they print. Members with an
+    underscore are for primlab's own modules.
     """
 
     driver: ClassVar[str]
@@ -109,10 +110,10 @@ class Problem(Displayable):
             raise InvalidArguments("benchdnn has one filter: give impl or skip_impl, not both")
         if values.get("impl") or values.get("skip_impl"):  # so that `replace` clears the other
             values = {"impl": (), "skip_impl": ()} | values
-        vars(self).update(values, dims=self.checked_shapes(dims), name=checked_name(name))
+        vars(self).update(values, dims=self._checked_shapes(dims), name=checked_name(name))
 
     @classmethod
-    def from_parsed(cls, dims: tuple[Dims, ...], name: str, values: Mapping[str, Any]) -> Self:
+    def _from_parsed(cls, dims: tuple[Dims, ...], name: str, values: Mapping[str, Any]) -> Self:
         """A problem from parts that are already checked."""
         problem = object.__new__(cls)
         vars(problem).update(values, dims=dims, name=name)
@@ -126,7 +127,7 @@ class Problem(Displayable):
         return {member.name: member for member in members if isinstance(member, Option)}
 
     @classmethod
-    def checked_shapes(cls, shapes: Iterable[Iterable[int]]) -> tuple[Dims, ...]:
+    def _checked_shapes(cls, shapes: Iterable[Iterable[int]]) -> tuple[Dims, ...]:
         """The shapes at one rank: as in benchdnn, a shorter one gets trailing ones."""
         dims = [integers(shape, "dims") for shape in shapes]
         needed = len(cls.shape_names)
@@ -173,7 +174,7 @@ class Problem(Displayable):
         """A copy with other options, another `name`, or other `dims` (a shape for each tensor)."""
         dims, name = changes.pop("dims", self.dims), changes.pop("name", self.name)
         changed = type(self)(*dims, name=name, **changes)
-        return self.from_parsed(changed.dims, changed.name, vars(self) | vars(changed))
+        return self._from_parsed(changed.dims, changed.name, vars(self) | vars(changed))
 
     def repro(self, canonical: bool = False) -> str:
         """The benchdnn line. A canonical one spells out the defaults too."""
@@ -220,51 +221,22 @@ class Problem(Displayable):
         """Whether a tensor follows an axis that is 1 in all of them, or is meant as broadcast."""
         return self.dims[place] == self.dims[0]
 
-    @classmethod
-    def declared_slots(cls, role: Role) -> dict[str, Slot]:
-        """For each tensor, where its type or its tag can be given."""
-        return {
-            name: Slot(key, place if option.syntax.slots else None)
-            for key, option in cls.options().items()
-            if option.syntax.role == role
-            for place, name in enumerate(option.of)
-        }
-
-    def stated(self, role: Role) -> dict[str, Any]:
-        """The type or the tag of each tensor that has one of its own in this problem."""
-        values = {}
-        for name, (key, place) in self.declared_slots(role).items():
-            value = getattr(self, key)
-            if value and (place is None or place < len(value)):
-                values[name] = value if place is None else value[place]
-        return values
-
-    def stating(self, role: Role, values: Mapping[str, Any]) -> dict[str, Any]:
-        """The options, as `replace` takes them, that give some tensors other types or tags."""
-        options: dict[str, Any] = {}
-        slots = self.declared_slots(role)
-        for name, value in values.items():
-            key, place = slots[name]
-            old = options.get(key, getattr(self, key))
-            options[key] = value if place is None else (*old[:place], value, *old[place + 1 :])
-        return options
-
     @property
-    def usual_tags(self) -> tuple[str, ...]:
+    def _usual_tags(self) -> tuple[str, ...]:
         """The layouts that are worth comparing."""
         return "abx", "axb", "aBx8b", "aBx16b"
 
     @property
-    def channel_mask(self) -> Mask:
+    def _channel_mask(self) -> Mask:
         """Of an operand that has a value for each output channel."""
         return "per_oc"
 
     @property
-    def broadcast_rank(self) -> int:
+    def _broadcast_rank(self) -> int:
         """How many dims, from the left, a source may be broadcast along."""
         return self.ndims
 
-    def for_shapes(self, shapes: Mapping[str, Dims]) -> Self:
+    def _for_shapes(self, shapes: Mapping[str, Dims]) -> Self:
         """This problem with its run-time dims taken from the shapes of some arguments."""
         return self
 
@@ -272,20 +244,20 @@ class Problem(Displayable):
     def threads(self) -> int | None:
         return self.ctx_exe.threads or self.ctx_init.threads
 
-    def common_values(self) -> dict[str, float]:
+    def _common_values(self) -> dict[str, float]:
         """The `common:` scales and zero points of the line, by argument name."""
         return {
-            f"{kind.name}.{self.quantized_name(entry.tensor)}": entry.value
+            f"{kind.name}.{self._quantized_name(entry.tensor)}": entry.value
             for kind, entries in ((SCALES, self.scales), (ZERO_POINTS, self.zero_points))
             for entry in entries
             if entry.value is not None
         }
 
-    def quantized_name(self, tensor: str) -> str:
+    def _quantized_name(self, tensor: str) -> str:
         """The argument that a scale or zero point of the line means by `tensor`."""
         return self.shape_names[0] if tensor == "src" else tensor
 
-    def quantization_mask(self, entry: Quantization) -> int:
+    def _quantization_mask(self, entry: Quantization) -> int:
         return mask_value(entry.mask, self.ndims)
 
     def describe(self) -> Descriptor:
@@ -310,7 +282,7 @@ class Problem(Displayable):
         )
 
     def _resolved_entry(self, entry: Quantization) -> Quantization:
-        tensor, mask = self.quantized_name(entry.tensor), self.quantization_mask(entry)
+        tensor, mask = self._quantized_name(entry.tensor), self._quantization_mask(entry)
         return replace(entry, tensor=tensor, mask=mask, value=None)
 
     def _resolved_post_op(self, op: PostOp) -> PostOp:

@@ -77,7 +77,7 @@ class Reorder(Problem):
     )
     runtime_dim_mask = Option("--runtime-dim-mask", INTEGER, "0", "dims given at execution")
 
-    def for_shapes(self, shapes: Mapping[str, Dims]) -> Self:
+    def _for_shapes(self, shapes: Mapping[str, Dims]) -> Self:
         shape = shapes.get("src") or shapes.get("dst") or ()
         if not self.runtime_dim_mask or len(shape) != self.ndims:
             return self

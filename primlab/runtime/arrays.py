@@ -141,7 +141,7 @@ def _execute(
     problem = kind(*(md.dims for md in shapes), **{**found, **options})
     descriptor = problem.describe()
     needed = [name for name, argument in descriptor.args.items() if not argument.is_output]
-    known = {*arguments, *problem.common_values(), "rounding.seed"}
+    known = {*arguments, *problem._common_values(), "rounding.seed"}
     if missing := [name for name in needed + ["dst"] * descriptor.reads_dst if name not in known]:
         dims = format_dims(descriptor.args[missing[0]].md.dims)
         raise InvalidArguments(

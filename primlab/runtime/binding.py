@@ -18,11 +18,12 @@ from primlab.memory.buffer import (
     Memory,
     bytes_needed,
     check_shape,
+    coordinates_of,
     has_numpy_view,
     lies_as,
     real_array,
 )
-from primlab.memory.desc import MemoryDesc
+from primlab.memory.desc import MemoryDesc, at_origin
 from primlab.memory.dims import Dims, format_dims, windows
 from primlab.ops.arguments import Argument
 from primlab.ops.descriptor import Descriptor
@@ -252,10 +253,10 @@ def _as_it_is(argument: Argument, memory: Memory) -> Memory:
         return memory.viewed(want)
     is_same_tensor = (got.dims, got.dtype) == (want.dims, want.dtype)
     if want.encoding and is_same_tensor and got.encoding == want.encoding:
-        memory.coordinates()  # refuses indices that lead outside the tensor
+        coordinates_of(memory)  # refuses indices that lead outside the tensor
         return memory
     if got.format_kind == "blocked" and got.offset0 and got.offset0 * got.dtype.bits % 8 == 0:
-        memory = memory.viewed(got.at_origin(), got.dtype.bytes_for(got.offset0))
+        memory = memory.viewed(at_origin(got), got.dtype.bytes_for(got.offset0))
     if memory.md != want:
         raise InvalidArguments(
             f"a Memory is used as it is, but this one is {got!r} and the primitive takes "

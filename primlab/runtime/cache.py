@@ -46,7 +46,7 @@ class PrimitiveCache:
         while len(self._plans) > self._capacity:
             self._plans.popitem(last=False)
 
-    def compile(self, plan: Plan) -> bool:
+    def _compile(self, plan: Plan) -> bool:
         """Compile a plan unless its like is held, and hold it. Tells whether that was a hit."""
         plan.compile()  # finds the routines of a held plan already loaded
         if not plan.device:

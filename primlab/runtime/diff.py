@@ -76,7 +76,7 @@ def _fields(problem: Problem, engine: str | None) -> dict[str, str]:
         except Unimplemented as refusal:
             impl = f"none: {refusal}"
         fields[f"implementation on {engine}"] = impl
-    values = problem.common_values()
+    values = problem._common_values()
     for name, argument in descriptor.args.items():
         described = _argument(argument, is_resolved) | {"value": f"{values.get(name, '')}"}
         fields |= {f"{name} {key}": text for key, text in described.items() if text}

@@ -24,7 +24,7 @@ def convert(source: Memory, target: Memory) -> Memory:
         plan = CudaPlan(
             ReorderDescriptor(tensors, Attributes()), 1, driver.current_card(), "stream"
         )
-        primitive_cache.compile(plan)
+        primitive_cache._compile(plan)
         plan.bind({"src": source, "dst": target})()
     return target
 

@@ -36,7 +36,7 @@ class Job(Displayable):
         self.descriptor: Descriptor = plan.descriptor  # with the run-time dims filled in
         self.memories: Mapping[str, Memory] = memories  # each argument, in its real layout
         launch: Launch = plan.bind(memories) if plan.descriptor.dst.count else lambda: None
-        self.remote = launch if isinstance(launch, RemoteLaunch) else None
+        self._remote = launch if isinstance(launch, RemoteLaunch) else None
         self._launch = verbose.traced(pd.engine, pd.impl, plan.descriptor, launch)
 
     def __call__(self) -> None:
@@ -66,7 +66,7 @@ class Primitive(Displayable):
         if blob is not None and (code := _code_in(blob, pd)):
             pd.plan.adopt(code)
             source = "from_cache_blob"
-        if primitive_cache.compile(pd.plan) and blob is None:
+        if primitive_cache._compile(pd.plan) and blob is None:
             source = "cache_hit"
         verbose.created(pd.engine, pd.impl, pd.descriptor, time.perf_counter() - start, source)
 
@@ -93,8 +93,8 @@ class Primitive(Displayable):
         given, out = binding.given_arguments(inputs, out)
         plan = _plan_for(self.pd, given if out is None else given | {"dst": out})
         if plan is not self.pd.plan:
-            primitive_cache.compile(plan)
-        memories = binding.bind_memories(plan, given, out, self.pd.problem.common_values())
+            primitive_cache._compile(plan)
+        memories = binding.bind_memories(plan, given, out, self.pd.problem._common_values())
         return Job(self.pd, plan, memories, on_card.library_of([out, *given.values()]))
 
 
@@ -107,10 +107,10 @@ def _code_in(blob: bytes, pd: PrimitiveDesc) -> list[bytes]:
 def _plan_for(pd: PrimitiveDesc, arguments: Mapping[str, Any]) -> Plan:
     """The plan with its run-time dims taken from the arguments."""
     shapes = {name: binding.shape_of_argument(value) for name, value in arguments.items()}
-    problem = pd.problem.for_shapes(shapes)
+    problem = pd.problem._for_shapes(shapes)
     if problem.dims == pd.problem.dims:
         return pd.plan
-    return pd.implementation.plan(problem.describe(), pd.threads)
+    return pd._implementation.plan(problem.describe(), pd.threads)
 
 
 def prepare(

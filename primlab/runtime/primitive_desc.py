@@ -10,7 +10,7 @@ from primlab.display import Displayable
 from primlab.errors import InvalidArguments, quoted, unknown
 from primlab.kernels.plan import Plan
 from primlab.memory import masks
-from primlab.memory.desc import MemoryDesc
+from primlab.memory.desc import MemoryDesc, with_runtime_dims
 from primlab.memory.dims import Dims
 from primlab.ops.descriptor import Cost, Descriptor
 from primlab.ops.problem import Problem
@@ -44,7 +44,6 @@ QUERIES = {
     "n_inputs": "n_inputs",
     "n_outputs": "n_outputs",
     "cache_blob_id": "cache_blob_id",
-    "cache_blob_id_size_s64": "cache_blob_id_size",
     "attr": "attributes",
     "post_ops": "post_ops",
     "broadcast_dims": "broadcast_dims",
@@ -71,14 +70,14 @@ class PrimitiveDesc(Displayable):
         vars(self).update(
             problem=problem,
             engine=engine,
-            implementation=implementation,
+            _implementation=implementation,
             plan=plan,
             rejected=MappingProxyType(rejected),
         )
 
     problem: Problem
     engine: str
-    implementation: Implementation
+    _implementation: Implementation
     plan: Plan
     rejected: Mapping[str, str]  # each implementation that was passed over, with the reason
 
@@ -94,7 +93,7 @@ class PrimitiveDesc(Displayable):
 
     @property
     def impl(self) -> str:
-        return self.implementation.name
+        return self._implementation.name
 
     @property
     def cache_blob_id(self) -> CacheBlobId:
@@ -103,10 +102,6 @@ class PrimitiveDesc(Displayable):
             if "_blob_id" not in vars(self):
                 vars(self)["_blob_id"] = blob_id_of(self.plan, self.engine, len(self.rejected))
             return vars(self)["_blob_id"]
-
-    @property
-    def cache_blob_id_size(self) -> int:
-        return len(self.cache_blob_id)
 
     @property
     def kind(self) -> str:
@@ -220,7 +215,7 @@ class PrimitiveDesc(Displayable):
         if name == "scratchpad":
             return MemoryDesc((self.scratch_bytes,), "u8")
         argument = self.descriptor.args[name]
-        return (argument.given if given else argument.md).with_runtime_dims(argument.runtime_mask)
+        return with_runtime_dims(argument.given if given else argument.md, argument.runtime_mask)
 
     def arg_usage(self, name: str) -> str:
         """`input`, `output` or `unused`."""
@@ -253,10 +248,13 @@ class PrimitiveDesc(Displayable):
         name = str(name).removeprefix("dnnl_query_")
         if name in QUERIES:
             return getattr(self, QUERIES[name])
+        if name == "cache_blob_id_size_s64":
+            return len(self.cache_blob_id)
         if name == "exec_arg_md":
             return self.arg_md(str(index))
         if name == "arg_usage":
             return self.arg_usage(str(index))
         if name not in (md_queries := [f"{role}_md" for role in _MD_ROLES]):
-            raise unknown("query", name, [*QUERIES, "exec_arg_md", "arg_usage", *md_queries])
+            others = "cache_blob_id_size_s64", "exec_arg_md", "arg_usage"
+            raise unknown("query", name, [*QUERIES, *others, *md_queries])
         return self._role_md(name.removesuffix("_md"), index)

@@ -8,7 +8,7 @@ import zlib
 
 import numpy as np
 
-from primlab.memory.buffer import Memory
+from primlab.memory.buffer import Memory, from_entries
 from primlab.memory.desc import MemoryDesc
 from primlab.memory.dims import shape_of, windows
 
@@ -47,4 +47,4 @@ def sparse(md: MemoryDesc, name: str) -> Memory:
     spare = (entries * longer) // max(1, md.nnz)  # spreads the remainder over the stretches
     places = entries * length + spare + random.integers(max(1, length), size=md.nnz)
     coordinates = np.unravel_index(places, md.dims) if md.count else (places,) * md.ndims
-    return Memory.from_entries(md, coordinates, random.choice(_palette(name, md), md.nnz))
+    return from_entries(md, coordinates, random.choice(_palette(name, md), md.nnz))

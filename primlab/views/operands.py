@@ -74,7 +74,7 @@ def operand_of(problem: Problem, descriptor: Descriptor, name: str) -> Operand:
 def policy_masks(problem: Problem, name: str) -> dict[str, int]:
     """What each policy means for this argument."""
     if entry := quantization_of(problem, name):
-        return {p: problem.quantization_mask(replace(entry, mask=p)) for p in masks.POLICIES}
+        return {p: problem._quantization_mask(replace(entry, mask=p)) for p in masks.POLICIES}
     return {policy: masks.mask_value(policy, problem.ndims) for policy in masks.POLICIES}
 
 
@@ -86,13 +86,13 @@ def takes_policy(name: str) -> bool:
 def quantization_of(problem: Problem, name: str) -> Quantization | None:
     kind, _, tensor = name.partition(".")
     entries = getattr(problem, kind) if kind in _COMMON_VALUES else ()
-    return next((e for e in entries if problem.quantized_name(e.tensor) == tensor), None)
+    return next((e for e in entries if problem._quantized_name(e.tensor) == tensor), None)
 
 
 def _stated_mask(problem: Problem, name: str) -> int | None:
     """The mask in the line. Unlike one read from a shape, it may have bits on dims of size 1."""
     if entry := quantization_of(problem, name):
-        return problem.quantization_mask(entry)
+        return problem._quantization_mask(entry)
     if name.startswith("post_ops."):
         return masks.mask_value(_post_op(problem, name).mask or 0, problem.ndims)
     if f"{name}_mask" in problem.options():

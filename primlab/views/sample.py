@@ -99,7 +99,7 @@ class Sample(Reader):
 
     def __init__(self, problem: Problem, inputs: Mapping[str, Any]) -> None:
         descriptor = problem.describe()
-        given = problem.common_values() | dict(inputs)
+        given = problem._common_values() | dict(inputs)
         sources: Any = {n: _Source(arg, given.get(n)) for n, arg in descriptor.args.items()}
         super().__init__(descriptor, sources)
         self._left_out: Collection[str] = ()

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from primlab.host import format_bytes
-from primlab.memory.buffer import Memory
+from primlab.memory.buffer import Memory, coordinates_of
 from primlab.memory.desc import MemoryDesc
 from primlab.memory.dims import Dims, Window, format_dims
 from primlab.runtime import seeded
@@ -49,7 +49,7 @@ def sparse_picture(
                 "aside",
             )
         )
-    dims, coordinates = memory.md.dims, memory.coordinates()
+    dims, coordinates = memory.md.dims, coordinates_of(memory)
     first = [int(along[0]) if len(along) else 0 for along in coordinates]
     pins = pin if grid.is_inside(pin, dims) else (None,) * len(dims)
     spans = [

@@ -8,7 +8,7 @@ import ipywidgets
 
 from primlab.attributes.text import parse_sizes
 from primlab.errors import InvalidArguments, Unimplemented, about, unknown
-from primlab.memory.desc import ENCODINGS, MemoryDesc
+from primlab.memory.desc import ENCODINGS, MemoryDesc, require_layout
 from primlab.memory.dims import Dims, format_dims
 from primlab.memory.dtypes import DataType
 from primlab.memory.tags import COMMON_TAGS
@@ -215,7 +215,7 @@ def _second(tensors: dict[str, Tensor], name: str, other: str) -> Tensor:
     md = first.md
     second = tensors.get(other) or Tensor(_described(md.dims, md.dtype, other))
     for tensor in first, second:
-        tensor.md.require_layout("comparison")
+        require_layout(tensor.md, "comparison")
     if second.md.dims != md.dims:
         raise InvalidArguments(
             f"{other} is {format_dims(second.md.dims)}, but {name} is {format_dims(md.dims)}: "

@@ -11,6 +11,7 @@ from primlab.attributes.post_ops import format_post_ops
 from primlab.errors import InvalidArguments, PrimlabError, quoted
 from primlab.memory.dims import Dims
 from primlab.ops.problem import Problem
+from primlab.ops.slots import stated, stating
 from primlab.views.grid import checked_index, key_of
 from primlab.views.post_ops import post_ops_picture
 from primlab.views.sample import checked_inputs
@@ -124,6 +125,6 @@ class PostOpsPanel(DeferredPanel):
 
 def _with_dst_type(problem: Problem, dtype: str) -> Problem:
     """A dst with no type of its own has that of the first tensor."""
-    types = problem.stated("type")
+    types = stated(problem, "type")
     names = ["dst"] if "dst" in types else list(types)[:1]
-    return problem.replace(**problem.stating("type", dict.fromkeys(names, dtype)))
+    return problem.replace(**stating(problem, "type", dict.fromkeys(names, dtype)))

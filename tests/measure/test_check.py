@@ -6,6 +6,7 @@ import pytest
 
 import primlab as pl
 from primlab.measure.check import WORKING_BYTES, check, sample
+from primlab.memory.buffer import clear_padding
 from primlab.memory.dims import slices_of, whole, window_shape
 from primlab.memory.dtypes import DataType
 
@@ -28,7 +29,7 @@ def computing(line, formula, inputs=None):
         arrays = {name.replace(".", "_"): memory.to_numpy() for name, memory in memories.items()}
         with np.errstate(all="ignore"):
             memories["dst"].write(whole(job.descriptor.dst.dims), formula(**arrays))
-        memories["dst"].zero_pad()
+        clear_padding(memories["dst"])
 
     return Fake(job.descriptor, job.memories, kernel)
 

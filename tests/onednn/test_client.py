@@ -32,13 +32,13 @@ def test_a_job_outlives_a_crash_and_a_cancelled_execution():
     assert expected.any()
     threading.Timer(0.1, first.process.kill).start()
     with pytest.raises(client.Crashed, match="the next request starts another"):
-        job.remote.seconds(ENDLESS, is_warm=False)
+        job._remote.seconds(ENDLESS, is_warm=False)
     np.testing.assert_array_equal(result(job), expected)
 
     second, request = client.main_worker(), threading.Event()
     threading.Timer(0.1, request.set).start()
     with cancellable(request), pytest.raises(Cancelled):
-        job.remote.seconds(ENDLESS, is_warm=False)
+        job._remote.seconds(ENDLESS, is_warm=False)
     assert not psutil.pid_exists(first.process.pid)
     assert not psutil.pid_exists(second.process.pid)
     np.testing.assert_array_equal(result(job), expected)
@@ -69,7 +69,7 @@ def test_threads_take_turns():
         assert list(pool.map(doubled, range(12))) == list(range(0, 24, 2))
 
 
-@pytest.mark.parametrize("ending", ["", f"job.remote.seconds({ENDLESS}, False)"])
+@pytest.mark.parametrize("ending", ["", f"job._remote.seconds({ENDLESS}, False)"])
 def test_the_worker_ends_with_its_user_even_in_mid_execution(ending):
     code = (
         "import primlab as pl; from primlab.onednn import client\n"

@@ -142,7 +142,7 @@ def test_the_window_opens_on_the_padding():
         (pl.MemoryDesc((2, 3), "f32", "any"), "leaves the layout"),
         (pl.MemoryDesc((2, 0)), "no elements"),
         (pl.MemoryDesc(()), "absent"),
-        (pl.MemoryDesc((2, 3)).with_runtime_dims(1), "given at execution"),
+        (pl.create("--reorder --runtime-dim-mask=1 2x3").src_md(), "given at execution"),
     ],
 )
 def test_a_descriptor_with_no_cells_says_why(md, reason):

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from primlab.kernels.plan import Launch, Plan
-from primlab.memory.buffer import Memory
+from primlab.memory.buffer import Memory, clear_padding
 from primlab.memory.dims import windows
 from primlab.ops.reference import Reader, evaluate
 
@@ -22,6 +22,6 @@ class ReferencePlan(Plan):
                     memories[name].write(window, values)
             for name, argument in descriptor.args.items():
                 if argument.is_output:
-                    memories[name].zero_pad()
+                    clear_padding(memories[name])
 
         return launch

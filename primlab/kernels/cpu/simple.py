@@ -16,7 +16,7 @@ from primlab.cancel import checkpoint
 from primlab.codegen.loops import offset_along
 from primlab.errors import Unimplemented
 from primlab.kernels.plan import Launch, Plan
-from primlab.memory.buffer import Memory
+from primlab.memory.buffer import Memory, clear_padding
 from primlab.memory.dims import windows
 from primlab.memory.dtypes import DataType
 from primlab.ops.descriptor import Descriptor
@@ -176,6 +176,6 @@ class SimplePlan(Plan):
             for begin in range(0, count, step):
                 checkpoint()
                 kernel(*arguments, begin, min(count, begin + step))
-            memories["dst"].zero_pad()
+            clear_padding(memories["dst"])
 
         return launch

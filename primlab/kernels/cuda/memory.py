@@ -8,7 +8,7 @@ import numpy as np
 from primlab import host
 from primlab.kernels.cuda import driver
 from primlab.memory.buffer import Memory, bytes_needed, check_room, has_numpy_view, real_array
-from primlab.memory.desc import MemoryDesc
+from primlab.memory.desc import MemoryDesc, require_layout
 from primlab.memory.dims import Window
 
 StreamOf = Callable[[], int]  # gives the stream on which the owner of some bytes works now
@@ -43,10 +43,6 @@ class DeviceMemory(Memory):
         return self._address
 
     @property
-    def nbytes(self) -> int:
-        return self._size
-
-    @property
     def is_writable(self) -> bool:
         return self._is_writable
 
@@ -55,7 +51,7 @@ class DeviceMemory(Memory):
         return (self,)
 
     def viewed(self, md: MemoryDesc, start: int = 0) -> "DeviceMemory":
-        md.require_layout("memory")
+        require_layout(md, "memory")
         check_room(md, self._size - start)
         view = object.__new__(DeviceMemory)
         view._owner, view.stream, view._is_writable = self._owner, self.stream, self._is_writable

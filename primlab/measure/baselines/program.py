@@ -7,7 +7,7 @@ from primlab.attributes.algorithms import forward_name
 from primlab.attributes.post_ops import BinaryOp, EltwiseOp, PostOp, SumOp
 from primlab.errors import Unimplemented
 from primlab.measure.baselines.libraries import Library
-from primlab.memory.desc import MemoryDesc
+from primlab.memory.desc import MemoryDesc, with_layout_of
 from primlab.memory.dtypes import HIGHEST_S32_IN_F32, DataType
 from primlab.ops.binary import BinaryDescriptor
 from primlab.ops.descriptor import Descriptor
@@ -80,7 +80,7 @@ class Program:
 
     def _temporary(self, name: str, like: str = "dst") -> str:
         md = self.md(like)
-        self.temporaries.setdefault(name, md.with_layout_of(md).with_dtype(self.real))
+        self.temporaries.setdefault(name, with_layout_of(md, md).with_dtype(self.real))
         return name
 
     def _running(self) -> str:

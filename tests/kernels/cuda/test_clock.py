@@ -13,7 +13,7 @@ def names(fake):
 def test_launches_queue_behind_a_delay(emulated, is_warm, first):
     one, other = (pl.prepare("--eltwise 4x6", engine="cuda") for _ in range(2))
     emulated.copies.clear()
-    assert one.remote.seconds(3, is_warm, then=[other.remote]) > 0
+    assert one._remote.seconds(3, is_warm, then=[other._remote]) > 0
     assert names(emulated) == first + [one.pd.plan.kernels[0].name] * 6
     assert emulated.copies == []
 
@@ -34,5 +34,5 @@ def test_many_calls_go_in_batches_that_fit_the_queue(emulated):
 def test_timing_uploads_the_callers_memories(cuda):
     x = np.arange(-12, 12, dtype=np.float32).reshape(4, 6)
     job = pl.prepare("--eltwise 4x6", {"src": pl.Memory.from_numpy(x)}, "cuda")
-    assert job.remote.seconds(1, is_warm=False) > 0
+    assert job._remote.seconds(1, is_warm=False) > 0
     assert np.array_equal(job.outputs()["dst"], x.clip(0))

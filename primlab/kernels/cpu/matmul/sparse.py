@@ -11,7 +11,7 @@ from primlab.codegen.matrices import LEFT, OUTER, RIGHT, FactorStructure
 from primlab.kernels.cpu.emitter import CpuEmitter
 from primlab.kernels.cpu.matmul.table import Shared
 from primlab.kernels.cpu.matmul.views import Factor, View
-from primlab.memory.buffer import Memory
+from primlab.memory.buffer import Memory, coordinates_of
 from primlab.memory.dtypes import DataType
 from primlab.memory.sparse import row_pointers
 
@@ -33,7 +33,7 @@ class Nonzeros(NamedTuple):
 
 
 def nonzeros_of(memory: Memory, is_transposed: bool) -> Nonzeros:
-    *batch, rows, depths = memory.coordinates()
+    *batch, rows, depths = coordinates_of(memory)
     *shape, height, width = memory.md.dims
     if is_transposed:
         rows, depths, height = depths, rows, width
