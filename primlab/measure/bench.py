@@ -1,7 +1,7 @@
 """`bench`: race engines, baselines and kernels of your own on some problems."""
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +13,7 @@ from primlab.measure.baselines.libraries import LIBRARIES
 from primlab.measure.baselines.on_card import TORCH_ON_CARD, CardBaseline
 from primlab.measure.ceilings import measure_card_ceilings, measure_ceilings
 from primlab.measure.chains import Unfused
-from primlab.measure.contender import EngineContender
+from primlab.measure.contender import Contender, EngineContender
 from primlab.measure.own_kernel import Kernel, OwnKernel, kernel_name
 from primlab.measure.results import Results
 from primlab.measure.rows import most_threads
@@ -63,13 +63,16 @@ def bench(
     if isinstance(problems, Graph):
         entrants = ["cpu"] if engines is _USUAL_ENGINES else entrants
         results = bench_graph(problems, entrants, schedule, _CACHES[cache])
-        return with_ceilings(results) if roofline else results
-    chosen = _problems(problems)
-    groups = [entries(problem, entrants, unfused) for problem in chosen]
-    rows = measure(groups, schedule, _CACHES[cache])
+        setup, subject = "# Define graph first.", "graph"
+    else:
+        chosen = _problems(problems)
+        groups = [entries(problem, entrants, unfused) for problem in chosen]
+        results = Results(measure(groups, schedule, _CACHES[cache]))
+        lines = "".join(f"    {problem.repro()!r},\n" for problem in chosen)
+        setup, subject = f"problems = [\n{lines}]", "problems"
     options = {"cache": cache, "unfused": unfused, "roofline": roofline}
-    code = _code(chosen, entrants, options | {"max_ms": max_ms, "times": int(times)})
-    results = Results(rows, code=code)
+    options |= {"max_ms": max_ms, "times": int(times)}
+    results = replace(results, code=_code(setup, subject, entrants, options))
     return with_ceilings(results) if roofline else results
 
 
@@ -86,30 +89,26 @@ def with_ceilings(results: Results) -> Results:
 
 def entries(problem: Problem, engines: Sequence[Engine], unfused: bool = False) -> list[Entry]:
     """The contenders on one problem. Nothing is compiled or allocated yet."""
-    found = []
     with about(str(problem)):
-        for engine in engines:
-            if callable(engine):
-                make = functools.partial(OwnKernel, problem, engine)
-                found.append(enter(problem, kernel_name(engine), "", make))
-            elif engine in BASELINES:
-                found.append(
-                    enter(problem, engine, "", functools.partial(baseline, problem, engine))
-                )
-            else:
-                name, _, impl = engine.partition(":")
-                kinds = (
-                    {"fused": EngineContender, "unfused": Unfused}
-                    if unfused
-                    else {"": EngineContender}
-                )
-                for variant, kind in kinds.items():
-                    found.append(
-                        enter(
-                            problem, engine, variant, functools.partial(kind, problem, name, impl)
-                        )
-                    )
-    return found
+        return [
+            enter(problem, kernel_name(engine) if callable(engine) else engine, variant, make)
+            for engine in engines
+            for variant, make in _variants(problem, engine, unfused).items()
+        ]
+
+
+def _variants(
+    problem: Problem, engine: Engine, unfused: bool
+) -> dict[str, Callable[[], Contender]]:
+    if callable(engine):
+        return {"": functools.partial(OwnKernel, problem, engine)}
+    if engine in BASELINES:
+        return {"": functools.partial(baseline, problem, engine)}
+    name, _, impl = engine.partition(":")
+    kinds = {"fused": EngineContender, "unfused": Unfused} if unfused else {"": EngineContender}
+    return {
+        variant: functools.partial(kind, problem, name, impl) for variant, kind in kinds.items()
+    }
 
 
 def baseline(problem: Problem, name: str) -> Baseline:
@@ -145,17 +144,19 @@ def checked_engines(given: object) -> list[Engine]:
     return engines
 
 
-def _code(
-    problems: Sequence[Problem], engines: Sequence[Engine], options: dict[str, object]
-) -> str:
-    names = ", ".join(kernel_name(e) if callable(e) else repr(e) for e in engines)
+def _code(setup: str, subject: str, engines: Sequence[Engine], options: dict[str, object]) -> str:
+    """`setup` defines the variable `subject`."""
+    names = ", ".join(_variable(e) if callable(e) else repr(e) for e in engines)
     defaults = bench.__kwdefaults__ or {}
     changed = "".join(
         f", {key}={value!r}" for key, value in options.items() if value != defaults[key]
     )
-    lines = "".join(f"    {problem.repro()!r},\n" for problem in problems)
-    own = "".join(f"# Define {kernel_name(e)} first.\n" for e in engines if callable(e))
+    own = "".join(f"# Define {_variable(e)} first.\n" for e in engines if callable(e))
     return (
-        f"import primlab as pl\n\n{own}problems = [\n{lines}]\n"
-        f"results = pl.bench(problems, engines=[{names}]{changed})"
+        f"import primlab as pl\n\n{own}{setup}\n"
+        f"results = pl.bench({subject}, engines=[{names}]{changed})"
     )
+
+
+def _variable(kernel: Kernel) -> str:
+    return name if (name := kernel_name(kernel)).isidentifier() else "kernel"

@@ -11,6 +11,7 @@ from primlab.formats.benchdnn import parse
 from primlab.measure.rows import GRAPH_LINE, Row
 from primlab.measure.timing import Timing
 from primlab.memory.dims import format_dims
+from primlab.words import counted
 
 NO_DIFFERENCE = "no clear difference"
 _LEAST_RATIO = 1.05  # the placement of buffers alone can move a timing by a few percent
@@ -76,8 +77,7 @@ def _words(repro: str) -> dict[str, str]:
     for key, option in problem.options().items():
         value = option.format(getattr(problem, key))
         words[key] = f"{key}={value}" if value else f"no {key}"
-    threads = f"{problem.threads} thread{'s' * (problem.threads != 1)}"
-    words["ctx_exe"] = threads if problem.threads else "all threads"
+    words["ctx_exe"] = counted(problem.threads, "thread") if problem.threads else "all threads"
     return words | {"dims": ":".join(map(format_dims, problem.dims))}
 
 

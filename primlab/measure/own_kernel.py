@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from primlab.errors import InvalidArguments, Unimplemented
-from primlab.measure.contender import Contender, Runner, threads_for
+from primlab.measure.contender import Contender, Runner
 from primlab.memory.buffer import Memory
 from primlab.ops.problem import Problem
+from primlab.runtime.dispatch import threads_of
 
 Kernel = Callable[..., object]
 
@@ -33,7 +34,7 @@ class OwnKernel(Contender):
         self._is_jitted = is_jitted(kernel)
         self.impl = "numba" if self._is_jitted else "python"
         is_parallel = getattr(kernel, "targetoptions", {}).get("parallel")
-        self.threads = threads_for(problem) if is_parallel else int(self._is_jitted)
+        self.threads = threads_of(problem) if is_parallel else int(self._is_jitted)
         self._names = sorted(self.descriptor.args, key=lambda name: name == "dst")
         if any(argument.md.encoding for argument in self.descriptor.args.values()):
             raise Unimplemented("a kernel of your own is given dense arrays only")

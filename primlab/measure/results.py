@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from os import PathLike
-from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from primlab.display import Displayable, view
-from primlab.errors import InvalidArguments, about, quoted
+from primlab.errors import InvalidArguments, about
 from primlab.measure import stored
 from primlab.measure.compare import doubts, findings, transfers
 from primlab.measure.rows import CardCeilings, Ceilings, Row
+from primlab.saving import checked_path, write
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -24,11 +24,12 @@ class Results(Displayable):
     """A row for each contender on each problem. `a + b` puts two runs side by side."""
 
     rows: tuple[Row, ...]
+    _: KW_ONLY
     ceilings: tuple[Ceilings, ...] = ()
+    card_ceilings: tuple[CardCeilings, ...] = ()
     title: str = ""  # the question, if these results answer one
     verdict: tuple[str, ...] = ()  # and its answer
     code: str = ""  # Python that measures the same again
-    card_ceilings: tuple[CardCeilings, ...] = ()
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -46,7 +47,7 @@ class Results(Displayable):
         cards = {roof.card: roof for roof in (*self.card_ceilings, *other.card_ceilings)}
         code = "\n\n".join(dict.fromkeys(filter(None, (self.code, other.code))))
         rows, roofs = self.rows + other.rows, tuple(ceilings.values())
-        return Results(rows, roofs, code=code, card_ceilings=tuple(cards.values()))
+        return Results(rows, ceilings=roofs, code=code, card_ceilings=tuple(cards.values()))
 
     def __repr__(self) -> str:
         return view("results:as_text")(self)
@@ -66,32 +67,18 @@ class Results(Displayable):
 
     def report(self, path: str | PathLike[str]) -> None:
         """Write one HTML page that needs nothing else: verdict, plot, table, machine and code."""
-        _write(path, view("report:page")(self))
+        write(checked_path(path), view("report:page")(self))
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write a `.json` file, which `load` reads, or a `.csv` file."""
-        suffix = _path(path).suffix.lower()
-        if suffix not in (".json", ".csv"):
-            raise InvalidArguments(f"{path}: the name must end with .json or .csv")
-        _write(path, stored.to_json(vars(self)) if suffix == ".json" else stored.to_csv(self.rows))
+        file = checked_path(path, ".json", ".csv")
+        is_json = file.suffix.lower() == ".json"
+        write(file, stored.to_json(vars(self)) if is_json else stored.to_csv(self.rows))
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> Self:
         with about(str(path)):
             try:
-                return cls(**stored.from_json(_path(path).read_bytes()))
+                return cls(**stored.from_json(checked_path(path).read_bytes()))
             except OSError as error:
                 raise InvalidArguments(f"cannot read it: {error.strerror}") from None
-
-
-def _path(path: str | PathLike[str]) -> Path:
-    if not isinstance(path, str | PathLike):
-        raise InvalidArguments(f"{quoted(path)} is not the path of a file")
-    return Path(path).expanduser()
-
-
-def _write(path: str | PathLike[str], text: str) -> None:
-    try:
-        _path(path).write_text(text, encoding="utf-8")
-    except OSError as error:
-        raise InvalidArguments(f"{path}: cannot write it: {error.strerror}") from None

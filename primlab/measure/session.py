@@ -1,7 +1,8 @@
 """One measurement from start to end: budget, bind, check, then time."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import NamedTuple
@@ -14,7 +15,7 @@ from primlab.measure.check import WORKING_BYTES, check
 from primlab.measure.contender import Buffers, Contender, Runner
 from primlab.measure.exclusive import exclusive
 from primlab.measure.rows import Machine, Row, most_threads
-from primlab.measure.timing import Evictor, Schedule, eviction_bytes, race
+from primlab.measure.timing import Evictor, Schedule, Timer, eviction_bytes, race
 from primlab.ops.problem import Problem
 
 # Neighbouring problems are timed in one heat, taking turns, as far as these limits allow.
@@ -22,6 +23,8 @@ _HEAT_PROBLEMS = 8
 _HEAT_BYTES = 2 << 30
 _BUSY_CORES = 0.5
 _SHORTEST_WATCH = 0.2  # seconds; systems count CPU time too coarsely to judge less
+
+TimerMaker = Callable[[Evictor | None], Timer]  # an evictor asks for cold caches
 
 
 class Entry(NamedTuple):
@@ -51,6 +54,20 @@ def peak_bytes(entries: Sequence[Entry], caches: Sequence[str] = ()) -> int:
     return Buffers.bytes_for(_contenders(entries)) + passing
 
 
+@contextmanager
+def own_turn() -> Iterator[progress.Listener]:
+    """Wait for other measurements to end. Gives the listener that progress goes to."""
+    with (
+        progress.reporter() as report,
+        exclusive(lambda: report(0, "waiting for another measurement to end")),
+    ):
+        yield report
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="milliseconds")
+
+
 def measure(
     groups: Sequence[Sequence[Entry]], schedule: Schedule, caches: Sequence[str] = ("warm",)
 ) -> tuple[Row, ...]:
@@ -60,12 +77,8 @@ def measure(
         raise Unimplemented(f"nothing can run {groups[0][0].problem}. {'; '.join(reasons)}")
     _require_memory(max(groups, key=peak_bytes), caches)
     rows: list[Row] = []
-    with (
-        progress.reporter() as report,
-        exclusive(lambda: report(0, "waiting for another measurement to end")),
-    ):
-        started = datetime.now(UTC).isoformat(timespec="milliseconds")
-        total = sum(map(len, groups))
+    with own_turn() as report:
+        started, total = now(), sum(map(len, groups))
         for heat in _heats(groups, caches):
             before, size = len(rows) / len(caches) / total, len(heat) / total
 
@@ -102,12 +115,27 @@ def _run_heat(
 ) -> list[Row]:
     _require_memory(heat, caches)  # again, as the wait may have been long
     buffers, stages = Buffers(), 1 + len(caches)
-    rows, runners = list[Row](), dict[int, Runner]()
+    rows, makers = list[Row](), dict[int, TimerMaker]()
     for place, entry in enumerate(heat):
         report(place / len(heat) / stages, f"compiling and checking {entry.engine}")
         row, runner = _checked(entry, buffers, started)
         rows.append(row)
-        runners |= {place: runner} if runner else {}
+        makers |= {place: runner.timer} if runner else {}
+    return with_timings(rows, makers, schedule, caches, report)
+
+
+def with_timings(
+    rows: Sequence[Row],
+    makers: Mapping[int, TimerMaker],
+    schedule: Schedule,
+    caches: Sequence[str],
+    report: progress.Listener,
+) -> list[Row]:
+    """Each row in each state of the cache. Those whose place is in `makers` race each other.
+
+    For `report`, checking was the first stage and each state of the cache is another.
+    """
+    stages = 1 + len(caches)
 
     schedule = schedule.on_card() if any(row.card for row in rows) else schedule
     timed = {
@@ -115,18 +143,18 @@ def _run_heat(
         for place, row in enumerate(rows)
         for cache in caches
     }
-    for stage, cache in enumerate(caches if runners else (), 1):
+    for stage, cache in enumerate(caches if makers else (), 1):
 
         def report_burst(share: float, stage: int = stage, cache: str = cache) -> None:
             report((stage + share) / stages, f"timing, {cache} cache")
 
         report_burst(0)
         evict = Evictor() if cache == "cold" else None
-        timers = [runner.timer(evict) for runner in runners.values()]
-        was_busy = watch_machine(most_threads([rows[place] for place in runners]))
+        timers = [make(evict) for make in makers.values()]
+        was_busy = _watch_machine(most_threads([rows[place] for place in makers]))
         timings = race(timers, replace(schedule, cold=cache == "cold"), report_burst)
         busy = was_busy()
-        for place, timing in zip(runners, timings, strict=True):
+        for place, timing in zip(makers, timings, strict=True):
             timed[place, cache] = replace(timed[place, cache], timing=timing, busy=busy)
     return list(timed.values())
 
@@ -164,7 +192,7 @@ def _checked(entry: Entry, buffers: Buffers, started: str) -> tuple[Row, Runner 
     return row, runner if verdict.passed else None
 
 
-def watch_machine(threads: int) -> Callable[[], bool]:
+def _watch_machine(threads: int) -> Callable[[], bool]:
     """Gives a function that tells if other programs have since used cores that `threads` need."""
     used, start = host.cpu_seconds_elsewhere(), time.perf_counter()
 

@@ -21,11 +21,15 @@ def create(problem: Problem | str, engine: str = "cpu", impl: str | None = None)
     """
     problem, engine = as_problem(problem), "cuda" if engine == "gpu" else engine
     descriptor = problem.describe()
-    threads = min(problem.threads or host.default_threads(), host.max_threads())
+    threads = threads_of(problem)
     candidates = implementations(engine, descriptor, threads)
     if impl and not any(candidate.name.startswith(str(impl)) for candidate in candidates):
         raise unknown(f"{engine} implementation", impl, (c.name for c in candidates))
     return first_that_takes(problem, descriptor, engine, candidates, threads, impl)
+
+
+def threads_of(problem: Problem) -> int:
+    return min(problem.threads or host.default_threads(), host.max_threads())
 
 
 def first_that_takes(

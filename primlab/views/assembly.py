@@ -7,7 +7,7 @@ from html import escape
 from typing import NamedTuple
 
 from primlab.views import svg
-from primlab.views.picture import WIDTH, Block, Text
+from primlab.views.picture import WIDTH, Block, Text, framed
 from primlab.views.svg import Figure
 
 _VECTOR = re.compile(r"%[xyz]mm\d|%k\d|\b[vq]\d+\b")  # the registers of x86 and of arm64
@@ -43,9 +43,14 @@ def instructions(text: str) -> list[str]:
 def summary(name: str, lines: list[str]) -> str:
     vector = Counter(line.split()[0] for line in lines if _VECTOR.search(line))
     total = sum(line.startswith(" ") for line in lines)
-    commonest = ", ".join(f"{count} {word}" for word, count in vector.most_common(4))
-    ending = f": {commonest}" + " and more" * (len(vector) > 4) if vector else ""
+    ending = commonest(vector)
     return f"{name} has {total:,} instructions, of which {vector.total():,} are on vectors{ending}."
+
+
+def commonest(counts: Counter[str]) -> str:
+    """The end of a sentence that has counted some instructions."""
+    listing = ", ".join(f"{count} {word}" for word, count in counts.most_common(4))
+    return f": {listing}" + " and more" * (len(counts) > 4) if counts else ""
 
 
 def tight_loop(lines: list[str], notable: re.Pattern[str] = _VECTOR) -> list[str]:
@@ -81,9 +86,9 @@ def listing_html(code: Code, is_folded: bool) -> str:
         for line in _shown(code, is_folded)
     )
     body = "\n".join(marked).replace("<span>", '<span style="opacity:.65">')
-    return (
-        f'<div class="primlab-picture"><div class="note">{escape(code.summary)}</div>'
-        f'<pre tabindex="0" style="{_FRAME}">{body}</pre></div>'
+    return framed(
+        f'<div class="note">{escape(code.summary)}</div>'
+        f'<pre tabindex="0" style="{_FRAME}">{body}</pre>'
     )
 
 

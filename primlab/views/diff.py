@@ -5,7 +5,8 @@ from html import escape
 
 from primlab.runtime.diff import Diff, Field
 from primlab.views.markup import table
-from primlab.views.results import aligned, framed
+from primlab.views.results import framed
+from primlab.words import aligned
 
 _HEAD = "field", "first", "second"
 _ABSENT = "-"

@@ -11,11 +11,13 @@ from primlab.memory.desc import MemoryDesc
 from primlab.memory.dims import format_dims
 from primlab.ops.arguments import Argument
 from primlab.ops.problem import Problem
+from primlab.runtime.dispatch import threads_of
 from primlab.runtime.primitive_desc import PrimitiveDesc
 from primlab.views.picture import GUTTER, READOUT, WIDTH, Block, Picture, Spot, Text
-from primlab.views.planning import candidates, caveats, planned, threads_of
+from primlab.views.planning import candidates, caveats, planned
 from primlab.views.svg import Figure
-from primlab.views.table import Column, Row, column_for, table
+from primlab.views.table import Column, Row, column_for, columns_for, table
+from primlab.views.tag_reading import layout_name
 
 _ROOM = WIDTH - 10
 _IMPLEMENTATIONS = {
@@ -107,12 +109,6 @@ def _implementations(found: list[Verdict], engine: str, spots: dict[str, Spot]) 
     return table(columns, rows, "Implementations", "They are asked in this order")
 
 
-def _layout(md: MemoryDesc) -> str:
-    if md.format_kind != "blocked":
-        return md.encoding or md.tag
-    return md.tag if md.is_dense else f"strides {format_dims(md.strides)}"
-
-
 def _why(argument: Argument, pd: PrimitiveDesc) -> str:
     md, first = argument.md, pd.descriptor.tensors[0]
     if argument.given.format_kind != "any":
@@ -129,15 +125,12 @@ def _arguments(pd: PrimitiveDesc, spots: dict[str, Spot]) -> Figure:
     for name, argument in pd.descriptor.args.items():
         md, why = argument.md, _why(argument, pd)
         dims, size = format_dims(pd.arg_md(name).dims), host.format_bytes(md.size)
-        layouts = _layout(argument.given), "→" * bool(why), _layout(md) if why else ""
+        layouts = layout_name(argument.given), "→" * bool(why), layout_name(md) if why else ""
         cells = name, pd.arg_usage(name), dims, md.dtype, size, *layouts, why
         spots[f"arg {name}"] = Spot(f'pd.arg_md("{name}")\n**{pd.arg_md(name)!r}**')
         rows.append(Row(cells, f"arg {name}"))
     heads = "argument", "use", "dims", "type", "size", "given", "", "resolved"
-    columns = [
-        column_for(head, [row.cells[place] for row in rows], "start mono")
-        for place, head in enumerate(heads)
-    ]
+    columns = columns_for(heads, ["start mono"] * len(heads), rows)
     rest = max(120, _ROOM - sum(column.width for column in columns))
     caption = "`any` leaves the layout to the implementation"
     return table([*columns, Column("why", rest)], rows, "Arguments", caption)

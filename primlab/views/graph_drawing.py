@@ -9,6 +9,7 @@ from primlab.graph.parts import Op, Tensor, format_shape
 from primlab.views import dag, svg
 from primlab.views.picture import WIDTH
 from primlab.views.svg import Figure
+from primlab.words import printable
 
 GREY = "#888888"
 _LABELS = 236  # the width of the regions' labels
@@ -36,7 +37,7 @@ def short(words: str, most: int = 22) -> str:
     """A user's name on one line. Both ends stay, since generated names differ at the end."""
     if len(words) > most:
         words = f"{words[: most // 2]}…{words[-(most - 1 - most // 2) :]}"
-    return "".join(c if c.isprintable() else "\N{REPLACEMENT CHARACTER}" for c in words)
+    return printable(words)
 
 
 def regions_figure(regions: Sequence[Region], outputs: Collection[str]) -> Figure:

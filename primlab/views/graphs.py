@@ -14,7 +14,9 @@ from primlab.views import svg
 from primlab.views.graph_drawing import GREY, Region, regions_figure, short
 from primlab.views.picture import WIDTH, Block, Picture, Span, Text
 from primlab.views.svg import Figure
-from primlab.views.table import Row, column_for, table
+from primlab.views.table import Row, columns_for, table
+from primlab.views.tag_reading import layout_name
+from primlab.words import counted
 
 MOST_OPS = 14  # drawn at once
 FIRST_OP = "first op"  # the axis of the window
@@ -32,10 +34,6 @@ def verbatim(words: str, most: int = 60) -> str:
 
 def colour_of(backend: str, backend_id: int) -> str:
     return _COLOURS.get(backend, _OTHER_COLOURS[backend_id % len(_OTHER_COLOURS)])
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def graph_picture(graph: Graph) -> Picture:
@@ -105,10 +103,7 @@ def tensor_table(
         action = f"tensor:{place}" * (is_stored and chosen is not None)
         rows.append(Row(cells, action=action, is_marked=tensor.name == chosen))
     heads = "tensor", "role", "shape", "type", "layout", "size"
-    columns = [
-        column_for(head, [row.cells[place] for row in rows], "end" if head == "size" else "start")
-        for place, head in enumerate(heads)
-    ]
+    columns = columns_for(heads, [*["start"] * 5, "end"], rows)
     columns = [column._replace(width=round(column.width * 1.08)) for column in columns]  # for bold
     if len(roles) > len(rows):
         return table(columns, rows, f"The first {len(rows)} of {len(roles)} tensors")
@@ -155,9 +150,7 @@ def _size(tensor: Tensor) -> int:
 
 
 def _layout(given: Tensor, settled: Tensor) -> str:
-    md = settled.md
-    is_tag = settled.layout_type != "strided" or md.is_dense
-    layout = md.tag if is_tag else f"strides {format_shape(md.strides)}"
+    layout = layout_name(settled.md)
     if settled.layout_id is not None:
         layout = f"opaque id {settled.layout_id}, {layout}"
     return "any → " * (given.layout_type == "any" != settled.layout_type) + layout

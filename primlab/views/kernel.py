@@ -9,7 +9,7 @@ from primlab.views import svg, table
 from primlab.views.picture import GUTTER, READOUT, WIDTH, Block, Picture, Span, Spot, Text
 from primlab.views.plans import Nest, Outline, Use
 from primlab.views.svg import Figure
-from primlab.views.table import Column, Row, column_for
+from primlab.views.table import Column, Row, column_for, columns_for
 from primlab.views.traffic import LINE_BITS, Traffic, traffic_of
 
 _ROOM = WIDTH - 10
@@ -79,10 +79,7 @@ def _nest(nest: Nest, key: str, spots: dict[str, Spot]) -> Figure:
         )
     styles = "start mono", *["end mono"] * (1 + len(operands)), "start faint"
     heads = "loop", "turns", *operands, ""
-    columns = [
-        column_for(head, [row.cells[place] for row in rows], style)
-        for place, (head, style) in enumerate(zip(heads, styles, strict=True))
-    ]
+    columns = columns_for(heads, styles, rows)
     widest = max(column_for("", row.cells[:1]).width + row.indent for row in rows)
     columns[0] = columns[0]._replace(width=widest)
     return table.table(
@@ -107,10 +104,7 @@ def _traffic(
         )
     heads = "argument", "is", "data", "cache lines", "useful", "access" * bool(outline.uses)
     styles = "start mono", "start", "end", "end", "end", "start"
-    columns = [
-        column_for(head, [row.cells[place] for row in rows], style)
-        for place, (head, style) in enumerate(zip(heads, styles, strict=True))
-    ]
+    columns = columns_for(heads, styles, rows)
     left = sum(column.width for column in columns)
     head = f"the cache lines that one vector of {outline.lanes} lies in" * bool(outline.lanes)
     columns.append(Column(head, max(260, _ROOM - left) if head else 10))
@@ -135,13 +129,13 @@ def _strip(box: svg.Box, lanes: int, stride: int, bits: int) -> str:
     places = sorted({divmod(lane * stride * bits, LINE_BITS) for lane in range(lanes)})
     lines = sorted({line for line, _ in places})
     pitch = min(132, room // max(len(lines), ceil_div(lanes, 8)))
-    width, inert = pitch - 4, ' pointer-events="none"'
+    width = pitch - 4
     parts = [
-        svg.rect((left + n * pitch, top, width, height), "card", 1, inert)
+        svg.rect((left + n * pitch, top, width, height), "card", 1, svg.INERT)
         for n in range(len(lines))
     ]
     for line, bit in places:
         x = left + lines.index(line) * pitch + width * bit / LINE_BITS
         lane = round(x, 1), top, max(1.5, round(width * bits / LINE_BITS - 1, 1)), height
-        parts.append(svg.rect(lane, "", 0, f' fill="{svg.hue(0, 1)}"{inert}'))
+        parts.append(svg.rect(lane, "", 0, f' fill="{svg.hue(0, 1)}"{svg.INERT}'))
     return "".join(parts)

@@ -13,7 +13,7 @@ from primlab.runtime.primitive_desc import PrimitiveDesc
 from primlab.views.picture import READOUT, Block, Picture, Spot, Text
 from primlab.views.planning import caveats
 from primlab.views.svg import Figure
-from primlab.views.table import Row, column_for, table
+from primlab.views.table import Row, columns_for, table
 from primlab.views.warp import Touch, warp_figure
 
 _MOST_LAUNCHES = 6
@@ -52,14 +52,6 @@ def _touches(plan: CudaPlan) -> Iterator[Touch]:
         yield Touch(f"{name} is {verb}", access.starts, access.size)
 
 
-def _fitted(heads: list[str], styles: list[str], rows: list[Row], title: str, note: str) -> Figure:
-    columns = [
-        column_for(head, [row.cells[place] for row in rows], style)
-        for place, (head, style) in enumerate(zip(heads, styles, strict=True))
-    ]
-    return table(columns, rows, title, note)
-
-
 def _launches(plan: CudaPlan) -> Figure:
     rows = []
     for call in plan.calls[:_MOST_LAUNCHES]:
@@ -67,10 +59,11 @@ def _launches(plan: CudaPlan) -> Figure:
         rows.append(Row((call.kernel.name, f"{call.blocks:,}", call.kernel.threads, shared)))
     heads, more = ["kernel", "blocks", "threads", "shared memory"], len(plan.calls) - len(rows)
     note = "In order; threads are those of one block" + f"; {more} more follow" * bool(more)
-    return _fitted(heads, ["start mono", *["end"] * 3], rows, "Launches", note)
+    return table(columns_for(heads, ["start mono", *["end"] * 3], rows), rows, "Launches", note)
 
 
 def _facts(plan: CudaPlan) -> list[Figure]:
     rows = [Row(fact) for one in plan.passes for fact in getattr(one, "facts", {}).items()]
     note = "From the sizes, the layouts and the card"
-    return [_fitted(["choice", "value"], ["start"] * 2, rows, "The plan", note)] if rows else []
+    columns = columns_for(["choice", "value"], ["start"] * 2, rows)
+    return [table(columns, rows, "The plan", note)] if rows else []

@@ -11,9 +11,10 @@ from primlab.logs.table import Row
 from primlab.memory.dims import format_dims
 from primlab.ops import PROBLEMS
 from primlab.views import log_text as words
+from primlab.views import picture
 from primlab.views.layout import Tensor
 from primlab.views.markup import table as plain_table
-from primlab.views.picture import STYLE as PICTURE_STYLE
+from primlab.words import printable
 
 STYLE = files(__package__).joinpath("log.css").read_text(encoding="utf-8")
 _SEGMENTS = 6
@@ -23,11 +24,11 @@ _LABELLED_SHARE = 0.04
 
 def to_html(log: Log) -> str:
     body = summary(log) + table(log, "problem", words.TOP) + leftovers(log)
-    return f"<style>{PICTURE_STYLE}{STYLE}</style>{framed(body)}"
+    return f"<style>{picture.STYLE}{STYLE}</style>{framed(body)}"
 
 
 def framed(body: str) -> str:
-    return f'<div class="primlab-picture primlab-log-page">{body}</div>'
+    return picture.framed(body, "primlab-picture primlab-log-page")
 
 
 def _div(style: str, markup: str, extra: str = "") -> str:
@@ -41,7 +42,7 @@ def _coded(text: str) -> str:
 def summary(log: Log) -> str:
     parts = [
         _div("headline", escape(words.headline(log))),
-        _div("aside", escape(words.totals(log))),
+        _div("aside", escape(printable(words.totals(log)))),
     ]
     if log.why_empty:
         reasons = "".join(f"<li>{_coded(reason)}</li>" for reason in log.why_empty)

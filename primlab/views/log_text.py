@@ -11,7 +11,7 @@ from primlab.logs.log import Log
 from primlab.logs.table import Row
 from primlab.memory.dims import format_dims
 from primlab.ops import logged_as
-from primlab.views.results import seconds
+from primlab.words import counted, seconds
 
 TOP = 10
 PARTS_OF_REORDERS = ("round trips", "weights")
@@ -26,10 +26,6 @@ def duration(ms: float) -> str:
 
 def percent(share: float) -> str:
     return "<1%" if 0 < share < 0.005 else f"{share:.0%}"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def headline(log: Log) -> str:

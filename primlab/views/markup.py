@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from html import escape
 
-from primlab.views.picture import STYLE
+from primlab.views.picture import STYLE, framed
 
 
 def row(tag: str, cells: Iterable[str], style: str = "") -> str:
@@ -21,7 +21,4 @@ def table(head: Sequence[str], rows: Iterable[Sequence[object]], style: str = ""
 
 def card(title: str, body: str) -> str:
     """Markup under a title, with the styles that it needs."""
-    return (
-        f'<style>{STYLE}</style><div class="primlab-picture">'
-        f'<div class="title">{escape(title)}</div>{body}</div>'
-    )
+    return f"<style>{STYLE}</style>" + framed(f'<div class="title">{escape(title)}</div>{body}')

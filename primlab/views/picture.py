@@ -58,7 +58,7 @@ class Picture:
             _paragraph(block) if isinstance(block, Text) else _row(block)
             for block in self._lit_blocks(pinned)
         ]
-        return f'<div class="primlab-picture">{"".join(parts)}</div>'
+        return framed("".join(parts))
 
     def to_html(self, pinned: str = "") -> str:
         return f"<style>{STYLE}</style>{self.markup(pinned)}"
@@ -92,6 +92,11 @@ class Picture:
                 yield Text(spot.note, "readout") if block is READOUT else block
             else:
                 yield [replace(f, body=re.sub(r'data-key="([^"]*)"', lit, f.body)) for f in block]
+
+
+def framed(markup: str, style: str = "primlab-picture") -> str:
+    """JupyterLab would otherwise typeset whatever stands between two dollar signs in a name."""
+    return f'<div class="{style} mathjax_ignore">{markup}</div>'
 
 
 def enlarged(figures: Sequence[Figure], height: float) -> list[Figure]:

@@ -1,19 +1,14 @@
 """Dispatch for a picture. Planning for a GPU needs none, so with no card one is imagined."""
 
-from primlab import host
 from primlab.kernels.cuda import driver
 from primlab.kernels.cuda.card import HOPPER, Card
 from primlab.ops.problem import Problem
-from primlab.runtime.dispatch import first_that_takes
+from primlab.runtime.dispatch import first_that_takes, threads_of
 from primlab.runtime.engines import Implementation, implementations
 from primlab.runtime.primitive_desc import PrimitiveDesc
 from primlab.views.picture import Text
 
 IMAGINED_CARD = Card("NVIDIA H100", HOPPER, 132, 227 << 10, 50 << 20)
-
-
-def threads_of(problem: Problem) -> int:
-    return min(problem.threads or host.default_threads(), host.max_threads())
 
 
 def caveats(engine: str) -> list[Text]:

@@ -75,17 +75,17 @@ def type_table(values: np.ndarray, chosen: DataType) -> Figure:
         rows.append(Row(cells, action=f"type:{dtype}", is_marked=dtype is chosen))
     caption = "Bars: the magnitudes that a type holds. Band: the data's. Click a row to use it."
     figure = table.table(_COLUMNS, rows, "Each type on this data", caption)
-    marks, inert = [], ' pointer-events="none"'
+    marks = []
     sizes = np.abs(values.astype(np.float64))
     if (sizes := sizes[np.isfinite(sizes) & (sizes > 0)]).size:
         x, width = _bar(sizes.min(), sizes.max())
         marks.append(
-            svg.rect((x, table.HEAD, width, figure.height - table.HEAD), "plain", 0, inert)
+            svg.rect((x, table.HEAD, width, figure.height - table.HEAD), "plain", 0, svg.INERT)
         )
     for place, dtype in enumerate(DataType):
         x, width = _bar(smallest(dtype), dtype.highest)
         box = x, table.HEAD + place * (table.LINE + 2) + 6, width, 5
-        marks.append(svg.rect(box, "", 2, f' fill="{svg.hue(0, 1)}"{inert}'))
+        marks.append(svg.rect(box, "", 2, f' fill="{svg.hue(0, 1)}"{svg.INERT}'))
     for power in -6, -3, 0, 3, 6:
         label = f"1e{power}" if power else "1"
         marks.append(svg.text(_bar(10.0**power, 1)[0], table.HEAD - 5, label, "faint"))

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 
-from primlab.views.assembly import Code
+from primlab.views.assembly import Code, commonest
 
 _NOISE = re.compile(r"\.|ld\.param")
 _NOTABLE = re.compile(
@@ -37,11 +37,9 @@ def _shortened(statement: str) -> str:
 def summary(name: str, lines: list[str]) -> str:
     notable = Counter(match[1] for line in lines if (match := _NOTABLE.match(line)))
     total = sum(line.startswith(" ") for line in lines)
-    commonest = ", ".join(f"{count} {word}" for word, count in notable.most_common(4))
-    ending = f": {commonest}" + " and more" * (len(notable) > 4) if notable else ""
     return (
         f"{name} has {total:,} PTX instructions, of which {notable.total():,} move data or drive "
-        f"the tensor cores{ending}."
+        f"the tensor cores{commonest(notable)}."
     )
 
 

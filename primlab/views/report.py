@@ -32,6 +32,7 @@ def page(results: Results, plot: str | None = None) -> str:
     runs = dict.fromkeys(f"{row.machine}. Measured at {row.started}." for row in results)
     runs |= dict.fromkeys(f"GPU: {row.card}." for row in results if row.card)
     repros = "\n".join(dict.fromkeys(row.repro for row in results))
+    again = results.code and f"<h2>To run it again</h2>\n<pre>{escape(results.code)}</pre>"
     return f"""<!doctype html>
 <html lang="en">
 <head>
@@ -51,8 +52,7 @@ def page(results: Results, plot: str | None = None) -> str:
 <pre>{escape(repros)}</pre>
 <h2>Machine</h2>
 {"".join(f"<p>{escape(run)}</p>" for run in runs)}
-<h2>To run it again</h2>
-<pre>{escape(results.code)}</pre>
+{again}
 </main></body>
 </html>
 """

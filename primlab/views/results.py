@@ -6,6 +6,8 @@ from html import escape
 from primlab.measure.compare import NO_DIFFERENCE, Point, arrange, doubts, speedup
 from primlab.measure.results import Results
 from primlab.measure.timing import Timing
+from primlab.views import picture
+from primlab.words import aligned, seconds, three_digits
 
 STYLE = """
 .primlab-results { color: var(--jp-ui-font-color0, CanvasText); overflow-x: auto;
@@ -39,17 +41,6 @@ _MOST_ROWS = 400
 _LONGEST_NAME = 24  # a longer one may wrap
 
 
-def number(value: float) -> str:
-    """Three digits, and no exponent."""
-    return f"{value:.0f}" if value >= 99.95 or not value else f"{value:#.3g}"
-
-
-def seconds(value: float, form: str = "") -> str:
-    units = (1e-9, "ns"), (1e-6, "µs"), (1e-3, "ms")
-    size, unit = next((pair for pair in units if value < 999.5 * pair[0]), (1, "s"))
-    return f"{format(value / size, form) if form else number(value / size)} {unit}"
-
-
 def _columns(results: Results) -> list[str]:
     has_transfers = any(row.transfer_s for row in results)
     return [name for name in _COLUMNS if name != "transfers" or has_transfers]
@@ -65,9 +56,9 @@ def _cells(point: Point, first: Timing | None, columns: Sequence[str]) -> list[s
     cells = [
         seconds(row.timing.median),
         f"±{spread:.0%}" if spread < 1 else "wide",
-        number(row.gbps or 0),
-        number(row.gflops) if row.gflops else "",
-        f"{number(ratio)}\N{MULTIPLICATION SIGN}" if ratio else NO_DIFFERENCE,
+        three_digits(row.gbps or 0),
+        three_digits(row.gflops) if row.gflops else "",
+        f"{three_digits(ratio)}\N{MULTIPLICATION SIGN}" if ratio else NO_DIFFERENCE,
         "GPU" if row.card else str(row.threads or ""),
         seconds(row.transfer_s) if row.transfer_s else "",
         seconds(row.compile_s) if row.compile_s >= 1e-3 else "",
@@ -84,14 +75,6 @@ def _lines(results: Results) -> Iterator[tuple[Point, list[str]]]:
         yield point, _cells(point, firsts.get(point.case), columns)
         if point.row.timing:
             firsts.setdefault(point.case, point.row.timing)
-
-
-def aligned(lines: Sequence[Sequence[str]]) -> str:
-    """Cells in columns. A line shorter than the first ends in a note, which may run on."""
-    count = len(lines[0])
-    cells = [line if len(line) == count else line[:-1] for line in lines]
-    widths = [max(len(line[i]) for line in cells if i < len(line)) for i in range(count)]
-    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
 
 
 def as_text(results: Results) -> str:
@@ -153,4 +136,4 @@ def to_html(results: Results, plot: str | None = None) -> str:
 
 
 def framed(markup: str) -> str:
-    return f'<style>{STYLE}</style><div class="primlab-results">{markup}</div>'
+    return f"<style>{STYLE}</style>{picture.framed(markup, 'primlab-results')}"

@@ -6,10 +6,13 @@ from dataclasses import dataclass
 from html import escape
 from typing import NamedTuple
 
+from primlab.words import printable
+
 Box = tuple[float, float, float, float]  # x, y, width, height
 
 DIGIT_WIDTH = 5.8  # of the small type in cells and ticks
 _DIGIT_PITCH = 5.5
+INERT = ' pointer-events="none"'  # for a mark that lies over something to point at
 # A wheel of hues of like strength. Cells are translucent, so it serves light and dark themes.
 _WHEEL = (
     "#4491ef", "#00a3e5", "#00b4d2", "#00c2b5", "#00cb92", "#71cd6b", "#acc740", "#d7ba13",
@@ -50,7 +53,7 @@ def cell_width(labels: Iterable[str]) -> int:
 
 def text(x: float, y: float, words: object, style: str = "") -> str:
     """Text that is centred on `x`, unless its style has `start` or `end`."""
-    return f'<text x="{x:g}" y="{y:g}" class="{style}">{escape(str(words))}</text>'
+    return f'<text x="{x:g}" y="{y:g}" class="{style}">{escape(printable(str(words)))}</text>'
 
 
 def rect(box: Box, style: str, radius: float, extra: str = "") -> str:

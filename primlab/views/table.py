@@ -34,6 +34,13 @@ def column_for(head: str, cells: Sequence[object], style: str = "start") -> Colu
     return Column(head, round(svg.text_width("x" * longest, _SIZE + 0.2)) + 2 * _PAD + 1, style)
 
 
+def columns_for(heads: Sequence[str], styles: Sequence[str], rows: Sequence[Row]) -> list[Column]:
+    return [
+        column_for(head, [row.cells[place] for row in rows], style)
+        for place, (head, style) in enumerate(zip(heads, styles, strict=True))
+    ]
+
+
 def table(
     columns: Sequence[Column], rows: Sequence[Row], title: str = "", caption: str = ""
 ) -> Figure:

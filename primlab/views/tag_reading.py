@@ -26,6 +26,13 @@ def block_sizes(md: MemoryDesc) -> tuple[int, ...]:
     return tuple(steps[d] for d in range(md.ndims))
 
 
+def layout_name(md: MemoryDesc) -> str:
+    """Its tag or its encoding, or its strides if it has gaps."""
+    if md.format_kind != "blocked":
+        return md.encoding or md.tag
+    return md.tag if md.is_dense else f"strides {format_dims(md.strides)}"
+
+
 def spellings(md: MemoryDesc, axes: Sequence[str]) -> list[str]:
     """The tags that mean this layout, the one in the names of `axes` first if there is one."""
     layout, letters, blocked = md.layout, md.tag, set(md.inner_idxs)

@@ -21,7 +21,8 @@ from primlab.errors import InvalidArguments, unknown
 from primlab.measure.compare import Arrangement, Point, arrange
 from primlab.measure.results import Results
 from primlab.measure.rows import Row
-from primlab.views.results import PLOTS, number, seconds
+from primlab.views.results import PLOTS
+from primlab.words import printable, seconds, three_digits
 
 _INK = "#1b1f23"  # in a page, whatever has this colour takes that of the text
 _GREY = "#888888"
@@ -42,7 +43,7 @@ class Plot(Figure):
         return self._svg("white")
 
     def _repr_html_(self) -> str:
-        svg = self._svg("none").replace(_INK, "currentColor")
+        svg = _restyled(self._svg("none"), _INK, "currentColor")
         label = escape(str(self.get_label()))
         style = "max-width:100%;height:auto;stroke-linejoin:round"
         return svg.replace("<svg ", f'<svg role="img" aria-label="{label}" style="{style}" ', 1)
@@ -59,8 +60,13 @@ class Plot(Figure):
         svg = text.getvalue()
         # Its style sheet would reach every other element of a page.
         svg = re.sub(r"<metadata>.*?</metadata>|<style.*?</style>", "", svg, flags=re.DOTALL)
-        svg = re.sub(r"font-family: [^;\"]*", "font-family: system-ui, sans-serif", svg)
+        svg = _restyled(svg, r'font-family: [^;"]*', "font-family: system-ui, sans-serif")
         return svg[svg.index("<svg ") :]
+
+
+def _restyled(svg: str, pattern: str, new: str) -> str:
+    """Only tags change, since a user's text may hold the pattern too."""
+    return re.sub(r"<[^<>]*>", lambda tag: re.sub(pattern, new, tag[0]), svg)
 
 
 def figure(results: Results, y: str = "auto") -> Plot:
@@ -104,7 +110,8 @@ def _values(row: Row, y: str) -> tuple[float, float, float]:
 
 
 def _literal(text: str) -> str:
-    return text.replace("$", r"\$")  # else matplotlib reads it as mathematics
+    lines = "\n".join(map(printable, text.splitlines()))
+    return lines.replace("$", r"\$")  # else matplotlib reads it as mathematics
 
 
 def _by_series(points: Sequence[Point]) -> dict[str, list[Point]]:
@@ -231,9 +238,7 @@ def _bars(points: Sequence[Point], y: str) -> Axes:
     axes.tick_params(axis="y", length=0)
     axes.set_ylim(sum(rooms), 0)
     columns = 120 - max(len(line) for label in labels for line in label.splitlines() or [""])
-    share = max(
-        0.25, 1 - (longest + 2 + 2 * is_log) / columns
-    )  # of the width, that the labels leave
+    share = max(0.25, 1 - (longest + 2 + 2 * is_log) / columns)  # that the labels leave the bars
     if is_log:
         axes.set(xscale="log", xlim=(start, start * (reach / start) ** (1 / share)))
         _log_ticks(axes.xaxis, y)
@@ -297,14 +302,20 @@ def _roofs(results: Results) -> Iterator[_Roof]:
     if results.ceilings:
         _, gflops, cache, memory = max(results.ceilings)
         cpu = "CPU " * bool(results.card_ceilings)
-        yield _Roof(f"{cpu}copy in cache: {number(cache)} GB/s", cache, "", gflops, ":")
-        name = f"{cpu}copy in memory: {number(memory)} GB/s"
+        yield _Roof(f"{cpu}copy in cache: {three_digits(cache)} GB/s", cache, "", gflops, ":")
+        name = f"{cpu}copy in memory: {three_digits(memory)} GB/s"
         yield _Roof(name, memory, f"{cpu}f32 peak", gflops, "-")
     for card, gflops, memory, tensor_gflops in results.card_ceilings:
-        yield _Roof(f"copy on {card}: {number(memory)} GB/s", memory, "GPU f32 peak", gflops, "--")
+        yield _Roof(
+            f"copy on {card}: {three_digits(memory)} GB/s", memory, "GPU f32 peak", gflops, "--"
+        )
         if tensor_gflops:
             yield _Roof("", memory, "bf16 tensor cores", tensor_gflops, "--")
 
 
 def _rate(value: float, unit: str = "GFLOP/s") -> str:
-    return f"{number(value / 1e3)} T{unit[1:]}" if value >= 1e4 else f"{number(value)} {unit}"
+    return (
+        f"{three_digits(value / 1e3)} T{unit[1:]}"
+        if value >= 1e4
+        else f"{three_digits(value)} {unit}"
+    )

@@ -14,6 +14,7 @@ from primlab.runtime.primitive_desc import PrimitiveDesc
 from primlab.views.layout import Tensor, layout_picture
 from primlab.views.markup import card, table
 from primlab.views.operands import operand_of
+from primlab.views.tag_reading import layout_name
 
 
 def memory_desc_html(md: MemoryDesc) -> str:
@@ -63,7 +64,7 @@ def _arguments(problem: Problem, descriptor: Descriptor, is_resolved: bool) -> s
     rows = []
     for name, argument in descriptor.args.items():
         md, is_open = argument.md, argument.given.tag == "any"
-        layout = md.encoding or (md.tag if md.is_dense else f"strides {format_dims(md.strides)}")
+        layout = layout_name(md)
         if is_open:
             layout = f"any → {layout}" if is_resolved else "any"
         broadcast = ""

@@ -7,6 +7,7 @@ from primlab.memory.dims import ceil_div
 from primlab.views import svg
 from primlab.views.picture import WIDTH, Spot
 from primlab.views.svg import Figure
+from primlab.words import counted
 
 SECTOR, LINE = 32, 128  # bytes: the least that a GPU fetches, and what it looks up at once
 _IN_ROW = 8
@@ -14,7 +15,6 @@ _PITCH = (WIDTH - 10) // _IN_ROW
 _BOX, _HEIGHT, _ROW = _PITCH - 10, 16, 31
 _HEAD = 17
 _MOST_LINES = 32
-_INERT = ' pointer-events="none"'
 
 
 class Touch(NamedTuple):
@@ -49,16 +49,12 @@ class Touch(NamedTuple):
         return f"{word}: {used / fetched:.0%} of the bytes are used"
 
 
-def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
-
-
 def warp_figure(touches: Sequence[Touch], spots: dict[str, Spot], title: str) -> Figure:
     parts, top = list[str](), 2
     for place, touch in enumerate(touches):
-        threads = _counted(sum(start is not None for start in touch.starts), "thread")
-        counts = f"{_counted(len(touch.sectors), 'sector')} in {_counted(len(touch.lines), 'line')}"
-        facts = f"{threads}, {_counted(touch.size, 'byte')} each: {counts}"
+        threads = counted(sum(start is not None for start in touch.starts), "thread")
+        counts = f"{counted(len(touch.sectors), 'sector')} in {counted(len(touch.lines), 'line')}"
+        facts = f"{threads}, {counted(touch.size, 'byte')} each: {counts}"
         parts += (
             svg.text(0, top + 11, touch.what, "small strong start"),
             svg.text(2 * _PITCH, top + 11, facts, "small start"),
@@ -81,7 +77,7 @@ def _lines(touch: Touch, top: float, key: str, spots: dict[str, Spot]) -> Iterat
     }
     each = _BOX * SECTOR // LINE
     for line, (x, y) in corners.items():
-        yield svg.rect((x, y, _BOX, _HEIGHT), "card", 1, _INERT)
+        yield svg.rect((x, y, _BOX, _HEIGHT), "card", 1, svg.INERT)
         yield svg.text(x, y + _HEIGHT + 10, f"{line * LINE:,}", "faint start")
         if line + 1 not in corners and line != lines[-1]:
             yield svg.text(x + _BOX + 5, y + 11, "…", "faint")

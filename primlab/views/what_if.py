@@ -5,7 +5,8 @@ from html import escape
 
 from primlab.measure.compare import NO_DIFFERENCE
 from primlab.measure.what_if import Outcome, WhatIf
-from primlab.views.results import aligned, framed, number, seconds
+from primlab.views.results import framed
+from primlab.words import aligned, seconds, three_digits
 
 _HEAD = "change", "values", "implementation", "median", "speed"
 _ADVICE_LINES = 2  # of the summary; doubts follow
@@ -21,7 +22,9 @@ def _cells(outcome: Outcome, original: Outcome) -> list[str]:
     if not outcome.timing:
         return [*words, outcome.note]
     speed = (
-        f"{number(outcome.speedup)}\N{MULTIPLICATION SIGN}" if outcome.speedup else NO_DIFFERENCE
+        f"{three_digits(outcome.speedup)}\N{MULTIPLICATION SIGN}"
+        if outcome.speedup
+        else NO_DIFFERENCE
     )
     is_compared = original.timing and outcome is not original
     return [*words, seconds(outcome.timing.median), speed if is_compared else ""]

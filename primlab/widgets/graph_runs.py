@@ -11,10 +11,9 @@ from primlab.graph.partitioning import Partitions
 from primlab.graph.parts import Tensor
 from primlab.measure.answers import MAX_MS
 from primlab.measure.compare import findings
-from primlab.measure.exclusive import exclusive
 from primlab.measure.graphs import bench_graph
-from primlab.measure.progress import reporter
 from primlab.measure.results import Results
+from primlab.measure.session import own_turn
 from primlab.measure.timing import Schedule
 from primlab.views.graphs import saving
 from primlab.widgets.controls import styled
@@ -87,7 +86,7 @@ class CompilePanel(_SetupPanel):
 
 def _settled(setup: Setup) -> tuple[Setup, dict[str, Tensor]]:
     tensors: dict[str, Tensor] = {}
-    with reporter() as report, exclusive(lambda: report(0, "waiting for a measurement to end")):
+    with own_turn() as report:
         for place, part in enumerate(setup.parts):
             checkpoint()
             report(place / len(setup.parts), f"compiling partition {place}")

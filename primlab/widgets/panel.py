@@ -6,14 +6,14 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from os import PathLike
-from pathlib import Path
 from typing import Any, ClassVar
 
 import ipywidgets
 
-from primlab.errors import InvalidArguments, PrimlabError, quoted
+from primlab.errors import PrimlabError
 from primlab.formats.benchdnn import as_problem
 from primlab.ops.problem import Problem
+from primlab.saving import checked_path, write
 
 # Styled in place, so that a panel needs no style sheet to show it.
 _ALERT = (
@@ -115,9 +115,7 @@ class Panel(ipywidgets.VBox):
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write `to_svg()` to a file."""
-        if Path(path).suffix.lower() != ".svg":
-            raise InvalidArguments(f"a panel saves as SVG: end {quoted(str(path))} with .svg")
-        Path(path).write_text(self.to_svg(), encoding="utf-8")
+        write(checked_path(path, ".svg"), self.to_svg())
 
     def close(self) -> None:
         close_widgets(self.layout, *self.children)

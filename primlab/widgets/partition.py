@@ -20,6 +20,7 @@ from primlab.widgets.layout import LayoutPanel
 from primlab.widgets.panel import ErrorBox, close_widgets
 from primlab.widgets.picture_panel import PictureView
 from primlab.widgets.running import button
+from primlab.words import counted
 
 
 class PartitionCard(ipywidgets.VBox):
@@ -110,7 +111,7 @@ class PartitionCard(ipywidgets.VBox):
         set_visible(self, part is not None)
         if part is None:
             return
-        backend, ops = graphs.verbatim(part.backend), graphs.counted(len(part.ops), "op")
+        backend, ops = graphs.verbatim(part.backend), counted(len(part.ops), "op")
         heading = Text(f"**Partition {self._place}**: {ops} on {backend}", "heading")
         self._facts.display(Picture([heading, *graphs.facts(part)]))
         self._copy.texts = {"line": part.problem.repro() if part.problem else ""}

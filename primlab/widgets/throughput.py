@@ -13,11 +13,11 @@ from primlab.measure import sweeps
 from primlab.measure.baselines.libraries import LIBRARIES
 from primlab.measure.baselines.on_card import TORCH_ON_CARD
 from primlab.measure.bench import Engine, bench, checked_engines, with_ceilings
-from primlab.measure.contender import threads_for
 from primlab.measure.own_kernel import Kernel, kernel_name
 from primlab.measure.results import Results
 from primlab.measure.timing import Schedule
 from primlab.ops.problem import Problem
+from primlab.runtime.dispatch import threads_of
 from primlab.runtime.engines import ENGINES, implementations
 from primlab.views.results import PLOTS, framed
 from primlab.widgets.running import RunPanel, button, dropdown, row
@@ -158,7 +158,7 @@ class ThroughputPanel(RunPanel):
             engines = list(self._boxes)
         elif over == "implementations":
             own = (engine for engine in ENGINES if engine in engines)
-            asked = problem.describe(), threads_for(problem)
+            asked = problem.describe(), threads_of(problem)
             each = list(
                 dict.fromkeys(
                     f"{e}:{impl.name}" for e in own for impl in implementations(e, *asked)

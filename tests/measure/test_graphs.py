@@ -1,11 +1,17 @@
 """A graph, fused against op by op."""
 
+import html
+from xml.etree import ElementTree
+
 import numpy as np
 import pytest
 
 import primlab as pl
 from primlab.measure.graphs import bench_graph
 from primlab.measure.timing import Schedule
+from primlab.words import printable
+
+pytestmark = pytest.mark.usefixtures("no_pauses")
 
 
 @pytest.fixture
@@ -42,3 +48,31 @@ def test_a_wrong_backend_is_not_timed(graph):
 
     results = bench_graph(graph, schedule=Schedule(times=1), backends=[Wrong])
     assert [(row.status, row.timing) for row in results] == [("wrong", None)] * 2
+
+
+@pytest.mark.parametrize("name", ["a\x01\x1b[1m\nb", "\udcff", "$x^{$ <&", "font-family: #1b1f23"])
+def test_any_name_stays_text_in_each_form(graph, name, tmp_path):
+    other = pl.bench(graph, times=1)
+    graph.name = name
+    results = other + pl.bench(graph, times=1)
+    for drawn in results.plot().to_svg(), results.plot()._repr_html_():
+        assert printable(name) in ElementTree.fromstring(drawn).itertext()
+    results.report(tmp_path / "a.html")
+    assert html.escape(printable(name)) in (tmp_path / "a.html").read_text(encoding="utf-8")
+    results.save(tmp_path / "a.csv")
+    assert len((tmp_path / "a.csv").read_text(encoding="utf-8").splitlines()) == 5
+
+
+def test_its_code_measures_the_same_again(graph):
+    results, scope = pl.bench(graph, cache="both", times=1), {"graph": graph}
+    exec(results.code, scope)
+    assert [(row.variant, row.cache, row.timing.samples) for row in scope["results"]] == [
+        (variant, cache, 1) for variant in ("fused", "unfused") for cache in ("warm", "cold")
+    ]
+
+
+def test_what_is_done_beforehand_counts_no_operations():
+    graph = pl.graph.Graph()
+    w = graph.input("w", (8, 8), constant=True)
+    graph.op("MatMul", graph.input("x", (2, 8)), graph.op("MatMul", w, w))
+    assert [row.flops for row in pl.bench(graph, times=1)] == [2 * 2 * 8 * 8] * 2

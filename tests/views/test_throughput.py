@@ -6,22 +6,10 @@ import pytest
 
 import primlab as pl
 from primlab.measure.rows import CardCeilings, Ceilings
-from primlab.views.results import number, seconds
 from tests.measure.made_up import results, row
 
 ADD = "--binary 8x8:8x8"
 HOSTILE = "<script>$x^{$&"
-
-
-def test_numbers_have_three_digits():
-    assert [*map(number, (0, 0.01234, 9.996, 99.97, 12345.6))] == [
-        "0",
-        "0.0123",
-        "10.0",
-        "100",
-        "12346",
-    ]
-    assert [*map(seconds, (2e-8, 9.9996e-4, 61.0))] == ["20.0 ns", "1.00 ms", "61.0 s"]
 
 
 def test_a_sweep_is_a_line_with_a_band():

@@ -12,11 +12,12 @@ from primlab.cancel import checkpoint
 from primlab.measure.baselines import pieces
 from primlab.measure.baselines.libraries import Library
 from primlab.measure.baselines.program import Operation, Program
-from primlab.measure.contender import Contender, Runner, threads_for
+from primlab.measure.contender import Contender, Runner
 from primlab.measure.timing import host_timer
 from primlab.memory.buffer import Memory, bytes_needed
 from primlab.memory.dims import Dims, slices_of, whole, window_shape, windows
 from primlab.ops.problem import Problem
+from primlab.runtime.dispatch import threads_of
 
 # Far beyond any cache, so that slicing changes no timing, yet a fraction of a second.
 _SLICE_ELEMENTS = 1 << 24
@@ -38,7 +39,7 @@ class Baseline(Contender):
         self._program = program = Program(self.descriptor, self._library)
         self.impl = self._library.version
         is_threaded = self._library.is_tuned or self.descriptor.kind == "matmul"
-        self.threads = threads_for(problem) if is_threaded else 1
+        self.threads = threads_of(problem) if is_threaded else 1
         self.precision = program.real if program.real.bits == 16 else None
         unseen = min(self.descriptor.dst.count, _SLICE_ELEMENTS) * 8  # a library's own temporary
         self.scratch_bytes = sum(map(bytes_needed, program.temporaries.values())) + unseen

@@ -1,0 +1,16 @@
+from primlab.words import printable, seconds, three_digits
+
+
+def test_numbers_have_three_digits():
+    assert [*map(three_digits, (0, 0.01234, 9.996, 99.97, 12345.6))] == [
+        "0",
+        "0.0123",
+        "10.0",
+        "100",
+        "12346",
+    ]
+    assert [*map(seconds, (2e-8, 9.9996e-4, 61.0))] == ["20.0 ns", "1.00 ms", "61.0 s"]
+
+
+def test_what_cannot_be_printed_is_replaced():
+    assert printable("a\x1b\tb\udcff é\n") == "a\ufffd b\ufffd é "
