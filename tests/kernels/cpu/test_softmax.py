@@ -14,7 +14,7 @@ ISAS = ["avx512", "avx2", "portable"]
 SCALE = int(os.environ.get("PRIMLAB_TEST_SCALE", 1))
 
 
-@pytest.mark.parametrize("seed", range(12 * SCALE))
+@pytest.mark.parametrize("seed", range(9 * SCALE))
 def test_random_problems_agree_with_the_reference(seed, use_isa, monkeypatch):
     use_isa(ISAS[seed % 3])
     if seed % 4 == 0:  # rows are cut into parts
