@@ -1,4 +1,4 @@
-# In a clone: conda env create -f environment.yml, then conda run -n primlab primlab lab
+# In a clone: conda env create -f environment.yml, conda activate primlab, primlab lab
 name: primlab
 channels:
   - conda-forge

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+import primlab as pl
 from primlab.formats import harness
 from primlab.ops import PROBLEMS
 
@@ -30,7 +31,9 @@ def test_docstrings(path):
 
 
 @with_examples(PAGES)
-def test_manual(path, tmp_path, monkeypatch):
+def test_manual(path, tmp_path, monkeypatch, request):
+    if path.name == "onednn.md":
+        request.getfixturevalue("onednn")
     monkeypatch.chdir(tmp_path)
     text = re.sub(r"^```.*", "", path.read_text("utf-8"), flags=re.M)
     examples = doctest.DocTestParser().get_doctest(text, {}, path.name, str(path), 0)
@@ -55,13 +58,37 @@ def test_the_manual_names_every_option():
     assert {*flags, *harness.SETTINGS, *harness.IGNORED} <= set(re.findall(r"--[\w-]+", manual))
 
 
-def test_links_lead_to_files_and_the_readme_lists_every_page():
-    links = {
-        page: {
-            (page.parent / target).resolve()
-            for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8"))
-        }
-        for page in PAGES
-    }
-    assert [target for targets in links.values() for target in targets if not target.exists()] == []
-    assert {page.resolve() for page in PAGES[1:]} <= links[PAGES[0]]
+def test_the_api_page_names_everything_public():
+    index = (ROOT / "docs/api.md").read_text("utf-8").partition("```")[0]
+    assert set(re.findall(r"`(\w+)`", index)) == {"pl", *pl.__all__, *pl.graph.__all__}
+
+
+def test_the_architecture_has_every_package():
+    page = (ROOT / "docs/architecture.md").read_text("utf-8")
+    packages = {path.parent.name for path in ROOT.glob("primlab/*/__init__.py")}
+    assert packages <= set(re.findall(r"`(\w+)/", page))
+
+
+def links(page):
+    """The file and the anchor of each link within the project."""
+    found = re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8"))
+    return [((page.parent / (name or page.name)).resolve(), anchor) for name, anchor in found]
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.M)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_to_files_and_headings(page):
+    for target, anchor in links(page):
+        assert target.exists()
+        assert not anchor or anchor in anchors(target)
+
+
+@pytest.mark.parametrize(
+    ("index", "listed"), [("README.md", "docs/*.md"), ("docs/course.md", "notebooks/*.ipynb")]
+)
+def test_nothing_is_left_unlisted(index, listed):
+    assert {path.resolve() for path in ROOT.glob(listed)} <= dict(links(ROOT / index)).keys()

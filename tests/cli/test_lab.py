@@ -9,6 +9,7 @@ from jupyterlab.labapp import LabApp
 from primlab.cli import lab, main
 
 ROOT = Path(__file__).parents[2]
+SHIPPED = ".py", ".js", ".css", ".txt", ".typed"
 
 
 @pytest.fixture
@@ -59,7 +60,7 @@ def test_the_wheel_holds_every_source_and_notebook(tmp_path):
     )
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         names = set(wheel.namelist())
-    sources = (path for end in ("py", "js", "css") for path in ROOT.glob(f"primlab/**/*.{end}"))
+    sources = (path for path in ROOT.glob("primlab/**/*.*") if path.suffix in SHIPPED)
     notebooks = ROOT.glob("notebooks/*.ipynb")
     assert {path.relative_to(ROOT).as_posix() for path in sources} <= names
     assert {f"primlab/notebooks/{path.name}" for path in notebooks} <= names
