@@ -18,6 +18,7 @@ from primlab.memory.masks import Mask, parse_mask
 from primlab.memory.tags import check_tag
 
 MAX_POST_OPS = 32
+POST_OP_KINDS = ("sum", "eltwise", "binary", "prelu")
 POST_OP_NAMES = ("sum", *ELTWISE, *(name for name in BINARY if name != "select"), "prelu")
 
 

@@ -20,9 +20,10 @@ from primlab.measure import check, timing
 from primlab.measure.exclusive import exclusive
 from primlab.ops import drivers
 from primlab.ops.descriptor import CannotBeInPlace
-from primlab.runtime.binding import bind_memories, bytes_to_allocate
+from primlab.runtime.binding import bind_memories
 from primlab.runtime.dispatch import FilteredOut, create
 from primlab.runtime.primitive import Job, Primitive
+from primlab.runtime.room import bytes_to_allocate
 
 # The summary's counters in benchdnn's order, and the states that add to each.
 _COUNTERS = {

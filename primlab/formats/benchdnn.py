@@ -203,7 +203,7 @@ class _Reader:
 
     def _add_problem(self, word: str) -> None:
         if not (match := PROBLEM.fullmatch(word)):
-            example = f"{self.kind.example.split()[-1]}" if self.kind else "--matmul 2x3:3x4"
+            example = self.kind.example.split()[-1] if self.kind else "--matmul 2x3:3x4"
             raise InvalidArguments(f"{quoted(word)} is neither an option nor dims like {example}")
         if self.kind is None:
             raise InvalidArguments(f"{quoted(word)} needs a driver: {', '.join(self.drivers)}")

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 from primlab.errors import PrimlabError
 from primlab.formats import verbose_problems, verbose_tensors
-from primlab.formats.verbose_tensors import LoggedTensor, Memory
+from primlab.formats.verbose_tensors import LoggedMemory, LoggedTensor
 from primlab.memory.desc import MemoryDesc
 from primlab.ops.problem import Problem
 
@@ -44,7 +44,7 @@ class Call(NamedTuple):
         return self.kind != "rnn" and is_reference(self.impl)
 
     @property
-    def memories(self) -> tuple[Memory, ...]:
+    def memories(self) -> tuple[LoggedMemory, ...]:
         return verbose_tensors.parse_memories(self.descriptors)
 
     @property

@@ -23,7 +23,7 @@ _NAMED_SIZE = re.compile(r"(?<![a-z])([a-z]++)(-?\d{1,18})", re.ASCII)
 _GATES = {"vanilla_rnn": 1, "vanilla_lstm": 4}  # the GRUs have 3
 
 
-class Memory(NamedTuple):
+class LoggedMemory(NamedTuple):
     """One descriptor of a line. It has no dims."""
 
     name: str
@@ -50,7 +50,7 @@ class Memory(NamedTuple):
 
 
 class LoggedTensor(NamedTuple):
-    memory: Memory
+    memory: LoggedMemory
     dims: Dims  # empty if the line does not tell them
     axes: str = ""
 
@@ -78,10 +78,10 @@ def check_memories(field: str) -> None:
 
 
 @functools.lru_cache(4096)
-def parse_memories(field: str) -> tuple[Memory, ...]:
+def parse_memories(field: str) -> tuple[LoggedMemory, ...]:
     """The descriptors that are present. Those that share a name are numbered."""
     matches = filter(None, map(_MEMORY.fullmatch, field.split()))
-    present = [Memory(*match.groups()) for match in matches if match["dtype"] != "undef"]
+    present = [LoggedMemory(*match.groups()) for match in matches if match["dtype"] != "undef"]
     totals, seen = Counter(memory.name for memory in present), Counter[str]()
     for place, memory in enumerate(present):
         if totals[memory.name] > 1:
@@ -91,7 +91,7 @@ def parse_memories(field: str) -> tuple[Memory, ...]:
 
 
 class _Line(NamedTuple):
-    memories: Mapping[str, Memory]
+    memories: Mapping[str, LoggedMemory]
     shape: str
     settings: Mapping[str, str]
 
@@ -120,7 +120,7 @@ _Shapes = dict[str, tuple[Dims, str]]  # dims and axes by name; "*" stands for a
 
 
 def with_dims(
-    kind: str, memories: Sequence[Memory], shape: str, settings: Mapping[str, str]
+    kind: str, memories: Sequence[LoggedMemory], shape: str, settings: Mapping[str, str]
 ) -> list[LoggedTensor]:
     line = _Line({memory.name: memory for memory in memories}, shape, settings)
     try:

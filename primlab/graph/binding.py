@@ -15,7 +15,7 @@ from primlab.kernels.cuda.memory import DeviceMemory
 from primlab.memory.buffer import Memory, lies_as
 from primlab.memory.desc import MemoryDesc
 from primlab.runtime import on_card
-from primlab.runtime.binding import overlap
+from primlab.runtime.aliasing import overlap
 
 if TYPE_CHECKING:
     from primlab.graph.execution import Compiled

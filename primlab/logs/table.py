@@ -165,9 +165,8 @@ class Table:
         """Numbers that are equal for the lines of one row."""
         if by == "primitive":
             kinds: dict[str, int] = {}
-            return self.column(lambda call: kinds.setdefault(call.kind, len(kinds)), np.intc)[
-                places
-            ]
+            codes = self.column(lambda call: kinds.setdefault(call.kind, len(kinds)), np.intc)
+            return codes[places]
         if by == "implementation":
             return self._implementations[1][places]
         if by == "shape":

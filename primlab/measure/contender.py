@@ -20,9 +20,10 @@ from primlab.memory.dtypes import DataType
 from primlab.ops.descriptor import Descriptor
 from primlab.ops.problem import Problem
 from primlab.runtime import seeded
-from primlab.runtime.binding import bind_memories, bytes_to_allocate
+from primlab.runtime.binding import bind_memories
 from primlab.runtime.dispatch import create
 from primlab.runtime.primitive import Primitive
+from primlab.runtime.room import bytes_to_allocate
 
 _MOST_DRAWN = 1 << 22  # elements
 _PERIOD = 1_048_573  # a prime, so that a wrong stride does not land on the same values

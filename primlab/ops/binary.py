@@ -7,6 +7,7 @@ import numpy as np
 
 from primlab.attributes.algorithms import BINARY, library_name, short_name
 from primlab.attributes.bundle import Attributes
+from primlab.attributes.post_ops import POST_OP_KINDS
 from primlab.errors import InvalidArguments
 from primlab.memory.dims import Window, format_dims
 from primlab.memory.masks import broadcast_shape
@@ -23,7 +24,7 @@ _SOURCES = ("src0", "src1", "src2")
 @dataclass(frozen=True)
 class BinaryDescriptor(Descriptor):
     kind = "binary"
-    post_op_kinds = ("sum", "eltwise", "binary", "prelu")
+    post_op_kinds = POST_OP_KINDS
     scaled = ("src0", "src1", "dst")
 
     @property

@@ -112,6 +112,11 @@ class Descriptor:
         return DataType.f64 if is_double else DataType.f32
 
     @property
+    def overwritten(self) -> str | None:
+        """The source whose buffer is also dst."""
+        return self.tensors[0].name if self.inplace else None
+
+    @property
     def reads_dst(self) -> bool:
         return any(isinstance(op, SumOp) for op in self.attributes.post_ops)
 

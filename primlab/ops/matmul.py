@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from primlab.attributes.bundle import Attributes
+from primlab.attributes.post_ops import POST_OP_KINDS
 from primlab.attributes.quantization import Quantization
 from primlab.attributes.text import format_number, parse_choice, parse_number
 from primlab.errors import InvalidArguments, about, quoted
@@ -48,7 +49,7 @@ _MATRIX_TAG = replace(TAG, choices=("any", "abx", "ab", "ba", "abc", "acb", "BA1
 @dataclass(frozen=True)
 class MatmulDescriptor(Descriptor):
     kind = "matmul"
-    post_op_kinds = ("sum", "eltwise", "binary", "prelu")
+    post_op_kinds = POST_OP_KINDS
     scaled = shifted = _TENSORS
     takes_dropout = has_open_layouts = True
 

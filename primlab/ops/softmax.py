@@ -42,10 +42,6 @@ class SoftmaxDescriptor(Descriptor):
         return self.alg == "softmax_log"
 
     @property
-    def row_length(self) -> int:
-        return self.dst.dims[self.axis]
-
-    @property
     def row_axis(self) -> int:
         return self.axis
 
@@ -59,14 +55,14 @@ class SoftmaxDescriptor(Descriptor):
     def compute(self, read: Reader, window: Window) -> np.ndarray:
         largest, total = self._statistics(read, window)
         # Kernels approximate exp, and their sums drift further in a longer row.
-        total = total * (1 + read.nudge * (1 + min(self.row_length / 2048, 1024)))
+        total = total * (1 + read.nudge * (1 + min(self.depth / 2048, 1024)))
         x = read("src", window).astype(np.float64) - largest
         y = (x - np.log(total) if self.is_log else np.exp(x) / total).astype(read.real)
         return y * read("scales.src", window) if read.has("scales.src") else y
 
     def workings(self, read: Reader, at: Window) -> Iterator[Working]:
         largest, total = (value.item() for value in self._statistics(read, at))
-        row = f"the {self.row_length:,} along dim {self.axis}"
+        row = f"the {self.depth:,} along dim {self.axis}"
         rule = "The row's maximum is subtracted, so that exp cannot overflow."
         yield Working("max", f"the largest of {row}", (), largest, rule)
         yield Working("sum", f"exp(src - max) of {row}", (), total, "The whole row is summed.")
@@ -79,11 +75,11 @@ class SoftmaxDescriptor(Descriptor):
 
     def _statistics(self, read: Reader, window: Window) -> tuple[np.ndarray, np.ndarray]:
         """Of each row that meets a window: its maximum, and the sum of `exp(src - maximum)`."""
-        rows = self._along(window, range(self.row_length))
+        rows = self._along(window, range(self.depth))
         if rows in read.notes:
             return read.notes[rows]
-        step = max(1, WINDOW_SIZE * self.row_length // math.prod(shape_of(rows)))
-        parts = [self._along(rows, part) for (part,) in windows((self.row_length,), (step,))]
+        step = max(1, WINDOW_SIZE * self.depth // math.prod(shape_of(rows)))
+        parts = [self._along(rows, part) for (part,) in windows((self.depth,), (step,))]
         peaks = (read("src", part).max(self.axis, keepdims=True) for part in parts)
         largest = functools.reduce(np.maximum, peaks).astype(np.float64)
         sums = (np.exp(read("src", part) - largest).sum(self.axis, keepdims=True) for part in parts)

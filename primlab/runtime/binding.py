@@ -2,34 +2,28 @@
 
 import math
 from collections.abc import Mapping
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from primlab import host
 from primlab.errors import InvalidArguments, about, quoted, unknown
-from primlab.kernels.cuda import driver
 from primlab.kernels.cuda.foreign import DeviceArray, is_device_array
 from primlab.kernels.cuda.memory import DeviceMemory
 from primlab.kernels.plan import Plan
 from primlab.memory import sparse
 from primlab.memory.buffer import (
     Memory,
-    bytes_needed,
     check_shape,
     coordinates_of,
-    has_numpy_view,
     lies_as,
     real_array,
 )
 from primlab.memory.desc import MemoryDesc, at_origin
 from primlab.memory.dims import Dims, format_dims, windows
 from primlab.ops.arguments import Argument
-from primlab.ops.descriptor import Descriptor
 from primlab.runtime import on_card, seeded
-
-_WORKING_BYTES_PER_NONZERO = 64  # coordinates and their sort order, while a sparse input is bound
+from primlab.runtime.aliasing import check_outputs, overlap
+from primlab.runtime.room import require_room
 
 
 def as_operand(value: object) -> Any:
@@ -60,53 +54,6 @@ def shape_of_argument(value: Any) -> Dims:
     return value.md.dims if isinstance(value, Memory) else tuple(value.shape)
 
 
-def bytes_to_allocate(plan: Plan, given: Mapping[str, Any] | None = None) -> int:
-    """What binding allocates on the host when the `given` arguments are passed."""
-    descriptor, is_local = plan.descriptor, plan.memory_engine == "cpu"
-    total = plan.scratch_bytes * is_local + plan.bound_bytes
-    for name, argument in descriptor.args.items():
-        value, md = (given or {}).get(name), argument.md
-        is_written = argument.is_output or name == _overwritten(descriptor)
-        is_shared = isinstance(value, np.ndarray) and lies_as(value, md) and not is_written
-        if argument.is_output and not (is_local or descriptor.reads_dst):
-            continue
-        if md.encoding and value is not None:
-            total += _WORKING_BYTES_PER_NONZERO * _count_nonzero(value)
-        elif not (is_shared or isinstance(value, Memory) or (name == "dst" and descriptor.inplace)):
-            total += bytes_needed(md) + _WORKING_BYTES_PER_NONZERO * md.nnz
-    return total
-
-
-def require_room(plan: Plan, given: Mapping[str, Any], more_on_host: int = 0) -> None:
-    """Refuse before anything is allocated, if binding the `given` arguments would not fit."""
-    what = f"this {plan.descriptor.kind}"
-    if plan.memory_engine == "cuda":
-        driver.require_memory(_bytes_on_card(plan, given), what)
-    host.require_memory(bytes_to_allocate(plan, given) + more_on_host, what)
-
-
-def _bytes_on_card(plan: Plan, given: Mapping[str, Any]) -> int:
-    """The least that binding allocates there: arrays that must be converted need more."""
-    descriptor = plan.descriptor
-    absent = (
-        argument.md
-        for name, argument in descriptor.args.items()
-        if not (isinstance(given.get(name), DeviceMemory) or (name == "dst" and descriptor.inplace))
-    )
-    return plan.scratch_bytes + sum(map(bytes_needed, absent))
-
-
-def _overwritten(descriptor: Descriptor) -> str | None:
-    """The source whose buffer is also dst."""
-    return descriptor.tensors[0].name if descriptor.inplace else None
-
-
-def _count_nonzero(value: Any) -> int:
-    if isinstance(value, Memory):
-        return value.md.nnz
-    return int(value.nnz if sparse.is_scipy(value) else np.count_nonzero(value))
-
-
 def bind_memories(
     plan: Plan, given: Mapping[str, Any], out: Any, common_values: Mapping[str, float]
 ) -> dict[str, Memory]:
@@ -117,7 +64,7 @@ def bind_memories(
         if name not in names:
             raise unknown(f"input of this {descriptor.kind}", name, names)
     if descriptor.inplace and "dst" in given:
-        raise InvalidArguments(f"in place, dst is {_overwritten(descriptor)}: pass only that")
+        raise InvalidArguments(f"in place, dst is {descriptor.overwritten}: pass only that")
     target = _target(descriptor.args["dst"], out)
     lent = {**given, "dst": target} if target else given
     for name, value in lent.items():
@@ -134,14 +81,14 @@ def bind_memories(
         with about(name):
             if name == "dst" and (target or descriptor.inplace):
                 memories[name] = target or memories[descriptor.tensors[0].name]
-            elif name == "dst" or (name == _overwritten(descriptor) and not target):
+            elif name == "dst" or (name == descriptor.overwritten and not target):
                 is_read = name != "dst" or descriptor.reads_dst
                 memories[name] = _writable(plan, argument, value, is_read)
             else:
                 memories[name] = _memory(plan, argument, value, target)
     if plan.scratch_bytes:
         memories["scratchpad"] = _scratchpad(plan, given.get("scratchpad"))
-    _check_outputs(descriptor, memories)
+    check_outputs(descriptor, memories)
     if out is not None and "dst" in given:
         with about("dst"):
             _copy(descriptor.args["dst"], given["dst"], memories["dst"])
@@ -273,55 +220,3 @@ def _scratchpad(plan: Plan, value: Any) -> Memory:
         if lent.engine == plan.memory_engine:  # a GPU has no use for scratch on the host
             return lent
     return plan.new_memory(md)
-
-
-def _check_outputs(descriptor: Descriptor, memories: Mapping[str, Memory]) -> None:
-    first = _overwritten(descriptor)
-    if first and memories[first].address != memories["dst"].address and descriptor.dst.count:
-        raise InvalidArguments(f"in place, dst is the buffer of {first}: pass no other as out")
-    for name in memories.keys() & {"dst", "dropout.mask", "scratchpad"}:
-        output = memories[name]
-        if not output.is_writable:
-            raise InvalidArguments(f"{name} is written, but its buffer is read-only")
-        for other, memory in memories.items():
-            if other == name or not overlap(output, memory):
-                continue
-            is_same = (memory.md, memory.address) == (output.md, output.address)
-            if not (is_same and name == "dst" and _may_be_dst(descriptor, other)):
-                raise InvalidArguments(
-                    f"{name} shares memory with {other}, which it would overwrite too early: "
-                    "give it a buffer of its own"
-                )
-
-
-def _may_be_dst(descriptor: Descriptor, name: str) -> bool:
-    """Whether each element of an input is needed only for the dst element at the same index."""
-    is_elementwise = all(argument.spans == "dst" for argument in descriptor.tensors)
-    return is_elementwise and name in descriptor.args and not descriptor.args[name].is_output
-
-
-def overlap(output: Memory, other: Memory) -> bool:
-    start, end = output.address, output.address + output.md.reach
-    parts = other.parts if other.md.encoding else (other,)
-    if not any(max(start, p.address) < min(end, p.address + p.md.reach) for p in parts):
-        return False
-    if has_numpy_view(output.md) and has_numpy_view(other.md):  # they may only interleave
-        try:
-            effort: Any = 10_000  # NumPy documents any count; its type stubs allow only 0 and -1
-            return np.shares_memory(_outline(output), _outline(other), max_work=effort)
-        except np.exceptions.TooHardError:
-            return True
-    return True
-
-
-def _outline(memory: Memory) -> np.ndarray:
-    """An array for arithmetic on addresses. It must not be read: they may be those of a GPU."""
-    md, size = memory.md, memory.md.dtype.numpy.itemsize
-    interface = {
-        "version": 3,
-        "data": (memory.address + md.offset0 * size, True),
-        "shape": md.dims,
-        "strides": tuple(stride * size for stride in md.strides),
-        "typestr": f"|V{size}",
-    }
-    return np.asarray(SimpleNamespace(__array_interface__=interface))

@@ -16,6 +16,7 @@ from primlab.runtime import binding, on_card, verbose
 from primlab.runtime.cache import primitive_cache
 from primlab.runtime.dispatch import create
 from primlab.runtime.primitive_desc import PrimitiveDesc
+from primlab.runtime.room import require_room
 
 
 class Job(Displayable):
@@ -135,7 +136,7 @@ def run(
     plan = _plan_for(pd, given)
     outputs = (arg.md for arg in plan.descriptor.args.values() if arg.is_output)
     copies = sum(md.count * md.dtype.numpy.itemsize for md in outputs if not has_numpy_view(md))
-    binding.require_room(plan, given, copies)
+    require_room(plan, given, copies)
     job = Primitive(pd).bind(given)
     job()
     return job.outputs()

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from types import MappingProxyType
 
 from primlab.attributes.bundle import Attributes
-from primlab.attributes.post_ops import PostOp
+from primlab.attributes.post_ops import POST_OP_KINDS, PostOp
 from primlab.display import Displayable
 from primlab.errors import InvalidArguments, quoted, unknown
 from primlab.kernels.plan import Plan
@@ -169,8 +169,8 @@ class PrimitiveDesc(Displayable):
 
     def has_post_op(self, kind: str) -> bool:
         """Whether the chain holds a `sum`, `eltwise`, `binary` or `prelu` step."""
-        if kind not in (kinds := ("sum", "eltwise", "binary", "prelu")):
-            raise unknown("kind of post-op", kind, kinds)
+        if kind not in POST_OP_KINDS:
+            raise unknown("kind of post-op", kind, POST_OP_KINDS)
         return any(op.kind == kind for op in self.post_ops)
 
     @property

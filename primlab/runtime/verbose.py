@@ -58,9 +58,7 @@ def dispatch(engine: str, impl: str, descriptor: Descriptor, reason: str) -> Non
         _print("create:dispatch", descriptor.kind, fields, one_field, "primlab/runtime/dispatch.py")
 
 
-def created(
-    engine: str, impl: str, descriptor: Descriptor, seconds: float, source: str = "cache_miss"
-) -> None:
+def created(engine: str, impl: str, descriptor: Descriptor, seconds: float, source: str) -> None:
     if _is_on("create"):
         fields = primitive_fields(descriptor, engine_kind(engine), impl, bound=False)
         _print(f"create:{source}", fields, f"{seconds * 1e3:g}")

@@ -1,0 +1,61 @@
+"""The memory that binding takes, known before any of it is allocated."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from primlab import host
+from primlab.kernels.cuda import driver
+from primlab.kernels.cuda.memory import DeviceMemory
+from primlab.kernels.plan import Plan
+from primlab.memory import sparse
+from primlab.memory.buffer import (
+    Memory,
+    bytes_needed,
+    lies_as,
+)
+
+_WORKING_BYTES_PER_NONZERO = 64  # coordinates and their sort order, while a sparse input is bound
+
+
+def bytes_to_allocate(plan: Plan, given: Mapping[str, Any] | None = None) -> int:
+    """What binding allocates on the host when the `given` arguments are passed."""
+    descriptor, is_local = plan.descriptor, plan.memory_engine == "cpu"
+    total = plan.scratch_bytes * is_local + plan.bound_bytes
+    for name, argument in descriptor.args.items():
+        value, md = (given or {}).get(name), argument.md
+        is_written = argument.is_output or name == descriptor.overwritten
+        is_shared = isinstance(value, np.ndarray) and lies_as(value, md) and not is_written
+        if argument.is_output and not (is_local or descriptor.reads_dst):
+            continue
+        if md.encoding and value is not None:
+            total += _WORKING_BYTES_PER_NONZERO * _count_nonzero(value)
+        elif not (is_shared or isinstance(value, Memory) or (name == "dst" and descriptor.inplace)):
+            total += bytes_needed(md) + _WORKING_BYTES_PER_NONZERO * md.nnz
+    return total
+
+
+def require_room(plan: Plan, given: Mapping[str, Any], more_on_host: int = 0) -> None:
+    """Refuse before anything is allocated, if binding the `given` arguments would not fit."""
+    what = f"this {plan.descriptor.kind}"
+    if plan.memory_engine == "cuda":
+        driver.require_memory(_bytes_on_card(plan, given), what)
+    host.require_memory(bytes_to_allocate(plan, given) + more_on_host, what)
+
+
+def _bytes_on_card(plan: Plan, given: Mapping[str, Any]) -> int:
+    """The least that binding allocates there: arrays that must be converted need more."""
+    descriptor = plan.descriptor
+    absent = (
+        argument.md
+        for name, argument in descriptor.args.items()
+        if not (isinstance(given.get(name), DeviceMemory) or (name == "dst" and descriptor.inplace))
+    )
+    return plan.scratch_bytes + sum(map(bytes_needed, absent))
+
+
+def _count_nonzero(value: Any) -> int:
+    if isinstance(value, Memory):
+        return value.md.nnz
+    return int(value.nnz if sparse.is_scipy(value) else np.count_nonzero(value))
