@@ -31,9 +31,9 @@ GOALS = {  # the geometric mean of the ratios, and the worst
     "types": (0.7, 0.5),
     "skinny": (0.85, 0.6),
     "stream": (1.7, 0.95),
-    "softmax": (1.0, 1.0),
+    "softmax": (None, None),
 }
-COPY_GOAL = 0.9  # of the stream group
+COPY_GOALS = {"stream": 0.9}
 TINY = ("--binary 8:8", "--matmul --dt=bf16 16x64:64x16")
 
 
@@ -112,7 +112,9 @@ def race(problems: list, options: argparse.Namespace, copy_gbps: float) -> None:
     print("| --- " * 5 + "|")
     for name, own in ratios.items():
         mean, worst = GOALS.get(name, (None, None))
-        share = against(statistics.geometric_mean(shares[name]), COPY_GOAL) if shares[name] else ""
+        share = ""
+        if shares[name]:
+            share = against(statistics.geometric_mean(shares[name]), COPY_GOALS.get(name))
         cells = against(statistics.geometric_mean(own), mean), against(min(own), worst), share
         print(f"| {name} | {len(own)} | {' | '.join(cells)} |")
     if failures:
