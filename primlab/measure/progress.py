@@ -1,11 +1,13 @@
 """Telling whoever waits for a measurement how far it is."""
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
 Listener = Callable[[float, str], None]  # takes the share that is done, and what happens now
 
+_QUIET_SECONDS = 3
 _listener: ContextVar[Listener | None] = ContextVar("progress_listener", default=None)
 
 
@@ -28,7 +30,11 @@ def reporter() -> Iterator[Listener]:
     from tqdm import tqdm
 
     form = "{percentage:3.0f}% {bar:20} {desc}"
-    with tqdm(total=1, delay=3, leave=False, miniters=0, bar_format=form) as bar:
+    # In a notebook, stderr stays behind as a red band, which looks like an error.
+    stream = sys.stdout if "ipykernel" in sys.modules else sys.stderr
+    with tqdm(
+        total=1, delay=_QUIET_SECONDS, leave=False, miniters=0, bar_format=form, file=stream
+    ) as bar:
 
         def show(share: float, text: str) -> None:
             bar.set_description_str(text, refresh=False)
