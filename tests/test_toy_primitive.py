@@ -101,9 +101,9 @@ def test_its_variants_come_from_its_options():
 
 def test_the_explorer_has_its_controls_and_draws_every_panel():
     explorer = pl.explore(LINE)
-    explorer.form.fields["weight"].controls[0].value = "1"
+    explorer._form.fields["weight"].controls[0].value = "1"
     assert explorer.value.weight == 1
-    explorer.form.preset.value = "A cross-fade"
+    explorer._form.preset.value = "A cross-fade"
     assert explorer.value.weight == 0.75
     for panel in explorer.panels.values():
         panel.show(explorer.value)

@@ -7,7 +7,8 @@ from primlab.measure import answers
 from primlab.measure.results import Results
 from primlab.ops.problem import Problem
 from primlab.runtime.engines import ENGINES
-from primlab.widgets.running import RunPanel, button, dropdown
+from primlab.widgets.controls import button, dropdown
+from primlab.widgets.running import RunPanel
 
 
 class AnswersPanel(RunPanel):

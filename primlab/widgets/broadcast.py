@@ -6,7 +6,7 @@ from typing import Any
 import ipywidgets
 
 from primlab.attributes.text import parse_sizes
-from primlab.errors import InvalidArguments, about, unknown
+from primlab.errors import about, unknown
 from primlab.memory.dims import Dims, format_dims
 from primlab.ops.problem import Problem
 from primlab.views import operands
@@ -14,34 +14,27 @@ from primlab.views.broadcast import broadcast_picture
 from primlab.views.grid import checked_index, key_of
 from primlab.views.operands import Operand
 from primlab.widgets.controls import lean, set_options, set_visible, styled, text_field
-from primlab.widgets.picture_panel import PicturePanel, index_in
+from primlab.widgets.picture_panel import ProblemPanel, index_in
 
 
-class BroadcastPanel(PicturePanel):
+class BroadcastPanel(ProblemPanel):
     """How an operand is broadcast: its mask in every spelling, and the cells that read it."""
 
     title = "Broadcast"
 
     def __init__(self) -> None:
-        self._problem: Problem | None = None
         self._chosen = ""
         self._names = lean(ipywidgets.ToggleButtons)
         self._mask = styled(lean(ipywidgets.IntText, description="mask"), "size")
         self._policy = lean(ipywidgets.Dropdown, description="policy")
         self._groups = text_field("groups", "such as 32x1")
         tools = self._names, self._mask, self._policy, self._groups
-        super().__init__([styled(lean(ipywidgets.Box, tools), "tools")])
+        super().__init__(tools)
         self.edits.watch(self._names, self._choose)
-        self.edits.watch(self._mask, lambda mask: self._edit(operands.with_mask, mask))
-        self.edits.watch(self._policy, lambda name: self._edit(operands.with_mask, name))
-        self.edits.watch(self._groups, lambda words: self._edit(_with_groups, words))
+        self.edits.watch(self._mask, lambda mask: self._edit_operand(operands.with_mask, mask))
+        self.edits.watch(self._policy, lambda name: self._edit_operand(operands.with_mask, name))
+        self.edits.watch(self._groups, lambda words: self._edit_operand(_with_groups, words))
         self.view.on_msg(self._toggle)
-
-    @property
-    def problem(self) -> Problem:
-        if self._problem is None:
-            raise InvalidArguments("the panel has no problem yet: call show(problem)")
-        return self._problem
 
     @property
     def value(self) -> Operand:
@@ -103,18 +96,11 @@ class BroadcastPanel(PicturePanel):
             self.operand = name
 
     def _toggle(self, view: object, message: dict[str, str], buffers: object) -> None:
-        self._edit(operands.with_mask, self.value.mask ^ 1 << int(message["action"]))
+        self._edit_operand(operands.with_mask, self.value.mask ^ 1 << int(message["action"]))
 
-    def _edit(self, change: Callable[[Problem, str, Any], Problem], value: object) -> None:
-        self._chosen = self.operand
-        with self.errors.reporting():
-            try:
-                changed = change(self.problem, self.operand, value)
-                changed.describe()
-            except InvalidArguments:
-                self.redraw()  # so that the controls say again what the picture says
-                raise
-            self.propose(changed)
+    def _edit_operand(self, change: Callable[[Problem, str, Any], Problem], value: object) -> None:
+        self._chosen = name = self.operand
+        self._edit(lambda problem: change(problem, name, value))
 
 
 def _with_groups(problem: Problem, name: str, words: str) -> Problem:

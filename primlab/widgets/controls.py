@@ -12,6 +12,7 @@ import traitlets
 
 from primlab.views.picture import STYLE
 from primlab.widgets.panel import close_widgets, shared_parts
+from primlab.words import printable
 
 W = TypeVar("W", bound=ipywidgets.DOMWidget)
 
@@ -21,6 +22,7 @@ def asset(name: str) -> str:
 
 
 LINE_BREAK = "\N{DOWNWARDS ARROW WITH CORNER LEFTWARDS}"  # as copy.js pastes one
+_LOOK_ALIKES = str.maketrans("<>&", "\u2039\u203a\uff06")
 STYLES = STYLE + asset("widgets.css")
 
 
@@ -65,6 +67,26 @@ def text_field(description: str = "", placeholder: str = "") -> ipywidgets.Text:
     return lean(
         ipywidgets.Text, description=description, placeholder=placeholder, continuous_update=False
     )
+
+
+def button(text: str, tooltip: str, action: Callable[[], object]) -> ipywidgets.Button:
+    made = ipywidgets.Button(description=text, tooltip=tooltip, layout={"width": "auto"})
+    made.on_click(lambda _: action())
+    return made
+
+
+def dropdown(description: str, options: Sequence[str] = ()) -> ipywidgets.Dropdown:
+    snug = {"style": {"description_width": "initial"}, "layout": {"width": "auto"}}
+    return ipywidgets.Dropdown(options=options, description=description, **snug)
+
+
+def row(*widgets: ipywidgets.Widget) -> ipywidgets.HBox:
+    return ipywidgets.HBox(widgets, layout={"flex_flow": "row wrap", "align_items": "center"})
+
+
+def plain_label(name: str) -> str:
+    """A user's name as the description of a control, which ipywidgets 7 would take for HTML."""
+    return printable(name).translate(_LOOK_ALIKES)
 
 
 class Edits:

@@ -4,32 +4,23 @@ from collections.abc import Sequence
 
 import ipywidgets
 
-from primlab.errors import InvalidArguments
 from primlab.formats.benchdnn import as_problem
 from primlab.ops.problem import Problem
-from primlab.widgets.controls import lean, styled
-from primlab.widgets.picture_panel import PicturePanel
+from primlab.widgets.picture_panel import ProblemPanel
 
 
-class DeferredPanel(PicturePanel):
+class DeferredPanel(ProblemPanel):
     """A subclass defines `paint`. What Python reads from it is always of the latest problem."""
 
     def __init__(self, tools: Sequence[ipywidgets.Widget], problem: Problem | str | None) -> None:
-        self._problem: Problem | None = None
         self._is_open, self._is_behind = True, False
-        super().__init__([styled(lean(ipywidgets.Box, tools), "tools")])
+        super().__init__(tools)
         if problem is not None:
             self.draw(as_problem(problem))
 
     def paint(self, problem: Problem) -> None:
         """Update the widgets, or raise before changing any."""
         raise NotImplementedError
-
-    @property
-    def problem(self) -> Problem:
-        if self._problem is None:
-            raise InvalidArguments("the panel has no problem yet: call show(problem)")
-        return self._problem
 
     def draw(self, problem: Problem) -> None:
         if self._is_open:

@@ -22,10 +22,10 @@ from primlab.widgets.controls import CopyButtons, Edits, lean, styled, text_fiel
 from primlab.widgets.form import Change, ProblemForm, example_of
 from primlab.widgets.layout import LayoutPanel
 from primlab.widgets.log import LogPanel, is_log, problem_of_line
-from primlab.widgets.panel import ErrorBox, WithStaticForm, close_widgets
+from primlab.widgets.panel import ErrorBox, Frame, WithStaticForm, closing_on_error
 from primlab.widgets.picture_panel import PicturePanel
 from primlab.widgets.post_ops import PostOpsPanel
-from primlab.widgets.stage import KINDS, Stage
+from primlab.widgets.stage import KINDS, Panels, Stage
 
 if TYPE_CHECKING:
     from primlab.widgets.graph import GraphPanel
@@ -34,7 +34,7 @@ _FORM = "problem"
 _ZOOMS = 0.5, 4
 
 
-class Explorer(WithStaticForm, ipywidgets.VBox):
+class Explorer(WithStaticForm, Frame):
     """`value` is the problem, and `panels` has the panels by name."""
 
     def __init__(self, problem: Problem, names: Sequence[str]) -> None:
@@ -42,12 +42,13 @@ class Explorer(WithStaticForm, ipywidgets.VBox):
         self._value = self._draft = problem
         self._edits = Edits()
         self.errors = ErrorBox()
-        self.line = self._edits.watch(styled(text_field(), "line"), self._change_line)
-        self.form = ProblemForm(self._edit) if _FORM in names else None
+        self._line = self._edits.watch(styled(text_field(), "line"), self._change_line)
+        self._form = ProblemForm(self._edit) if _FORM in names else None
         self._copy = CopyButtons(texts=_copies(problem))
-        self.panels = Stage([name for name in names if name != _FORM], problem, self._take)
-        body = [*filter(None, [self.form]), self.panels.widget]
-        top = styled(lean(ipywidgets.Box, [self.line, self._copy]), "top")
+        self._stage = Stage([name for name in names if name != _FORM], problem, self._take)
+        self.panels = Panels(self._stage)
+        body = [*filter(None, [self._form]), self._stage.widget]
+        top = styled(lean(ipywidgets.Box, [self._line, self._copy]), "top")
         self._show_draft(problem)
         super().__init__([top, self.errors, styled(lean(ipywidgets.Box, body), "body")])
         styled(self, "explorer")
@@ -71,7 +72,7 @@ class Explorer(WithStaticForm, ipywidgets.VBox):
 
     def _edit(self, change: Change) -> None:
         """The controls hold a draft, since the way to a good problem may lead through a bad one."""
-        with self.panels.lock, self.errors.reporting():
+        with self._stage.lock, self.errors.reporting():
             draft = self._draft = change(self._draft)
             try:
                 draft.describe()
@@ -79,28 +80,24 @@ class Explorer(WithStaticForm, ipywidgets.VBox):
                 self._show_draft(draft)
                 raise
             self._value = draft
-            self.panels.show(draft, then=lambda: self._show_draft(draft))
+            self._stage.show(draft, then=lambda: self._show_draft(draft))
 
     def _show_draft(self, draft: Problem) -> None:
         with self._edits.ignored():
-            self.line.value = draft.repro()
+            self._line.value = draft.repro()
         self._copy.texts = _copies(draft)
-        if self.form:
-            self.form.show(draft)
+        if self._form:
+            self._form.show(draft)
 
     def to_html(self) -> str:
         """The line, and the pictures of the panels in view."""
-        shown = self.panels.in_view().values()
+        shown = self._stage.in_view().values()
         pictures = (panel.to_html() for panel in shown if isinstance(panel, PicturePanel))
         line = f"<code>{html.escape(self.value.repro())}</code>"
         return "<br>".join([line, *pictures])
 
     def __repr__(self) -> str:
         return f"<Explorer {self.value}>"
-
-    def close(self) -> None:
-        close_widgets(self.layout, *self.children)
-        super().close()
 
 
 def _copies(problem: Problem) -> dict[str, str]:
@@ -149,10 +146,11 @@ def explore(
         widget = LayoutPanel()
         widget.show_tensor(tensor)
         shown = {LayoutPanel.name(): widget}
-    if compare is not None:
-        _first(shown, LayoutPanel, "compare").compare = compare
-    if pin is not None:
-        _first(shown, LayoutPanel | BroadcastPanel | PostOpsPanel, "pin").pin(pin)
+    with closing_on_error(widget):
+        if compare is not None:
+            _first(shown, LayoutPanel, "compare").compare = compare
+        if pin is not None:
+            _first(shown, LayoutPanel | BroadcastPanel | PostOpsPanel, "pin").pin(pin)
     if zoom != 1:
         name = f"zoom-{zoom * 100:.0f}"
         rule = ipywidgets.HTML(f"<style>.primlab-{name} {{ zoom: {zoom:g} }}</style>")

@@ -76,9 +76,7 @@ class OptionField:
     def _changed(self, _: object) -> None:
         def change(problem: Problem) -> Problem:
             parts = [control.value.strip() for control in self.controls]
-            parts += self._parts(problem)[
-                len(parts) :
-            ]  # a tensor that has no control keeps its own
+            parts += self._parts(problem)[len(parts) :]  # of tensors that have no control
             return problem.replace(**{self.option.name: ":".join(parts)})
 
         self._edit(change)

@@ -1,7 +1,8 @@
 """The graph panel: a graph in its partitions, with the backends to switch on and off."""
 
+import io
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from os import PathLike
 from pathlib import PurePath
 from typing import Any
@@ -19,19 +20,20 @@ from primlab.kernels.cuda import driver
 from primlab.measure.results import Results
 from primlab.ops.problem import Problem
 from primlab.views.graphs import FIRST_OP, MOST_OPS, partitions_picture
-from primlab.widgets.controls import STYLES, asset, lean, resize, styled
+from primlab.widgets.controls import asset, lean, plain_label, resize, styled
 from primlab.widgets.example_graphs import EXAMPLES
 from primlab.widgets.graph_runs import RacePanel, Setup
-from primlab.widgets.log import Source
+from primlab.widgets.panel import closing_on_error
 from primlab.widgets.partition import PartitionCard
 from primlab.widgets.picture_panel import PicturePanel
+from primlab.widgets.source import Source
 
 _POLICIES = "fusion", "one-op-each"
 _ENGINES = "cpu", "cuda"
 
 
 class _GraphSource(Source):
-    _css = STYLES + asset("log.css") + asset("graph.css")
+    _css = Source._css + asset("graph.css")
 
 
 class GraphPanel(PicturePanel):
@@ -42,12 +44,11 @@ class GraphPanel(PicturePanel):
     def __init__(self, graph: object, explore: Callable[[Problem], ipywidgets.Widget]) -> None:
         self._off: set[str] = set()  # so that a backend that registers later starts switched on
         self._place = 0
-        self._upload = bytearray()
         self._card, self.race = PartitionCard(explore), RacePanel()
         self._examples = lean(
             ipywidgets.Dropdown, options=list(EXAMPLES), value=None, description="example"
         )
-        self._source = _GraphSource(label="graph", hint="Paste a graph's JSON, or drop a file")
+        self._source = _GraphSource(self._read, "graph", "Paste a graph's JSON, or drop a file")
         self._boxes = lean(ipywidgets.Box)
         self._policy = lean(ipywidgets.ToggleButtons, options=_POLICIES)
         self._engine = lean(ipywidgets.Dropdown, options=_ENGINES, description="engine")
@@ -57,11 +58,11 @@ class GraphPanel(PicturePanel):
         # The slider is above the picture, whose height changes as it moves.
         self.children = *tools, self.errors, self.sliders, self.view, self._card, self.race
         self.view.on_msg(lambda _, message, __: self._act(message["action"]))
-        self._source.on_msg(self._receive)
         self.edits.watch(self._examples, self.show)
         self.edits.watch(self._policy, lambda policy: self._edit("policy", policy))
         self.edits.watch(self._engine, lambda engine: self._edit("engine", engine))
-        self.value = next(iter(EXAMPLES)) if graph is None else graph
+        with closing_on_error(self):
+            self.value = next(iter(EXAMPLES)) if graph is None else graph
 
     @property
     def value(self) -> Graph:
@@ -184,7 +185,7 @@ class GraphPanel(PicturePanel):
             self._policy.value, self._engine.value = self.policy, self.engine
             resize(self._boxes, len(known), self._new_box)
             for box, backend in zip(self._boxes.children, known, strict=True):
-                box.description = backend.name.replace("<", "").replace("&", "")  # it may be HTML
+                box.description = plain_label(backend.name)
                 box.value = backend.name not in self._off
                 box.disabled = isinstance(backend, FakeBackend)
         self._boxed = [backend.name for backend in known]
@@ -205,13 +206,9 @@ class GraphPanel(PicturePanel):
         with self.errors.reporting():
             self.select(int(action.partition(":")[2]))
 
-    def _receive(self, _: object, part: dict[str, Any], buffers: Sequence[bytes]) -> None:
-        self._upload[part["start"] :] = b"".join(buffers)
-        if part["isLast"]:
-            with self.errors.reporting():
-                self.value = _uploaded(bytes(self._upload), part["name"])
-            self._upload.clear()
-            self._source.send("done")
+    def _read(self, file: io.BytesIO, name: str) -> None:
+        with self.errors.reporting():
+            self.value = _uploaded(file.getvalue(), name)
 
 
 def _names_but(off: set[str]) -> tuple[str, ...]:

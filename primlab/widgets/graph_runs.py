@@ -16,8 +16,8 @@ from primlab.measure.results import Results
 from primlab.measure.session import own_turn
 from primlab.measure.timing import Schedule
 from primlab.views.graphs import saving
-from primlab.widgets.controls import styled
-from primlab.widgets.running import RunPanel, button
+from primlab.widgets.controls import button, styled
+from primlab.widgets.running import RunPanel
 
 
 @dataclass(frozen=True)

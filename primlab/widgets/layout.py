@@ -7,7 +7,7 @@ from dataclasses import replace
 import ipywidgets
 
 from primlab.attributes.text import parse_sizes
-from primlab.errors import InvalidArguments, Unimplemented, about, unknown
+from primlab.errors import InvalidArguments, Unimplemented, about, quoted, unknown
 from primlab.memory.desc import ENCODINGS, MemoryDesc, require_layout
 from primlab.memory.dims import Dims, format_dims
 from primlab.memory.dtypes import DataType
@@ -58,6 +58,8 @@ class LayoutPanel(PicturePanel):
 
     @value.setter
     def value(self, md: MemoryDesc) -> None:
+        if not isinstance(md, MemoryDesc):
+            raise InvalidArguments(f"the layout panel's value is a MemoryDesc, not {quoted(md)}")
         self.show_tensor(Tensor(md))
 
     @property

@@ -18,9 +18,10 @@ from primlab.ops import drivers
 from primlab.ops.problem import Problem
 from primlab.views import log as log_view
 from primlab.views.log_text import TOP
-from primlab.widgets.controls import LINE_BREAK, STYLES, Edits, asset, set_visible, styled
+from primlab.widgets.controls import LINE_BREAK, Edits, asset, set_visible, styled
 from primlab.widgets.layout import LayoutPanel
-from primlab.widgets.panel import ErrorBox, WithStaticForm, close_widgets
+from primlab.widgets.panel import ErrorBox, Frame, WithStaticForm, close_widgets, closing_on_error
+from primlab.widgets.source import Source
 
 _MOST_ROWS = 500
 _MEASURED_HERE = (
@@ -37,20 +38,17 @@ class _Page(anywidget.AnyWidget):
         self.markup = log_view.framed(body)
 
 
-class Source(anywidget.AnyWidget):
-    label = traitlets.Unicode("log").tag(sync=True)
-    hint = traitlets.Unicode("Paste ONEDNN_VERBOSE output here, or drop a file").tag(sync=True)
-    _esm = asset("log_source.js")
-    _css = STYLES + log_view.STYLE + asset("log.css")
+class _LogSource(Source):
+    _css = Source._css + log_view.STYLE + asset("log.css")
 
 
-class LogPanel(WithStaticForm, ipywidgets.VBox):
+class LogPanel(WithStaticForm, Frame):
     """`value` is the log, `selected` the row of one problem, and `explorer` what was opened."""
 
     def __init__(self, log: object, explore: Callable[[Problem], ipywidgets.Widget]) -> None:
         self._explore, self._edits = explore, Edits()
         self._log = read_verbose("")
-        self._file, self._file_name = io.BytesIO(), ""
+        self._file: tuple[io.BytesIO, str] | None = None  # kept to be read in another encoding
         self._rows: Sequence[Row] = []  # the problems of the row that is selected
         self._top = TOP
         self._place: int | None = None
@@ -59,10 +57,10 @@ class LogPanel(WithStaticForm, ipywidgets.VBox):
         self.errors = ErrorBox()
         self.picture = LayoutPanel()
 
-        self._source = Source()
-        self._source.on_msg(self._receive)
+        hint = "Paste ONEDNN_VERBOSE output here, or drop a file"
+        self._source = _LogSource(self._read, "log", hint)
         self._encoding = ipywidgets.Dropdown(options=("utf-8", "utf-16"), description="encoding")
-        self._edits.watch(self._encoding, lambda _: self._read_file() if self._file_name else None)
+        self._edits.watch(self._encoding, lambda _: self._read(*self._file) if self._file else None)
         self._by = ipywidgets.ToggleButtons(options=[(f"by {name}", name) for name in GROUPINGS])
         self._edits.watch(self._by, lambda _: self._act("row:0"))
         pages = [_Page() for _ in range(5)]
@@ -84,7 +82,8 @@ class LogPanel(WithStaticForm, ipywidgets.VBox):
         if log is None:
             self._show(None)
         else:
-            self.value = log
+            with closing_on_error(self):
+                self.value = log
 
     @property
     def value(self) -> Log:
@@ -159,20 +158,12 @@ class LogPanel(WithStaticForm, ipywidgets.VBox):
         table = log_view.table(self._log, self._by.value, self._top, self._place, is_live=True)
         self._table.show(table + log_view.leftovers(self._log))
 
-    def _receive(self, _: object, part: dict[str, Any], buffers: Sequence[bytes]) -> None:
-        self._file.truncate(self._file.seek(part["start"]))
-        self._file.writelines(buffers)
-        self._file_name = part["name"]
-        if part["isLast"]:
-            self._read_file()
-            self._source.send("done")
-
-    def _read_file(self) -> None:
+    def _read(self, file: io.BytesIO, name: str) -> None:
+        self._file = (file, name) if name else None
         with self.errors.reporting():
-            self._file.seek(0)
-            is_paste = not self._file_name  # which the browser always sends as UTF-8
-            log = read_verbose(self._file, "utf-8" if is_paste else self._encoding.value)
-            log.name = self._file_name
+            file.seek(0)
+            log = read_verbose(file, self._encoding.value if name else "utf-8")
+            log.name = name
             self.value = log
 
     def to_html(self) -> str:
@@ -180,10 +171,6 @@ class LogPanel(WithStaticForm, ipywidgets.VBox):
 
     def __repr__(self) -> str:
         return "<Log panel>"
-
-    def close(self) -> None:
-        close_widgets(self.layout, *self.children)
-        super().close()
 
 
 def _tools(*controls: ipywidgets.Widget) -> ipywidgets.Box:

@@ -1,6 +1,5 @@
 """What every panel has in common, alone or inside the explorer."""
 
-import functools
 import html
 import logging
 from collections.abc import Callable, Iterator, Sequence
@@ -21,7 +20,7 @@ _ALERT = (
     "border-left:3px solid var(--jp-error-color1,#d32f2f);border-radius:0 4px 4px 0;"
     'background:#f4433622">{}</div>'
 )
-_SHARED: set[ipywidgets.Widget] = set()
+_SHARED: dict[type, ipywidgets.Widget] = {}
 
 
 class ErrorBox(ipywidgets.HTML):
@@ -68,7 +67,15 @@ class WithStaticForm:
         }
 
 
-class Panel(ipywidgets.VBox):
+class Frame(ipywidgets.VBox):
+    """A box that closes with all that is in it."""
+
+    def close(self) -> None:
+        close_widgets(self.layout, *self.children)
+        super().close()
+
+
+class Panel(Frame):
     """One view of a problem.
 
     A subclass sets `title`, hands its widgets to `__init__`, and defines `draw`, `value` and
@@ -117,13 +124,9 @@ class Panel(ipywidgets.VBox):
         """Write `to_svg()` to a file."""
         write(checked_path(path, ".svg"), self.to_svg())
 
-    def close(self) -> None:
-        close_widgets(self.layout, *self.children)
-        super().close()
-
 
 def shared_parts(kind: type[ipywidgets.Widget]) -> dict[str, ipywidgets.Widget]:
-    """One layout and one style for all the controls that leave theirs alone. They never close.
+    """One layout and one style for all the controls that leave theirs alone.
 
     Each widget costs the browser a message, and these would be two in three of them.
     """
@@ -131,16 +134,25 @@ def shared_parts(kind: type[ipywidgets.Widget]) -> dict[str, ipywidgets.Widget]:
     return {name: _shared(getattr(kind, name).klass) for name in traits}
 
 
-@functools.cache
 def _shared(kind: type[ipywidgets.Widget]) -> ipywidgets.Widget:
-    widget = kind()
-    _SHARED.add(widget)
-    return widget
+    if kind not in _SHARED or _SHARED[kind].comm is None:  # as after `Widget.close_all()`
+        _SHARED[kind] = kind()
+    return _SHARED[kind]
 
 
 def close_widgets(*widgets: ipywidgets.Widget) -> None:
     """Close widgets with all that they own: ipywidgets keeps each one alive until it is closed."""
     for widget in widgets:
         owned = [getattr(widget, name, None) for name in ("layout", "style")]
-        close_widgets(*{*owned} - _SHARED - {None}, *getattr(widget, "children", ()))
+        close_widgets(*{*owned} - {None, *_SHARED.values()}, *getattr(widget, "children", ()))
         widget.close()
+
+
+@contextmanager
+def closing_on_error(widget: ipywidgets.Widget) -> Iterator[None]:
+    """For setting a widget up: after a refusal, nobody has it to close."""
+    try:
+        yield
+    except BaseException:
+        widget.close()
+        raise

@@ -11,15 +11,19 @@ from primlab.graph.partitioning import Partition
 from primlab.graph.parts import Tensor
 from primlab.ops.problem import Problem
 from primlab.views import graphs, layout
-from primlab.views.graph_drawing import short
 from primlab.views.layout_ids import layout_id_picture
 from primlab.views.picture import Picture, Text
-from primlab.widgets.controls import CopyButtons, lean, set_visible, styled
+from primlab.widgets.controls import (
+    CopyButtons,
+    button,
+    lean,
+    set_visible,
+    styled,
+)
 from primlab.widgets.graph_runs import CompilePanel, Setup
 from primlab.widgets.layout import LayoutPanel
 from primlab.widgets.panel import ErrorBox, close_widgets
 from primlab.widgets.picture_panel import PictureView
-from primlab.widgets.running import button
 from primlab.words import counted
 
 
@@ -123,7 +127,7 @@ class PartitionCard(ipywidgets.VBox):
         has_layout = tensor is not None and tensor.layout_type != "any"
         self._bits.display(self._about_id(tensor))
         if tensor and has_layout:
-            name = graphs.verbatim(short(tensor.name))
+            name = graphs.verbatim(tensor.name, 22)
             self.layout_panel.show_tensors({name: layout.Tensor(tensor.md, name)})
         set_visible(self._tools, part.problem is not None)
         set_visible(self.compiler, is_open and not self._settled)

@@ -1,12 +1,14 @@
 """A panel that shows a picture: hover, a pin, sliders for the window, and the static forms."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import anywidget
 import ipywidgets
 import traitlets
 
+from primlab.errors import InvalidArguments, PrimlabError
+from primlab.ops.problem import Problem
 from primlab.views.picture import Picture, Text
 from primlab.widgets.controls import STYLES, Edits, asset, lean, resize, styled
 from primlab.widgets.panel import Panel, WithStaticForm
@@ -67,6 +69,30 @@ class PicturePanel(WithStaticForm, Panel):
 
     def to_html(self) -> str:
         return self._picture.to_html(self.view.pinned)
+
+
+class ProblemPanel(PicturePanel):
+    """A picture of a problem, under a row of tools that may change it."""
+
+    def __init__(self, tools: Sequence[ipywidgets.Widget]) -> None:
+        self._problem: Problem | None = None
+        super().__init__([styled(lean(ipywidgets.Box, tools), "tools")])
+
+    @property
+    def problem(self) -> Problem:
+        if self._problem is None:
+            raise InvalidArguments("the panel has no problem yet: call show(problem)")
+        return self._problem
+
+    def _edit(self, change: Callable[[Problem], Problem]) -> None:
+        with self.errors.reporting():
+            try:
+                changed = change(self.problem)
+                changed.describe()
+            except PrimlabError:
+                self.redraw()  # so that the controls say again what the picture says
+                raise
+            self.propose(changed)
 
 
 def index_in(key: str) -> tuple[int, ...]:

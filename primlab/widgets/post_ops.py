@@ -2,13 +2,13 @@
 
 import contextlib
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import ipywidgets
 
 from primlab.attributes.post_ops import format_post_ops
-from primlab.errors import InvalidArguments, PrimlabError, quoted
+from primlab.errors import InvalidArguments, quoted
 from primlab.memory.dims import Dims
 from primlab.ops.problem import Problem
 from primlab.ops.slots import stated, stating
@@ -111,16 +111,6 @@ class PostOpsPanel(DeferredPanel):
             self._curve = int(choice)
             with self.errors.reporting():
                 self.redraw()
-
-    def _edit(self, change: Callable[[Problem], Problem]) -> None:
-        with self.errors.reporting():
-            try:
-                changed = change(self.problem)
-                changed.describe()
-            except PrimlabError:
-                self.redraw()  # so that the controls say again what the picture says
-                raise
-            self.propose(changed)
 
 
 def _with_dst_type(problem: Problem, dtype: str) -> Problem:

@@ -18,27 +18,12 @@ from primlab.measure.results import Results
 from primlab.ops.problem import Problem
 from primlab.views import report
 from primlab.views import results as results_view
-from primlab.widgets.controls import lean
+from primlab.widgets.controls import button, lean, row
 from primlab.widgets.panel import Panel
 
 _STALE = "Stale: the problem has changed since this was measured."
 _PROGRESS_INTERVAL = 0.25  # seconds; drawing more often takes time from the cores under test
 _QUEUED_CLICK = 0.2  # a click this soon after a foreground run was made during it
-
-
-def button(text: str, tooltip: str, action: Callable[[], object]) -> ipywidgets.Button:
-    made = ipywidgets.Button(description=text, tooltip=tooltip, layout={"width": "auto"})
-    made.on_click(lambda _: action())
-    return made
-
-
-def dropdown(description: str, options: Sequence[str] = ()) -> ipywidgets.Dropdown:
-    snug = {"style": {"description_width": "initial"}, "layout": {"width": "auto"}}
-    return ipywidgets.Dropdown(options=options, description=description, **snug)
-
-
-def row(*widgets: ipywidgets.Widget) -> ipywidgets.HBox:
-    return ipywidgets.HBox(widgets, layout={"flex_flow": "row wrap", "align_items": "center"})
 
 
 class RunPanel(Panel):

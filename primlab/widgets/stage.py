@@ -31,8 +31,8 @@ BELOW: tuple[Any, ...] = (ThroughputPanel,)  # always in view, under the tabs
 KINDS = {kind.name(): kind for kind in (*TABS, *BELOW)}
 
 
-class Stage(Mapping[str, Any]):
-    """The panels by name. `widget` lays them out, and `made` has those that exist so far."""
+class Stage:
+    """`widget` lays the panels out, and `made` has those that exist so far."""
 
     def __init__(
         self,
@@ -40,36 +40,23 @@ class Stage(Mapping[str, Any]):
         problem: Problem,
         propose: Callable[[Problem], None],
     ) -> None:
-        self._names, self._problem, self._propose = names, problem, propose
+        self.names, self._problem, self._propose = names, problem, propose
         self.lock = threading.RLock()  # JupyterLab may run callbacks beside a cell's code
         self.made: dict[str, Any] = {}
-        self._held: set[str] = set()  # Python has these, so they keep up even while closed
+        self._held: set[str] = set()
         self._behind: set[str] = set()
         tabbed = [name for name in names if KINDS[name] in TABS]
         self._pages = {name: lean(ipywidgets.VBox) for name in tabbed if len(tabbed) > 1}
         self._open = next(iter(self._pages), None)
-        parts = [self._tabs()] if self._pages else [self[name] for name in tabbed]
-        parts += [self[name] for name in names if name not in tabbed]
+        parts = [self._tabs()] if self._pages else [self.held(name) for name in tabbed]
+        parts += [self.held(name) for name in names if name not in tabbed]
         self.widget = styled(lean(ipywidgets.VBox, parts), "stage")
 
-    def __getitem__(self, name: str) -> Any:
+    def held(self, name: str) -> Any:
+        """A panel for Python to keep. From now on it follows the problem, even while closed."""
         with self.lock:
-            if name not in self:
-                raise KeyError(f"no panel is called {name!r}: there are {', '.join(self)}")
             self._held.add(name)
             return self._up_to_date(name)
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._names
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._names)
-
-    def __len__(self) -> int:
-        return len(self._names)
-
-    def __repr__(self) -> str:
-        return f"<panels: {', '.join(self)}>"
 
     def show(self, problem: Problem, then: Callable[[], object]) -> None:
         """The panels in view draw first, which is what the user waits for, and closed ones last."""
@@ -120,3 +107,27 @@ class Stage(Mapping[str, Any]):
     def _tell(self, name: str) -> None:
         if isinstance(panel := self.made[name], DeferredPanel):
             panel.set_open(not self._is_closed(name))
+
+
+class Panels(Mapping[str, Any]):
+    """A stage's panels by name."""
+
+    def __init__(self, stage: Stage) -> None:
+        self._stage = stage
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self:
+            raise KeyError(f"no panel is called {name!r}: there are {', '.join(self)}")
+        return self._stage.held(name)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._stage.names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._stage.names)
+
+    def __len__(self) -> int:
+        return len(self._stage.names)
+
+    def __repr__(self) -> str:
+        return f"<panels: {', '.join(self)}>"

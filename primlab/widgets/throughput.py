@@ -20,7 +20,8 @@ from primlab.ops.problem import Problem
 from primlab.runtime.dispatch import threads_of
 from primlab.runtime.engines import ENGINES, implementations
 from primlab.views.results import PLOTS, framed
-from primlab.widgets.running import RunPanel, button, dropdown, row
+from primlab.widgets.controls import button, dropdown, plain_label, row
+from primlab.widgets.running import RunPanel
 
 _VARIANTS: dict[str, Callable[[Problem], list[Problem]]] = {
     "layouts": sweeps.over_layouts,
@@ -131,11 +132,10 @@ class ThroughputPanel(RunPanel):
     def _offer(self, engine: Engine, is_ticked: bool) -> None:
         if engine not in self._boxes:
             name = kernel_name(engine) if callable(engine) else engine
-            label = name.replace("<", "").replace("&", "")  # ipywidgets 7 shows it as HTML
-            self._boxes[engine] = ipywidgets.Checkbox(description=label, indent=False)
-            self._boxes[engine].layout.width = "auto"
-            self._boxes[engine].layout.margin = "0 14px 0 2px"
-            self._engines.children = (*self._engines.children, self._boxes[engine])
+            snug = {"width": "auto", "margin": "0 14px 0 2px"}
+            box = ipywidgets.Checkbox(description=plain_label(name), indent=False, layout=snug)
+            self._boxes[engine] = box
+            self._engines.children = (*self._engines.children, box)
         self._boxes[engine].value = is_ticked
 
     def _ticked(self) -> list[Engine]:
@@ -143,10 +143,8 @@ class ThroughputPanel(RunPanel):
 
     def _sweep_chosen(self) -> None:
         if not self.is_running:
-            try:
+            with self.errors.reporting():
                 self.sweep(self._over.value, self._sizes.value * self._sweeps_a_dim())
-            except InvalidArguments as error:
-                self.errors.report(str(error))
 
     def _swept(
         self, problem: Problem, over: str, sizes: list[int], engines: list[Engine]
@@ -159,11 +157,7 @@ class ThroughputPanel(RunPanel):
         elif over == "implementations":
             own = (engine for engine in ENGINES if engine in engines)
             asked = problem.describe(), threads_of(problem)
-            each = list(
-                dict.fromkeys(
-                    f"{e}:{impl.name}" for e in own for impl in implementations(e, *asked)
-                )
-            )
+            each = dict.fromkeys(f"{e}:{i.name}" for e in own for i in implementations(e, *asked))
             engines = [*each, *(engine for engine in engines if engine not in ENGINES)]
         elif over in problem.sizes():
             problems = sweeps.over_sizes(problem, over, sizes, engines)

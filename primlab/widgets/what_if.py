@@ -1,16 +1,25 @@
 """The What if panel: one-step changes tried on real oneDNN, and two problems compared."""
 
+from typing import Any
+
 import ipywidgets
 
 from primlab.formats.benchdnn import as_problem
 from primlab.measure import what_if
-from primlab.measure.results import Results
 from primlab.ops.problem import Problem
 from primlab.runtime.diff import Diff, diff
 from primlab.views import to_html
-from primlab.widgets.controls import Edits, set_options, set_visible, styled
+from primlab.widgets.controls import (
+    Edits,
+    button,
+    dropdown,
+    row,
+    set_options,
+    set_visible,
+    styled,
+)
 from primlab.widgets.log import problem_of_line
-from primlab.widgets.running import RunPanel, button, dropdown, row
+from primlab.widgets.running import RunPanel
 
 
 class WhatIfPanel(RunPanel):
@@ -58,19 +67,15 @@ class WhatIfPanel(RunPanel):
         self._show_diff(may_dispatch=not self.is_running)  # a run can hold the worker for long
 
     def ask(self) -> None:
-        self._start(self._work)
+        self._start(lambda problem: what_if.what_if(problem, max_ms=self.max_ms))
 
-    def _work(self, problem: Problem) -> Results:
-        self._arriving = what_if.what_if(problem, max_ms=self.max_ms)
-        return self._arriving.results
-
-    def _present(self, results: Results) -> None:
-        self.answer, self._results = self._arriving, results
-        self._output.value = to_html(self.answer)
-        options = [(outcome.change, outcome.problem) for outcome in self.answer if outcome.impl]
+    def _present(self, answer: Any) -> None:
+        self.answer, self._results = answer, answer.results
+        self._output.value = to_html(answer)
+        options = [(outcome.change, outcome.problem) for outcome in answer if outcome.impl]
         with self._edits.ignored():
             set_options(self._changes, options, None)
-        best = self.answer.best
+        best = answer.best
         self.compare(best.problem if best else self._other)
 
     def compare(self, other: Problem | str | None) -> None:

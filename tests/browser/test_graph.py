@@ -30,3 +30,12 @@ def test_from_an_example_to_a_layout_id_a_race_and_a_file(lab):
     expect(output.locator(".primlab-race svg")).to_contain_text("unfused")
     card.get_by_role("button", name="Open in the explorer").click()
     expect(card.locator(".primlab-line input")).to_have_value(re.compile("--eltwise .*relu"))
+
+
+def test_dollar_signs_in_a_name_are_not_typeset(lab):
+    output = lab.run(
+        "import primlab as pl\nfrom IPython.display import HTML\n"
+        "HTML(pl.graph.Graph('$a$')._repr_html_() + '<p>$b$</p>')"
+    )
+    expect(output.locator("p mjx-container")).to_have_count(1)
+    expect(output.locator(".heading")).to_contain_text("$a$")

@@ -52,7 +52,7 @@ def test_using_mma_does_not_give_wgmma(explorer):
         control(panel, "use").value = choice
         assert panel.value.impl == f"{impl}:sm_90a"
         assert control(panel, "use").value == choice
-    assert "skip" not in explorer.line.value
+    assert "skip" not in explorer._line.value
 
 
 @pytest.mark.usefixtures("no_card")

@@ -48,17 +48,17 @@ def live_widgets():
 
 
 def test_controls_write_the_line(explorer):
-    control(explorer.form, "c").value = 22
-    explorer.form.fields["stag"].controls[0].value = "nhwc"
-    explorer.form.fields["sdt"].controls[1].value = "bf16"
+    control(explorer._form, "c").value = 22
+    explorer._form.fields["stag"].controls[0].value = "nhwc"
+    explorer._form.fields["sdt"].controls[1].value = "bf16"
     expected = "--sdt=f32:bf16 --stag=nhwc:any --alg=mul --attr-post-ops=relu 2x22x5x4:1x22x1x1"
-    assert explorer.line.value == explorer.value.repro() == f"--binary {expected}"
+    assert explorer._line.value == explorer.value.repro() == f"--binary {expected}"
     assert explorer.panels["layout"].value == pl.MemoryDesc((2, 22, 5, 4), "f32", "nhwc")
 
 
 def test_the_line_sets_the_controls(explorer):
-    explorer.line.value = "$ ./benchdnn --matmul --wtag=ba --attr-scales=wei:per_oc 3x4:4x5"
-    form = explorer.form
+    explorer._line.value = "$ ./benchdnn --matmul --wtag=ba --attr-scales=wei:per_oc 3x4:4x5"
+    form = explorer._form
     assert (form.driver.value, form.dims.value, control(form, "k").value) == (
         "matmul",
         "3x4:4x5",
@@ -78,36 +78,36 @@ def test_the_line_sets_the_controls(explorer):
 )
 def test_bad_input_shows_its_reason_and_loses_nothing(explorer, line, reason):
     before = explorer.panels["layout"].to_svg()
-    explorer.line.value = line
+    explorer._line.value = line
     assert reason in explorer.errors.message
     assert "<b>" not in explorer.errors.value
-    assert (explorer.line.value, explorer.value.repro()) == (line, PADDED)
+    assert (explorer._line.value, explorer.value.repro()) == (line, PADDED)
     assert explorer.panels["layout"].to_svg() == before
-    explorer.line.value = PADDED
+    explorer._line.value = PADDED
     assert not complaints(explorer)
 
 
 def test_the_way_to_a_good_problem_may_lead_through_a_bad_one(explorer):
-    explorer.form.fields["stag"].controls[0].value = "ba"
+    explorer._form.fields["stag"].controls[0].value = "ba"
     assert "is for 2 dims" in explorer.errors.message
-    explorer.form.dims.value = "4x5 : 1x5"
+    explorer._form.dims.value = "4x5 : 1x5"
     assert explorer.value == pl.Binary((4, 5), (1, 5), stag="ba:any", alg="mul", post_ops="relu")
 
 
 def test_steps_are_added_changed_moved_and_removed(explorer):
-    rows, add = explorer.form.fields["post_ops"].controls[0].children
+    rows, add = explorer._form.fields["post_ops"].controls[0].children
     add.value = "clip"
     add.value = "add"
     rows.children[0].children[1].value = "0.5"
     rows.children[2].children[2].click()
-    assert "=relu:0.5+add:f32:per_oc+clip:0:6 " in explorer.line.value
+    assert "=relu:0.5+add:f32:per_oc+clip:0:6 " in explorer._line.value
     rows.children[0].children[4].click()
     rows.children[1].children[0].value = "sum"
-    assert "=add:f32:per_oc+sum " in explorer.line.value
+    assert "=add:f32:per_oc+sum " in explorer._line.value
 
 
 def test_a_bad_step_can_be_mended_or_removed(explorer):
-    rows, _ = explorer.form.fields["post_ops"].controls[0].children
+    rows, _ = explorer._form.fields["post_ops"].controls[0].children
     rows.children[0].children[1].value = "oops+abs"
     assert "not a number" in explorer.errors.message
     rows.children[0].children[4].click()
@@ -116,17 +116,17 @@ def test_a_bad_step_can_be_mended_or_removed(explorer):
 
 @pytest.mark.parametrize("driver", PROBLEMS)
 def test_every_option_of_every_primitive_has_a_control(explorer, driver):
-    explorer.form.driver.value = driver
-    explorer.form.more.value = True
-    assert explorer.form.fields.keys() == PROBLEMS[driver].options().keys()
+    explorer._form.driver.value = driver
+    explorer._form.more.value = True
+    assert explorer._form.fields.keys() == PROBLEMS[driver].options().keys()
     assert (explorer.value.driver, complaints(explorer)) == (driver, [])
 
 
 def test_every_preset_loads_and_dispatches(explorer):
     for name, line in presets().items():
-        explorer.form.preset.value = name
+        explorer._form.preset.value = name
         assert (explorer.value, complaints(explorer)) == (pl.create(line).problem, [])
-        assert explorer.form.preset.value == name
+        assert explorer._form.preset.value == name
 
 
 def test_the_copied_python_runs_the_same_problem(explorer):
@@ -200,7 +200,7 @@ def test_a_pin_moves_the_window_and_a_slider_lets_it_go():
 
 def test_panels_are_chosen_and_saved(tmp_path):
     explorer = pl.explore(PADDED, panels="Broadcast", zoom=1.5, pin=(0, 16, 0, 0))
-    assert (list(explorer.panels), explorer.form) == (["broadcast"], None)
+    assert (list(explorer.panels), explorer._form) == (["broadcast"], None)
     explorer.panels["broadcast"].save(tmp_path / "mask.svg")
     assert "dst[:, 16, :, :]" in "".join(
         ElementTree.parse(tmp_path / "mask.svg").getroot().itertext()
@@ -235,7 +235,7 @@ def test_a_thousand_changes_leak_no_widget():
     cheap = ["--eltwise 2", "--eltwise --attr-post-ops=add:f32 1x1"]
     lines = itertools.islice(itertools.cycle(cheap * 49 + [PADDED, "--reorder 99x99"]), 1000)
     for line in *lines, "--eltwise 2":
-        explorer.line.value = line
+        explorer._line.value = line
     assert live_widgets() == opened
     explorer.close()
     assert live_widgets() == before
@@ -244,17 +244,17 @@ def test_a_thousand_changes_leak_no_widget():
 def test_a_panel_is_made_when_it_is_first_opened_or_asked_for():
     explorer = pl.explore(PADDED)
     assert "kernel" in explorer.panels
-    assert list(explorer.panels.made) == ["layout", "throughput"]
+    assert list(explorer._stage.made) == ["layout", "throughput"]
     explorer.value = "--binary 2x3:2x1"
-    explorer.panels.widget.children[0].selected_index = 1
-    assert explorer.panels.made["broadcast"].value.mask == 1
+    explorer._stage.widget.children[0].selected_index = 1
+    assert explorer._stage.made["broadcast"].value.mask == 1
     assert explorer.panels["answers"].problem == explorer.value
-    assert {*explorer.panels.made.values()} < {*descendants(explorer)}
+    assert {*explorer._stage.made.values()} < {*descendants(explorer)}
     explorer.close()
 
 
 def test_a_closed_panel_draws_nothing_until_it_is_opened_again(explorer):
-    tabs, layout = explorer.panels.widget.children[0], explorer.panels.made["layout"]
+    tabs, layout = explorer._stage.widget.children[0], explorer._stage.made["layout"]
     tabs.selected_index = 1
     explorer.value = "--eltwise 7x9"
     assert "7x9" not in layout.view.scene
@@ -287,3 +287,36 @@ def test_an_empty_panel_says_what_it_needs():
     for panel in LayoutPanel(), BroadcastPanel():
         with pytest.raises(pl.InvalidArguments, match="call show"):
             panel.pin(None)
+
+
+@pytest.mark.parametrize(
+    ("subject", "options"),
+    [
+        (None, {"pin": (9, 9)}),
+        (pl.MemoryDesc((2, 2)), {"compare": "abc"}),
+        ("absent.json", {}),
+        (3, {"panels": "log"}),
+    ],
+)
+def test_a_refusal_leaves_no_widget_behind(subject, options):
+    for panels in None, "graph", "log":  # these make all the parts that are shared
+        pl.explore(panels=panels).close()
+    before = len(ipywidgets.widgets.widget._instances)
+    with pytest.raises(pl.InvalidArguments):
+        pl.explore(subject, **options)
+    assert len(ipywidgets.widgets.widget._instances) == before
+
+
+def test_it_opens_again_after_all_widgets_were_closed():
+    pl.explore(PADDED, panels="layout")
+    ipywidgets.Widget.close_all()
+    assert complaints(pl.explore(PADDED, panels="layout")) == []
+
+
+def test_a_panel_refuses_a_bad_path_or_value(explorer, tmp_path):
+    panel = explorer.panels["layout"]
+    for path, reason in (tmp_path / "no" / "a.svg", "cannot write"), (None, "path"), ("a", ".svg"):
+        with pytest.raises(pl.InvalidArguments, match=reason):
+            panel.save(path)
+    with pytest.raises(pl.InvalidArguments, match="is a MemoryDesc"):
+        panel.value = "nchw"

@@ -33,8 +33,8 @@ def backends_of(panel):
 
 
 def upload(panel, data, name):
-    panel._receive(None, {"name": name, "start": 0, "isLast": False}, [data[:9]])
-    panel._receive(None, {"name": name, "start": 9, "isLast": True}, [data[9:]])
+    panel._source._receive(None, {"name": name, "start": 0, "isLast": False}, [data[:9]])
+    panel._source._receive(None, {"name": name, "start": 9, "isLast": True}, [data[9:]])
 
 
 @pytest.fixture(scope="module")

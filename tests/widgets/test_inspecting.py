@@ -41,7 +41,7 @@ def test_alone_it_draws_every_preset_and_compiles_nothing(kind, monkeypatch):
 def test_the_chain_is_edited_in_the_panel(explorer):
     panel = explorer.panels["post-ops"]
     control(panel, "↓").click()
-    assert "linear:2:1+relu " in explorer.line.value
+    assert "linear:2:1+relu " in explorer._line.value
     control(panel, "✕").click()
     panel.chain._add.value = "tanh"
     assert [stage.name for stage in panel.value.stages[3:5]] == [
@@ -71,7 +71,7 @@ def test_a_chain_that_is_refused_leaves_all_as_it_was():
 def test_a_click_on_a_type_gives_it_to_dst(explorer, line, expected):
     explorer.value = line
     click(explorer.panels["post-ops"], "type:bf16")
-    assert expected in explorer.line.value
+    assert expected in explorer._line.value
 
 
 def test_own_inputs_are_used_while_they_fit(explorer):
@@ -114,7 +114,7 @@ def test_choosing_an_implementation_writes_the_line(explorer):
     dispatch, kernel = explorer.panels["dispatch"], explorer.panels["kernel"]
     dispatch.set_open(True)
     control(dispatch, "use").value = "simple"
-    assert "--impl=simple" in explorer.line.value
+    assert "--impl=simple" in explorer._line.value
     assert dispatch.value.impl == kernel.value.impl == "simple"
     with pytest.raises(pl.Unimplemented, match="no generated assembly"):
         kernel.assembly()

@@ -41,7 +41,7 @@ def test_an_opened_explorer_goes_with_its_row():
 def test_the_explorers_line_takes_a_verbose_line():
     explorer = pl.explore(f"--reorder 2x3\n{line(SLOW_MATMUL)}", panels="layout")
     assert explorer.value.driver == "reorder"
-    explorer.line.value = line(SLOW_MATMUL)
+    explorer._line.value = line(SLOW_MATMUL)
     assert explorer.value == SLOW
-    explorer.line.value = line(CONVOLUTION)
+    explorer._line.value = line(CONVOLUTION)
     assert "primlab has no convolution" in explorer.errors.message

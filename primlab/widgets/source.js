@@ -1,6 +1,5 @@
-// Takes a log or a graph by paste, drop or file dialog. It travels in parts, since Jupyter's server closes
-// the connection on a message of more than 10 MiB.
-
+// Takes a log or a graph by paste, drop or file dialog. It travels in parts, since Jupyter's
+// server closes the connection on a message of more than 10 MiB.
 const PART = 4 << 20;
 
 function render({ model, el }) {
