@@ -111,7 +111,7 @@ def parse_post_op(text: str) -> PostOp:
     return BinaryOp(
         name,
         DataType.parse(dtype or "f32"),
-        parse_mask(mask) if mask else None,
+        parse_mask(mask or "0") if mask or tag not in ("", "any") else None,
         check_tag(tag or "any"),
     )
 

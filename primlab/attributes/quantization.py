@@ -28,6 +28,20 @@ class Quantization:
     dtype: DataType
     groups: Dims = ()  # how many indices of the last two dims share a value
 
+    def format(self, usual: DataType | None) -> str:
+        """As a line has it. The type is left out if it is the `usual` one."""
+        value = [] if self.value is None else [(self.value, True)]
+        return join_fields(
+            (self.tensor, True),
+            (self.mask, True),
+            *value,
+            (self.dtype, self.dtype != usual),
+            (format_dims(self.groups), bool(self.groups)),
+        )
+
+    def __str__(self) -> str:
+        return self.format(None)
+
 
 @dataclass(frozen=True)
 class QuantizationKind:
@@ -69,17 +83,7 @@ class QuantizationKind:
         return int(value)
 
     def format(self, entries: tuple[Quantization, ...]) -> str:
-        return "+".join(map(self._format_entry, entries))
-
-    def _format_entry(self, entry: Quantization) -> str:
-        value = [] if entry.value is None else [(entry.value, True)]
-        return join_fields(
-            (entry.tensor, True),
-            (entry.mask, True),
-            *value,
-            (entry.dtype, entry.dtype != self.dtype),
-            (format_dims(entry.groups), bool(entry.groups)),
-        )
+        return "+".join(entry.format(self.dtype) for entry in entries)
 
 
 SCALES = QuantizationKind("scales", 1, DataType.f32)

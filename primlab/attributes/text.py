@@ -7,6 +7,8 @@ from collections.abc import Iterable
 from primlab.errors import InvalidArguments, quoted, unknown
 from primlab.memory.dims import Dims
 
+_LONG_NUMBER = re.compile(r"(?<![\w.])-?(?=[0-9.]{8})[0-9]+\.[0-9]+(?:e[-+][0-9]+)?")
+
 
 def parse_number(text: str) -> float:
     try:
@@ -22,6 +24,17 @@ def format_number(value: float) -> str:
     """Six digits, as benchdnn prints; more only if that would read as 1, which is a default."""
     text = f"{value:g}"
     return repr(value) if text == "1" and value != 1 else text
+
+
+def format_exactly(value: float) -> str:
+    """Text that reads back as the same number: six digits if they are enough."""
+    text = f"{value:g}"
+    return text if float(text) == value else repr(value)
+
+
+def as_printed(text: str) -> str:
+    """Option text with its numbers cut to the digits that oneDNN and benchdnn print."""
+    return _LONG_NUMBER.sub(lambda number: format_number(float(number[0])), text)
 
 
 def parse_integer(text: str, lowest: int = 0, highest: int = 2**31 - 1) -> int:
@@ -69,4 +82,4 @@ def join_fields(*fields: tuple[object, bool]) -> str:
     """Join (value, needed) pairs up to the last one that is needed."""
     count = max(place for place, (_, needed) in enumerate(fields, 1) if needed)
     values = (value for value, _ in fields[:count])
-    return ":".join(format_number(v) if isinstance(v, float) else str(v) for v in values)
+    return ":".join(format_exactly(v) if isinstance(v, float) else str(v) for v in values)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from primlab.attributes.algorithms import library_name
 from primlab.attributes.post_ops import BinaryOp, EltwiseOp, PostOp, PreluOp
 from primlab.attributes.quantization import Quantization
-from primlab.attributes.text import format_number
+from primlab.attributes.text import as_printed, format_number
 from primlab.memory.desc import MemoryDesc, with_runtime_dims
 from primlab.memory.dims import RUNTIME_DIM, format_dims
 from primlab.memory.masks import mask_of
@@ -91,7 +91,7 @@ def _attributes(descriptor: Descriptor) -> Iterator[str]:
             _post_op(op, descriptor.args.get(f"post_ops.{place}"))
             for place, op in enumerate(attributes.post_ops)
         )
-        yield "attr-post-ops:" + "+".join(steps)
+        yield "attr-post-ops:" + as_printed("+".join(steps))
     if attributes.dropout:
         yield "attr-dropout" + _operand_tag(descriptor.args["dropout.mask"])
 

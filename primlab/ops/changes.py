@@ -105,8 +105,8 @@ def _post_ops(problem: Problem) -> Iterator[_Edit]:
 
 def _quantization(problem: Problem) -> Iterator[_Edit]:
     for key, noun in ("scales", "scale"), ("zero_points", "zero point"):
-        entries = problem.options()[key].format(getattr(problem, key)).split("+")
-        for place, entry in enumerate(getattr(problem, key)):
+        entries = getattr(problem, key)
+        for place, entry in enumerate(entries):
             name = f"{entry.tensor} {noun}"
             yield f"{name} dropped", {key: _swapped(entries, place)}
             for mask, spelled in ("common", "common:2"), ("per_oc", "per_oc"):

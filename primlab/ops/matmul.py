@@ -10,7 +10,7 @@ import numpy as np
 from primlab.attributes.bundle import Attributes
 from primlab.attributes.post_ops import POST_OP_KINDS
 from primlab.attributes.quantization import Quantization
-from primlab.attributes.text import format_number, parse_choice, parse_number
+from primlab.attributes.text import format_exactly, parse_choice, parse_number
 from primlab.errors import InvalidArguments, about, quoted
 from primlab.memory.desc import ENCODINGS, MemoryDesc
 from primlab.memory.dims import (
@@ -153,7 +153,7 @@ class Sparsity(NamedTuple):
         return cls(parse_choice(name, "encoding", ENCODINGS), zeros)
 
     def __str__(self) -> str:
-        return f"{self.encoding}+{format_number(self.zeros)}" if self.encoding else ""
+        return f"{self.encoding}+{format_exactly(self.zeros)}" if self.encoding else ""
 
 
 class Matmul(Problem):

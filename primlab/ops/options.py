@@ -108,7 +108,7 @@ OPTIONAL_DTYPE: Syntax[DataType | None] = Syntax(
 )
 TAG = Syntax(check_tag, str, ("any", *COMMON_TAGS), role="tag")
 FLAG = Syntax(text.parse_flag, text.format_flag, ("false", "true"), False)
-NUMBER = Syntax(text.parse_number, text.format_number)
+NUMBER = Syntax(text.parse_number, text.format_exactly)
 INTEGER: Syntax[int] = Syntax(text.parse_integer)
 STRIDES = Syntax(_parse_strides, format_dims)
 CONTEXT = Syntax(Context.parse)

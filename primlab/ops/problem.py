@@ -9,6 +9,7 @@ from primlab.attributes import modes
 from primlab.attributes.bundle import Attributes
 from primlab.attributes.post_ops import BinaryOp, PostOp, PreluOp, format_post_ops, parse_post_ops
 from primlab.attributes.quantization import SCALES, ZERO_POINTS, Quantization
+from primlab.attributes.text import as_printed
 from primlab.display import Displayable
 from primlab.errors import InvalidArguments, about, quoted, unknown
 from primlab.memory.dims import RUNTIME_DIM, Dims, format_dims, integers
@@ -173,6 +174,8 @@ class Problem(Displayable):
     def replace(self, **changes: Any) -> Self:
         """A copy with other options, another `name`, or other `dims` (a shape for each tensor)."""
         dims, name = changes.pop("dims", self.dims), changes.pop("name", self.name)
+        if not isinstance(dims, Iterable):
+            raise InvalidArguments(f"dims is a shape for each tensor, as in [(2, 3)], not {dims!r}")
         changed = type(self)(*dims, name=name, **changes)
         return self._from_parsed(changed.dims, changed.name, vars(self) | vars(changed))
 
@@ -182,7 +185,7 @@ class Problem(Displayable):
         for option, value in self._printed_values(canonical).items():
             always = option.printed == "always" or (canonical and option.printed == "changed")
             if always or value != option.default:
-                words.append(f"{option.flag}={option.format(value)}")
+                words.append(f"{option.flag}={as_printed(option.format(value))}")
         name = f'_n"{self.name}"' if self.name else ""
         return " ".join([*words, ":".join(map(format_dims, self.dims)) + name])
 

@@ -11,7 +11,8 @@ def fields(line, bound=True):
 def test_a_binary_with_any_padding_and_post_ops():
     line = (
         "--binary --sdt=u8:f32 --stag=nChw8c:any --alg=mul --attr-scales=src:common:2 "
-        "--attr-post-ops=sum:2+clip:-1:1+add:bf16:per_oc+max:s8:3:axb+prelu:per_oc 2x3x4x5:1x3"
+        "--attr-post-ops=sum:2+clip:-1.0000001:1+add:bf16:per_oc+max:s8:3:axb+prelu:per_oc"
+        " 2x3x4x5:1x3"
     )
     assert fields(line) == [
         "cpu",

@@ -58,6 +58,12 @@ def test_changes_are_distinct_and_those_that_claim_to_keep_the_values_do(kind):
         np.testing.assert_array_equal(got, job.outputs()["dst"], change.text)
 
 
+def test_a_change_keeps_every_digit_of_the_rest():
+    problem = pl.Matmul((2, 2), (2, 2), scales="src:common:12345678+wei:per_oc")
+    found = {change.text: change.problem for change in changes(problem)}
+    assert found["wei scale dropped"] == problem.replace(scales="src:common:12345678")
+
+
 def test_another_spelling_is_no_change():
     texts = [change.text for change in changes(pl.parse("--eltwise --tag=nchw 2x8x3x3"))]
     assert "tag nchw → axb" in texts

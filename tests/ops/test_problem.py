@@ -71,8 +71,20 @@ def test_a_repro_line_reads_back_as_itself(problem):
 
 
 @given(problems())
-def test_the_repr_is_python_for_the_same_line(problem):
-    assert eval(repr(problem), vars(pl).copy()).repro() == problem.repro()
+def test_the_repr_is_python_for_the_same_problem(problem):
+    assert eval(repr(problem), vars(pl).copy()) == problem
+
+
+@given(problems())
+def test_a_problem_takes_its_own_values_back(problem):
+    assert problem.replace(**{key: getattr(problem, key) for key in problem.options()}) == problem
+
+
+def test_only_a_printed_line_is_cut_to_six_digits():
+    problem = pl.Matmul((1, 1), (1, 1), post_ops=f"linear:{1 / 3}:1234567", impl="v1.23456789")
+    assert problem.replace(post_ops=[*problem.post_ops, "relu"]).post_ops[0].alpha == 1 / 3
+    assert "=linear:0.333333:1.23457e+06 --impl=v1.23456789 " in problem.repro()
+    assert [field.name for field in pl.diff(problem, problem.repro())] == ["post_ops.0"]
 
 
 @given(problems())
@@ -125,6 +137,8 @@ def test_a_problem_is_frozen_and_keeps_its_spelling():
     assert problem.describe() == problem.replace(stag="abx:any").describe()
     with pytest.raises(AttributeError, match="replace"):
         problem.alg = "mul"
+    with pytest.raises(pl.InvalidArguments, match="a shape for each tensor"):
+        problem.replace(dims=5)
 
 
 def test_resizing_an_axis_keeps_broadcasts():
