@@ -10,6 +10,7 @@ from primlab.formats.harness import OTHER_DRIVERS
 from primlab.ops import PROBLEMS
 
 PROBLEM = re.compile(r"([0-9]+(?:[x:][0-9]+)*)(?:_?n(.*))?")  # dims, then perhaps a name
+COLOUR = re.compile(r"\x1b\[[\d;]*[mK]")  # as grep puts around what it found
 
 # What word processors and chat programs make of plain characters.
 _TYPOGRAPHY = str.maketrans("\u201c\u201d\u2018\u2019\u00a0\u2212", "\"\"'' -", "\ufeff\u200b")
@@ -52,7 +53,7 @@ class Line(NamedTuple):
 
 def lines_of(text: str) -> Iterator[Line]:
     """The lines that hold benchdnn words, without prompts, log prefixes, quotes and comments."""
-    parts = _NAME.split(text)
+    parts = _NAME.split(COLOUR.sub("", text))
     parts[::2] = map(_plain_characters, parts[::2])
     lines = [
         (number, command)

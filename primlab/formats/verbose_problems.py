@@ -10,7 +10,7 @@ from primlab.errors import Unimplemented, quoted
 from primlab.formats.verbose_tensors import LoggedTensor
 from primlab.memory.dims import format_dims
 from primlab.memory.masks import POLICIES, mask_of, mask_value
-from primlab.ops import Binary, Eltwise, Matmul, Reorder, logged_as
+from primlab.ops import Binary, Eltwise, Matmul, Reorder, Softmax, logged_as
 from primlab.ops.options import FORWARD
 from primlab.ops.problem import Problem
 from primlab.ops.slots import slots_of, stated, stating
@@ -149,6 +149,12 @@ class _Translator:
         self.settings.update(zip(names, words, strict=True))
         return self.as_declared()
 
+    def softmax(self) -> Problem:
+        if self.settings.get("alg") == "softmax_accurate_inf_as_zero":
+            self.notes.append("A row that is all -inf gave zeros. Here it gives NaN.")
+            self.settings["alg"] = "softmax_accurate"
+        return self.as_declared()
+
     def _tag(self, tensor: LoggedTensor, may_be_any: bool = False) -> str:
         memory = tensor.memory
         if may_be_any and (memory.is_any or memory.format_kind == "sparse"):
@@ -254,12 +260,13 @@ class _Translator:
             yield entry
 
 
-# For lines that say more than the options declare, or said it otherwise in oneDNN 2.
+# For lines that say more than the options declare, or say it otherwise in another version.
 _OWN_RULES: dict[type[Problem], Callable[[_Translator], Problem]] = {
     Matmul: _Translator.matmul,
     Binary: _Translator.binary,
     Reorder: _Translator.reorder,
     Eltwise: _Translator.eltwise,
+    Softmax: _Translator.softmax,
 }
 
 

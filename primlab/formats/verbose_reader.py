@@ -12,6 +12,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from primlab.errors import InvalidArguments
+from primlab.formats.pasted import COLOUR
 from primlab.formats.verbose_call import Call
 from primlab.formats.verbose_writer import MARKER, TEMPLATE
 
@@ -24,7 +25,6 @@ _OLD_MARKERS = {
     "mkldnn_verbose": MARKER,
     "onednn_graph_verbose": f"{MARKER},graph",
 }
-_COLOUR = re.compile(r"\x1b\[[\d;]*[mK]")  # as grep puts around what it found
 # GitHub shows the property :a: as an emoji.
 _FROM_WEB_PAGES = {"\xa0": " ", "\u200b": "", "\ufe0f": "", "\U0001f170": ":a:"}
 _UTF16_MARKER = "\0".join("_verbose")
@@ -103,7 +103,7 @@ def read_parts(parts: Iterable[str]) -> Transcript:
 
 def _cleaned(text: str) -> str:
     if "\x1b" in text:
-        text = _COLOUR.sub("", text)
+        text = COLOUR.sub("", text)
     for old, new in (*_FROM_WEB_PAGES.items(), *_OLD_MARKERS.items()):
         text = text.replace(old, new)
     return text

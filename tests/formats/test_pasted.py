@@ -19,6 +19,7 @@ pytestmark = pytest.mark.filterwarnings("error")
         f"2025-01-02T03:04:05Z 17: 3:FAILED (errors:1 total:8) __REPRO: --engine=gpu {LINE}",
         f"perf,cpu,gemm:jit,,--mode=P {LINE},4.8e-08,0.1,0.001,0.04,0.002,0.02",
         f"Try `./benchdnn {LINE}` and see.",
+        f"3:\x1b[01;31m\x1b[KFAILED\x1b[m\x1b[K __REPRO: \x1b[32m{LINE}\x1b[0m",
         f"```sh\n{LINE}\n```",
         f'"{LINE}"',
         f"\ufeff{LINE}\r\n\r\n",

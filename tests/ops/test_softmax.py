@@ -164,6 +164,14 @@ def test_older_and_backward_lines_have_a_problem(fields, options):
     assert str(record.problem) == f"--softmax {options} 2x3"
 
 
+def test_the_softmax_of_attention_is_read_with_a_note():
+    fields = "forward_training,src:f32::blocked:ab::f0 dst:f32::blocked:ab::f0,"
+    line = f"onednn_verbose,exec,cpu,softmax,ref,{fields},alg:softmax_accurate_inf_as_zero axis:1"
+    (record,) = pl.read_verbose(f"{line},2x3,0.5").records
+    assert str(record.problem) == "--softmax --stag=ab --dtag=ab 2x3"
+    assert "-inf gave zeros" in record.call.notes[0]
+
+
 def test_the_trace_goes_through_the_row():
     problem = pl.parse("--softmax --axis=0 --attr-scales=src:common:8 4")
     _, trace = post_ops_picture(problem, {"src": np.full(4, 3.0)}, pin=(1,))
