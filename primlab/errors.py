@@ -31,7 +31,7 @@ def quoted(value: object, limit: int = 60) -> str:
 
 def unknown(what: str, word: object, choices: Iterable[str]) -> InvalidArguments:
     """The error for a word that is not among the choices, with the nearest one if any is near."""
-    names = [str(choice) for choice in choices]
+    names = [str(choice) for choice in choices if choice != ""]
     by_lower = {name.lower(): name for name in names}
     near = difflib.get_close_matches(str(word)[:80].lower(), by_lower, n=1)
     guess = f"did you mean {by_lower[near[0]]}?" if near else ""

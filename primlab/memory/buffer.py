@@ -90,6 +90,10 @@ class Memory(Displayable):
     def __repr__(self) -> str:
         return f"Memory({self.md!r})"
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy of the cached view would be an array apart from the copy's buffer."""
+        return {name: value for name, value in vars(self).items() if name != "_view"}
+
     def viewed(self, md: MemoryDesc, start: int = 0) -> "Memory":
         """The same bytes from `start` on, as `md` describes them, such as a submemory."""
         return Memory(md, self.buffer[start:])
@@ -141,6 +145,10 @@ class Memory(Displayable):
         require_layout(self.md, "filling")
         array = real_array(array)
         check_shape(array.shape, self.md)
+        if not self.is_writable:
+            raise InvalidArguments(f"{self!r} shares a read-only array: make it from a copy")
+        if np.may_share_memory(array, self.buffer):  # one window would overwrite the next one's
+            array = array.copy()
         for window in windows(self.md.dims):
             self.write(window, array[slices_of(window)])
 

@@ -318,11 +318,12 @@ class MemoryDesc(Displayable):
 
     def query(self, name: str, index: int = 0) -> object:
         """A property by oneDNN's name for it. `index` picks the buffer for `data_type`."""
+        name = str(name).removeprefix("dnnl_query_")
         if name == "data_type":
             if index not in range(len(self.parts)):
                 raise InvalidArguments(f"no buffer {quoted(index)}: there are {len(self.parts)}")
             return self.parts[index].dtype
-        if str(name) not in _QUERIES:
+        if name not in _QUERIES:
             raise unknown("query", name, ["data_type", *_QUERIES])
         return getattr(self, _QUERIES[name])
 

@@ -25,8 +25,7 @@ def check_outputs(descriptor: Descriptor, memories: Mapping[str, Memory]) -> Non
         for other, memory in memories.items():
             if other == name or not overlap(output, memory):
                 continue
-            is_same = (memory.md, memory.address) == (output.md, output.address)
-            if not (is_same and name == "dst" and _may_be_dst(descriptor, other)):
+            if not (is_same(output, memory) and name == "dst" and _may_be_dst(descriptor, other)):
                 raise InvalidArguments(
                     f"{name} shares memory with {other}, which it would overwrite too early: "
                     "give it a buffer of its own"
@@ -37,6 +36,10 @@ def _may_be_dst(descriptor: Descriptor, name: str) -> bool:
     """Whether each element of an input is needed only for the dst element at the same index."""
     is_elementwise = all(argument.spans == "dst" for argument in descriptor.tensors)
     return is_elementwise and name in descriptor.args and not descriptor.args[name].is_output
+
+
+def is_same(first: Memory, second: Memory) -> bool:
+    return (first.md, first.address) == (second.md, second.address)
 
 
 def overlap(output: Memory, other: Memory) -> bool:

@@ -75,7 +75,8 @@ def binary(
     is_narrow = len(typed) == 1 and not typed[0].dtype.is_integer
     ddt = typed[0].dtype if is_narrow else _result_type(x, y)
     found = {"sdt": (x.dtype, y.dtype), "ddt": ddt, "stag": (x.tag, y.tag)}
-    return _execute(Binary, (x, y), found, options | {"alg": alg}, given, inputs).outputs()["dst"]
+    shapes = tuple(map(_describe, given.values()))
+    return _execute(Binary, shapes, found, options | {"alg": alg}, given, inputs).outputs()["dst"]
 
 
 def eltwise(src: Any, alg: str, *, inputs: Inputs = None, **options: Any) -> Any:

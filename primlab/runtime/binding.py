@@ -22,7 +22,7 @@ from primlab.memory.desc import MemoryDesc, at_origin
 from primlab.memory.dims import Dims, format_dims, windows
 from primlab.ops.arguments import Argument
 from primlab.runtime import on_card, seeded
-from primlab.runtime.aliasing import check_outputs, overlap
+from primlab.runtime.aliasing import check_outputs, is_same, overlap
 from primlab.runtime.room import require_room
 
 
@@ -137,14 +137,17 @@ def _converted(array: DeviceArray, target: Memory) -> Memory:
 
 
 def _copy(argument: Argument, value: Any, target: Memory) -> None:
-    if isinstance(value, DeviceArray):
-        _converted(value, target)
-    elif not isinstance(value, Memory):
+    if not isinstance(value, Memory):
         target.fill(value)
-    elif "cuda" in (value.engine, target.engine):
-        on_card.convert(_as_it_is(argument, value), target)
+        return
+    source = value if isinstance(value, DeviceArray) else _as_it_is(argument, value)
+    check_shape(source.md.dims, target.md)
+    if overlap(target, source):
+        if not is_same(target, source):
+            target.fill(source.to_numpy())
+    elif "cuda" in (source.engine, target.engine):
+        on_card.convert(source, target)
     else:
-        source = _as_it_is(argument, value)
         for window in windows(source.md.dims):
             target.write(window, source.read(window))
 
@@ -159,12 +162,24 @@ def _memory(plan: Plan, argument: Argument, value: Any, target: Memory | None) -
         return _writable(plan, argument, None, is_read=not argument.is_output)
     if argument.name == "dropout.mask":
         raise InvalidArguments("it is an output: pass a Memory for it, or nothing")
+    if argument.name == "rounding.seed":
+        value = _seed(value)
     if isinstance(value, DeviceArray):
         return _shared_or_converted(argument, value)
     if not sparse.is_scipy(value):
         value = np.reshape(value, _shape_for(argument, np.shape(value)))
     memory = Memory.from_numpy(value, md)
     return memory if target and overlap(target, memory) else plan.resident(memory)
+
+
+def _seed(value: Any) -> Any:
+    """Its 32 bits as an s32. Converting would saturate, and give all large seeds one stream."""
+    if isinstance(value, DeviceArray) and value.md.dtype == "s32":
+        return value
+    numbers = np.ravel(value).astype(np.float64)
+    if not (numbers.size == 1 and numbers[0].is_integer() and -(2**31) <= numbers[0] < 2**32):
+        raise InvalidArguments(f"a seed is one 32-bit integer, not {quoted(numbers.tolist())}")
+    return np.uint32(int(numbers[0]) % 2**32).view(np.int32)
 
 
 def _shared_or_converted(argument: Argument, array: DeviceArray) -> Memory:

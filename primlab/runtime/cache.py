@@ -4,6 +4,8 @@ import threading
 from collections import OrderedDict
 from collections.abc import Hashable
 
+import numpy as np
+
 from primlab.errors import InvalidArguments, quoted
 from primlab.kernels.plan import Plan
 
@@ -30,7 +32,7 @@ class PrimitiveCache:
 
     @capacity.setter
     def capacity(self, count: int) -> None:
-        if not isinstance(count, int) or count < 0:
+        if not isinstance(count, int | np.integer) or count < 0:
             raise InvalidArguments(f"the capacity is a count of primitives, not {quoted(count)}")
         with self._lock:
             self._capacity = count

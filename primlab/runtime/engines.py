@@ -51,6 +51,6 @@ ENGINES: dict[str, Callable[[Descriptor, int], list[Implementation]]] = {
 
 
 def implementations(engine: str, descriptor: Descriptor, threads: int) -> list[Implementation]:
-    if engine in ENGINES:
+    if isinstance(engine, str) and engine in ENGINES:
         return ENGINES[engine](descriptor, threads)
     raise unknown("engine", engine, ENGINES)

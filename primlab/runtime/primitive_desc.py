@@ -4,6 +4,8 @@ import threading
 from collections.abc import Mapping
 from types import MappingProxyType
 
+import numpy as np
+
 from primlab.attributes.bundle import Attributes
 from primlab.attributes.post_ops import POST_OP_KINDS, PostOp
 from primlab.display import Displayable
@@ -225,7 +227,7 @@ class PrimitiveDesc(Displayable):
         return "output" if name == "scratchpad" or self.descriptor.args[name].is_output else "input"
 
     def _role_md(self, role: str, index: object, given: bool = False) -> MemoryDesc:
-        if not isinstance(index, int):
+        if not isinstance(index, int | np.integer):
             raise InvalidArguments(f"the index of {role}_md is a number, not {quoted(index)}")
         names = _ROLES.get(role, (role,) if role in _NAMES else ())
         return self.arg_md(names[index], given=given) if index in range(len(names)) else _ABSENT

@@ -1,3 +1,6 @@
+import copy
+import pickle
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -34,6 +37,21 @@ def test_shares_an_array_that_already_lies_right():
     assert not np.shares_memory(Memory.from_numpy(array[::-1]).to_numpy(), array)
 
 
+@pytest.mark.parametrize("copied", [copy.deepcopy, lambda m: pickle.loads(pickle.dumps(m))])
+def test_a_copy_has_one_set_of_bytes_of_its_own(copied):
+    memory = Memory.from_numpy([1, 2], MemoryDesc((2,), "u8"))
+    twin = copied(memory)
+    twin.fill([7, 8])
+    assert (twin.buffer.tolist(), memory.buffer.tolist()) == ([7, 8], [1, 2])
+
+
+def test_fill_takes_a_view_of_the_memory_itself():
+    array = np.arange(2**20, dtype=np.int32).reshape(1024, 1024)  # two windows
+    memory = Memory.from_numpy(array.copy())
+    memory.fill(memory.to_numpy().T)
+    np.testing.assert_array_equal(memory.to_numpy(), array.T)
+
+
 def test_a_submemory_writes_into_its_parent():
     parent = Memory(MemoryDesc((3, 4), "u8", "ba"))
     Memory(parent.md.submemory((2, 1), (1, 2)), parent.buffer).fill([[7], [8]])
@@ -65,6 +83,7 @@ def test_csr_buffers_from_any_scipy_form(form):
         (lambda: Memory(np.zeros(3)), "from_numpy"),
         (lambda: Memory(MemoryDesc((2, 2)), np.zeros(15, np.uint8)), "needs 16 bytes"),
         (lambda: Memory(MemoryDesc((2, 2))).fill(np.zeros((2, 3))), "is 2x3"),
+        (lambda: Memory.from_numpy(np.frombuffer(bytes(8))).fill([1]), "read-only"),
         (lambda: Memory.from_numpy(np.zeros(2), "a"), "MemoryDesc"),
         (lambda: Memory.from_numpy(np.ma.array([1, 2], mask=[0, 1])), "masked"),
     ],

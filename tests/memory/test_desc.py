@@ -98,6 +98,7 @@ def test_answers_by_onednn_name():
         "num_handles_s32": 1,
     }
     assert {name: md.query(name) for name in want} == want
+    assert md.query("dnnl_query_ndims_s32") == 3
 
 
 def test_answers_about_sparse_buffers():

@@ -179,6 +179,18 @@ def test_stochastic_rounding_picks_a_neighbour_without_bias(dtype, value, neighb
     assert (first != second).any()
 
 
+def test_a_rounding_seed_has_32_bits():
+    def rounded(seed):
+        line = "--reorder --ddt=s8 --attr-rounding-mode=dst:stochastic 64"
+        return tuple(run(line, {"src": np.full(64, 0.5), "rounding.seed": seed}))
+
+    assert len(set(map(rounded, [2**31 - 1, 2**31, np.uint32(2**32 - 1)]))) == 3
+    assert rounded(2**32 - 1) == rounded([-1])
+    for seed in 2**32, 1.5, [1, 2]:
+        with pytest.raises(pl.InvalidArguments, match="one 32-bit integer"):
+            rounded(seed)
+
+
 def test_windows_join_up_in_a_large_result():
     src, wei = RANDOM.integers(5, size=(300, 600)), RANDOM.integers(5, size=(600, 1100))
     want = src.astype(np.float64) @ wei.astype(np.float64)

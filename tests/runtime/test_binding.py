@@ -55,6 +55,14 @@ def test_out_starts_from_the_dst_that_is_given():
     assert out.tolist() == [1, 2, 3]
 
 
+def test_the_dst_that_is_given_may_overlap_out():
+    size = 2**19 + 2  # two windows
+    whole = numbers(size + 1)
+    old = Memory.from_numpy(whole[:-1])
+    primitive(f"--reorder --attr-post-ops=sum {size}").bind({"dst": old}, whole[1:])
+    np.testing.assert_array_equal(whole[1:], numbers(size))
+
+
 def test_an_elementwise_output_may_be_an_input_or_interleave_with_it():
     x = numbers(2, 4)
     primitive("--binary --alg=mul 2x4:2x4").bind({"src0": x, "src1": x}, x)()

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 import primlab as pl
@@ -54,7 +55,7 @@ def test_the_bias_and_the_attributes_have_descriptors():
         "--matmul --dt=f32:s4:f32 --bia_dt=bf16 --bia_mask=5 --attr-fpmath=bf16:true "
         "--attr-scales=wei:per_ocic:f16:4x1 --attr-dropout=0.5 2x3x8:1x8x5"
     )
-    assert pd.weights_md(1) == MemoryDesc((2, 1, 5), "bf16")
+    assert pd.weights_md(np.int64(1)) == MemoryDesc((2, 1, 5), "bf16")
     assert pd.arg_md("scales.wei") == MemoryDesc((1, 2, 5), "f16")
     assert pd.arg_md("dropout.mask") == MemoryDesc((2, 3, 5), "u8")
     assert (pd.n_inputs, pd.query("attr").fpmath.apply_to_int) == (3, True)

@@ -181,6 +181,9 @@ class Allocation:
             checked(cu.cuMemsetD8Async(self.address, 0, size, DEFAULT_STREAM), doing)
         wait(DEFAULT_STREAM)
 
+    def __getstate__(self) -> None:
+        raise Unimplemented("bytes on the GPU cannot be copied or pickled so: use .to_numpy()")
+
 
 def enqueue_copy(target: int, source: int, size: int, stream: int) -> None:
     """Each address may be on the host or on the card."""

@@ -1,5 +1,6 @@
 """Made-up arrays speak the two protocols on any card. torch and CuPy need a real one."""
 
+import copy
 import ctypes
 from types import SimpleNamespace
 
@@ -218,3 +219,26 @@ def test_a_job_waits_for_a_busy_cupy_stream(torch, cupy):
         y.fill(3)
         job()
     assert (job.outputs()["dst"] == 3).all()
+
+
+def test_the_old_dst_may_be_another_view_of_out(cuda):
+    square = np.arange(80 * 80, dtype=np.float32).reshape(80, 80)
+    out = Interface(square)
+    turned = copy.copy(out)
+    turned.view = np.transpose
+    pd = pl.create("--reorder --attr-post-ops=sum 80x80", "cuda")
+    pl.Primitive(pd).bind({"dst": turned}, out)
+    np.testing.assert_array_equal(out.whole(), square.T)
+
+
+def test_a_seed_on_the_card_keeps_its_32_bits(cuda):
+    line, halves = "--reorder --ddt=s8 --attr-rounding-mode=dst:stochastic 64", np.full(64, 0.5)
+    want = pl.run(line, {"src": halves, "rounding.seed": -5}, impl="ref")["dst"]
+    for seed in np.array(2**32 - 5), np.array([-5], np.int32):
+        got = pl.run(line, {"src": halves, "rounding.seed": Interface(seed)}, "cuda")["dst"]
+        np.testing.assert_array_equal(got, want)
+
+
+def test_a_deep_copy_gets_no_address_that_it_does_not_own(cuda):
+    with pytest.raises(pl.Unimplemented, match="to_numpy"):
+        copy.deepcopy(pl.reorder(Interface(X)))
