@@ -39,7 +39,7 @@ TINY = ("--binary 8:8", "--matmul --dt=bf16 16x64:64x16")
 
 def compile_seconds(line: str, engine: str, place: int) -> float:
     """In a worker: compile one kernel of a problem into the disk cache."""
-    kernel = pl.create(line, *engine.split(":", 1)).plan.kernels[place]
+    kernel = pl.create(line, *engine.split(":", 1))._plan.kernels[place]
     nothing = Call.of(
         clock.emit_delay, None, (0,), capability=kernel.capability, threads=1, blocks=1
     )
@@ -53,7 +53,7 @@ def compile_all(problems: list, engine: str) -> None:
     tasks = {}
     for problem in problems:
         try:
-            kernels = pl.create(problem, *engine.split(":", 1)).plan.kernels
+            kernels = pl.create(problem, *engine.split(":", 1))._plan.kernels
         except pl.Unimplemented:
             continue  # its row will say why
         tasks |= {kernel: (problem.repro(), engine, place) for place, kernel in enumerate(kernels)}
@@ -70,7 +70,7 @@ def compile_all(problems: list, engine: str) -> None:
 def launch_cost(line: str) -> str:
     job = pl.prepare(line, engine="cuda")
     addresses = {name: memory.address for name, memory in job.memories.items()}
-    prepared, stream = Prepared(job.pd.plan.calls, addresses), driver.DEFAULT_STREAM
+    prepared, stream = Prepared(job.pd._plan.calls, addresses), driver.DEFAULT_STREAM
     whole = statistics.median(timeit.repeat(job, number=100, repeat=9)) / 100
     with driver.context():
         runs = timeit.repeat(lambda: prepared.enqueue(stream), job, number=100, repeat=9)

@@ -103,7 +103,7 @@ def _run(task: Task) -> _Outcome:
     if settings.mode != "I":
         working = check.WORKING_BYTES * ("C" in settings.mode)
         working += timing.eviction_bytes() * (settings.cold_cache != "none")
-        host.require_memory(bytes_to_allocate(pd.plan) + working, f"this {pd.kind}")
+        host.require_memory(bytes_to_allocate(pd._plan) + working, f"this {pd.kind}")
     primitive = Primitive(pd)
     compiled = time.perf_counter()
     if settings.mode == "I":

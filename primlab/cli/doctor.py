@@ -66,7 +66,7 @@ def _engine(engine: str) -> tuple[bool, str]:
     if not verdict.passed:
         return False, f"it gives a wrong result ({verdict.message}): {_REINSTALL}"
     if engine == "cuda":
-        return True, f"{job.pd.plan.device}, {host.format_bytes(driver.free_memory())} free"
+        return True, f"{job.pd._plan.device}, {host.format_bytes(driver.free_memory())} free"
     if engine != "onednn":
         return True, job.pd.impl
     found = client.main_worker().library

@@ -89,7 +89,7 @@ class EngineContender(Contender):
         self.descriptor, self.impl = self.pd.descriptor, self.pd.impl
         self.threads = self.pd.threads
         self.card = driver.current_card().name if self.pd.engine == "cuda" else ""
-        self.scratch_bytes = self.pd.plan.scratch_bytes + self.pd.plan.bound_bytes
+        self.scratch_bytes = self.pd._plan.scratch_bytes + self.pd._plan.bound_bytes
 
     def bind(self, memories: Mapping[str, Memory]) -> Runner:
         start = time.perf_counter()

@@ -65,9 +65,9 @@ class Primitive(Displayable):
         start = time.perf_counter()
         source = "cache_miss"
         if blob is not None and (code := _code_in(blob, pd)):
-            pd.plan.adopt(code)
+            pd._plan.adopt(code)
             source = "from_cache_blob"
-        if primitive_cache._compile(pd.plan) and blob is None:
+        if primitive_cache._compile(pd._plan) and blob is None:
             source = "cache_hit"
         verbose.created(pd.engine, pd.impl, pd.descriptor, time.perf_counter() - start, source)
 
@@ -75,7 +75,7 @@ class Primitive(Displayable):
     def blob(self) -> bytes:
         """The sealed object code. It is empty where `pd.cache_blob_id` is."""
         blob_id = self.pd.cache_blob_id
-        return seal(blob_id, self.pd.plan.code) if blob_id else b""
+        return seal(blob_id, self.pd._plan.code) if blob_id else b""
 
     def __repr__(self) -> str:
         return f"<Primitive {self.pd.impl} on {self.pd.engine}: {self.pd.problem}>"
@@ -93,7 +93,7 @@ class Primitive(Displayable):
         """
         given, out = binding.given_arguments(inputs, out)
         plan = _plan_for(self.pd, given if out is None else given | {"dst": out})
-        if plan is not self.pd.plan:
+        if plan is not self.pd._plan:
             primitive_cache._compile(plan)
         memories = binding.bind_memories(plan, given, out, self.pd.problem._common_values())
         return Job(self.pd, plan, memories, on_card.library_of([out, *given.values()]))
@@ -110,7 +110,7 @@ def _plan_for(pd: PrimitiveDesc, arguments: Mapping[str, Any]) -> Plan:
     shapes = {name: binding.shape_of_argument(value) for name, value in arguments.items()}
     problem = pd.problem._for_shapes(shapes)
     if problem.dims == pd.problem.dims:
-        return pd.plan
+        return pd._plan
     return pd._implementation.plan(problem.describe(), pd.threads)
 
 

@@ -73,14 +73,14 @@ class PrimitiveDesc(Displayable):
             problem=problem,
             engine=engine,
             _implementation=implementation,
-            plan=plan,
+            _plan=plan,
             rejected=MappingProxyType(rejected),
         )
 
     problem: Problem
     engine: str
     _implementation: Implementation
-    plan: Plan
+    _plan: Plan
     rejected: Mapping[str, str]  # each implementation that was passed over, with the reason
 
     def __setattr__(self, name: str, value: object) -> None:
@@ -91,7 +91,7 @@ class PrimitiveDesc(Displayable):
 
     @property
     def descriptor(self) -> Descriptor:
-        return self.plan.descriptor
+        return self._plan.descriptor
 
     @property
     def impl(self) -> str:
@@ -102,7 +102,7 @@ class PrimitiveDesc(Displayable):
         """Bytes that name the compiled primitive across processes; none if it has no blob."""
         with _BLOB_ID_LOCK:
             if "_blob_id" not in vars(self):
-                vars(self)["_blob_id"] = blob_id_of(self.plan, self.engine, len(self.rejected))
+                vars(self)["_blob_id"] = blob_id_of(self._plan, self.engine, len(self.rejected))
             return vars(self)["_blob_id"]
 
     @property
@@ -142,7 +142,7 @@ class PrimitiveDesc(Displayable):
     @property
     def threads(self) -> int:
         """The most threads that an execution uses."""
-        return self.plan.threads
+        return self._plan.threads
 
     @property
     def cost(self) -> Cost:
@@ -150,7 +150,7 @@ class PrimitiveDesc(Displayable):
 
     @property
     def scratch_bytes(self) -> int:
-        return self.plan.scratch_bytes
+        return self._plan.scratch_bytes
 
     @property
     def memory_consumption(self) -> int:

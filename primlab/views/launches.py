@@ -21,7 +21,7 @@ _MOST_TOUCHES = 6
 
 
 def launch_picture(pd: PrimitiveDesc) -> Picture:
-    plan = pd.plan
+    plan = pd._plan
     assert isinstance(plan, CudaPlan)
     spots: dict[str, Spot] = {}
     size, card = format_bytes(pd.cost.bytes), plan.card

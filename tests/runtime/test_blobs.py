@@ -55,14 +55,14 @@ def test_equal_ids_mean_equal_routines():
     routines = {}
     for strides in "1x1", "9x1", "1x9", "9x3":
         pd = pl.create(f"--matmul --strides={strides}:: 1x1:1x5")
-        assert routines.setdefault(pd.cache_blob_id, pd.plan.routines) == pd.plan.routines
+        assert routines.setdefault(pd.cache_blob_id, pd._plan.routines) == pd._plan.routines
 
 
 def test_threads_and_cpu_features_are_in_the_id(monkeypatch):
     monkeypatch.setattr("primlab.host.max_threads", lambda: 8)
     one, two = (blob_id(f"--ctx-exe={count} {LINE}") for count in (1, 2))
     assert one.compare(two).differences == {"threads": ("1", "2")}
-    (routine,) = pl.create(LINE).plan.routines
+    (routine,) = pl.create(LINE)._plan.routines
     other = routine._replace(target=routine.target._replace(features=frozenset({"+other"})))
     assert other.key != routine.key
 
@@ -124,7 +124,7 @@ def test_the_primitive_cache_counts_and_is_bounded(monkeypatch):
     for size in 11, 12, 11, 13, 12, 13:
         pl.prepare(f"--eltwise --alg=abs --dt=u4 {size}")
     assert (cache.hits, cache.misses, len(cache)) == (2, 4, 2)
-    code = weakref.ref(compiler.load(*pl.create("--eltwise --alg=abs --dt=u4 11").plan.routines))
+    code = weakref.ref(compiler.load(*pl.create("--eltwise --alg=abs --dt=u4 11")._plan.routines))
     assert code() is not None
     cache.capacity = 0
     gc.collect()

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import primlab as pl
 from primlab.views import assembly
 from primlab.views.kernel import kernel_picture
-from primlab.views.plans import outline_of
+from primlab.views.outline import outline_of
 from primlab.views.traffic import one_pass
 from tests.views.drawn import words
 
@@ -59,7 +59,7 @@ def test_a_transpose_is_told_from_a_copy():
 
 def test_the_loops_of_a_matmul_cover_its_products():
     pd = pl.create("--matmul --wtag=ab 1000x900:900x800")
-    (matmul,), outline = pd.plan.passes, outline_of(pd)
+    (matmul,), outline = pd._plan.passes, outline_of(pd)
     turns = math.prod(step.turns for step in outline.nests[0].steps)
     assert 1 <= turns * 6 * matmul.arithmetic.panel_width / (1000 * 900 * 800) < 1.15
     assert outline.uses["wei"].access == "packed"

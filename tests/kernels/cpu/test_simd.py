@@ -121,7 +121,7 @@ def test_offsets_past_two_to_the_31():
 )
 def test_a_new_size_needs_no_new_code(line):
     sizes = [(1, 1, 1), (1, 500, 700), (700, 500, 1), (3, 7, 5), (640, 64, 64)]
-    assert len({pl.create(line.format(*size)).plan.routines for size in sizes}) == 1
+    assert len({pl.create(line.format(*size))._plan.routines for size in sizes}) == 1
 
 
 def test_create_compiles_nothing(monkeypatch):

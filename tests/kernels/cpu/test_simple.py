@@ -20,7 +20,7 @@ def test_simple_agrees_with_the_reference(line):
 
 
 def test_the_tables_of_a_long_dim_are_budgeted():
-    plan = pl.create("--eltwise --alg=linear --tag=a 4000000", impl="simple").plan
+    plan = pl.create("--eltwise --alg=linear --tag=a 4000000", impl="simple")._plan
     memories = {name: pl.Memory(argument.md) for name, argument in plan.descriptor.args.items()}
     plan.compile()
     tracemalloc.start()

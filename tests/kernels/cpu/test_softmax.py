@@ -45,7 +45,7 @@ def test_stores_that_bypass_the_cache(dims, monkeypatch):
 
 def test_sizes_share_a_kernel():
     sizes = (2, 12, 9, 21), (8, 3, 77, 4096), (1, 1, 64, 50257)
-    assert len({pl.create(pl.Softmax(dims, axis=3)).plan.routines for dims in sizes}) == 1
+    assert len({pl.create(pl.Softmax(dims, axis=3))._plan.routines for dims in sizes}) == 1
 
 
 def test_one_endless_row_needs_little_scratch():

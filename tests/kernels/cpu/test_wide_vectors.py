@@ -69,7 +69,7 @@ def wide_target(monkeypatch):
 def test_each_product(options, product):
     for dims in "1x37:37x301", "13x2051:2051x65", "130x67:67x3", "50x33:33x117":
         problem = pl.parse(f"--matmul {options} {dims}")
-        assert pl.create(problem).plan.passes[0].arithmetic.product is product
+        assert pl.create(problem)._plan.passes[0].arithmetic.product is product
         assert_right(problem)
 
 

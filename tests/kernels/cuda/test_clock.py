@@ -14,7 +14,7 @@ def test_launches_queue_behind_a_delay(emulated, is_warm, first):
     one, other = (pl.prepare("--eltwise 4x6", engine="cuda") for _ in range(2))
     emulated.copies.clear()
     assert one._remote.seconds(3, is_warm, then=[other._remote]) > 0
-    assert names(emulated) == first + [one.pd.plan.kernels[0].name] * 6
+    assert names(emulated) == first + [one.pd._plan.kernels[0].name] * 6
     assert emulated.copies == []
 
 

@@ -189,8 +189,8 @@ def test_too_much_is_refused_early_and_the_next_run_works(cuda):
 
 def test_a_failed_launch_names_the_kernel(cuda):
     pd = pl.create(RELU, "cuda")
-    (call,) = pd.plan.calls
-    pd.plan.calls = (call._replace(shared_bytes=1 << 20),)
+    (call,) = pd._plan.calls
+    pd._plan.calls = (call._replace(shared_bytes=1 << 20),)
     with pytest.raises(pl.PrimlabError, match=f"preparing the kernel {call.kernel.name} .CUDA_ERR"):
         pl.Primitive(pd).bind()()
     assert check(pl.prepare(RELU, engine="cuda")).passed

@@ -46,7 +46,7 @@ def test_rare_cases(line, cuda):
 )
 def test_rows_that_do_not_go_straight_to_registers(line, path, cuda):
     job = assert_right("--softmax --axis=1 " + line.format(many=cuda.multiprocessors // 2))
-    assert job.pd.plan.passes[0].nests[0].path is path
+    assert job.pd._plan.passes[0].nests[0].path is path
 
 
 @pytest.mark.parametrize(("length", "axis"), [(301, 1), (5000, 0)])
