@@ -6,8 +6,8 @@ from primlab.host import format_bytes
 from primlab.memory.dims import ceil_div
 from primlab.runtime.primitive_desc import PrimitiveDesc
 from primlab.views import svg, table
+from primlab.views.outline import Nest, Outline, Use
 from primlab.views.picture import GUTTER, READOUT, WIDTH, Block, Picture, Span, Spot, Text
-from primlab.views.plans import Nest, Outline, Use
 from primlab.views.svg import Figure
 from primlab.views.table import Column, Row, column_for, columns_for
 from primlab.views.traffic import LINE_BITS, Traffic, traffic_of

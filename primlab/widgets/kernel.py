@@ -18,7 +18,7 @@ from primlab.widgets.controls import set_options, set_visible, styled
 from primlab.widgets.dispatch import EnginePanel
 
 if TYPE_CHECKING:
-    from primlab.views.plans import Listing, Nest
+    from primlab.views.outline import Listing, Nest
 
 
 class Kernel(NamedTuple):
@@ -75,7 +75,7 @@ class KernelPanel(EnginePanel):
         # These load LLVM, which the explorer can open without.
         from primlab.views.kernel import kernel_picture
         from primlab.views.launches import launch_picture
-        from primlab.views.plans import outline_of
+        from primlab.views.outline import outline_of
 
         problem.describe()
         try:

@@ -66,7 +66,7 @@ class Outline:
 
 
 def outline_of(pd: PrimitiveDesc) -> Outline:
-    plan, axes = pd.plan, pd.problem.axes()
+    plan, axes = pd._plan, pd.problem.axes()
     if isinstance(plan, SimplePlan):
         sizes = pd.problem.sizes()
         order = [*axes, *(axis for axis in sizes if axis not in axes)]
