@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from primlab import host
 from primlab.graph import reference
 from primlab.graph.execution import GraphJob
 from primlab.graph.kinds import CONVERSIONS
@@ -30,6 +31,7 @@ def disagreement(graph: Graph, job: GraphJob) -> str:
     types = (op.output.md.dtype for op in graph.ops if op.output.dtype != "boolean")
     tolerance = max([_LEAST_TOLERANCE, *(4 * _step(dtype) for dtype in types)])
     may_tip = any(op.kind in _JUMPING for op in graph.ops)
+    host.require_memory(_least_bytes(graph), "checking this graph against NumPy")
     got = job.outputs()
     for name, want in reference.evaluate(graph, None, unrounded).items():
         pair = np.atleast_1d(got[name], want)
@@ -40,6 +42,12 @@ def disagreement(graph: Graph, job: GraphJob) -> str:
         if wrong > may_tip * _TIPPED * want.size:
             return f"{wrong} of the {want.size} elements of {name} differ from NumPy's"
     return ""
+
+
+def _least_bytes(graph: Graph) -> int:
+    """NumPy has inputs and outputs of its own, and an op's result before and after rounding."""
+    largest = max((op.compute_type.bytes_for(op.output.md.count) for op in graph.ops), default=0)
+    return sum(tensor.plain_md.size for tensor in graph.inputs + graph.outputs) + largest
 
 
 def _step(dtype: DataType) -> float:

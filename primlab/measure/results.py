@@ -31,6 +31,9 @@ class Results(Displayable):
     verdict: tuple[str, ...] = ()  # and its answer
     code: str = ""  # Python that measures the same again
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "rows", tuple(self.rows))
+
     def __len__(self) -> int:
         return len(self.rows)
 

@@ -94,7 +94,7 @@ def facts(md: MemoryDesc, axes: Sequence[str]) -> Iterator[Text]:
         yield Text(f"It is part of a larger buffer, and starts at offset {md.offset0}.")
     if stored == md.count and not gaps and not shared:
         nickname = _nickname(md)
-        moved = md.layout.order != tuple(range(md.ndims))
+        moved = md.layout.order != tuple(range(md.ndims)) and not md.inner_blks
         yield Text(
             f"{size}, with no padding" + f": {nickname}" * bool(nickname) + "."
             + f" **The dims stay in the order {', '.join(axes)}**: only the strides differ." * moved

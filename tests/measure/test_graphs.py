@@ -76,3 +76,11 @@ def test_what_is_done_beforehand_counts_no_operations():
     w = graph.input("w", (8, 8), constant=True)
     graph.op("MatMul", graph.input("x", (2, 8)), graph.op("MatMul", w, w))
     assert [row.flops for row in pl.bench(graph, times=1)] == [2 * 2 * 8 * 8] * 2
+
+
+def test_room_for_the_graph_but_not_for_its_check_is_refused(monkeypatch):
+    graph = pl.graph.Graph()
+    graph.op("Abs", graph.input("x", (1 << 22,)))
+    monkeypatch.setattr("primlab.host.free_memory", lambda: 40 << 20)
+    with pytest.raises(pl.InvalidArguments, match="checking this graph"):
+        pl.bench(graph, times=1)

@@ -149,3 +149,11 @@ def test_each_row_of_a_table_has_the_machine_and_the_line(tmp_path):
     assert [*first] == [*frame.columns]
     assert pl.parse(first["repro"]) == pl.parse(ADD)
     assert (second["engine"], second["note"]) == ("'=cmd()", "'-1")
+
+
+def test_chosen_rows_make_results_of_their_own(tmp_path):
+    both = results(row(ADD, 1), row(ADD, 2, "numpy"))
+    first = pl.Results([each for each in both if each.engine == "cpu"])
+    assert first + pl.Results(both[1:]) == both
+    first.save(tmp_path / "a.json")
+    assert pl.Results.load(tmp_path / "a.json") == first

@@ -95,6 +95,7 @@ def test_repeated_blocks_fill_one_square():
 
 def test_channels_last_keeps_its_dims():
     assert "The dims stay in the order n, c, h, w" in words(draw((2, 3, 4, 5), "f32", "nhwc"))
+    assert "only the strides differ" not in words(draw((4, 4), "f32", "BA2a2b"))
 
 
 def test_a_reorder_sends_each_element_to_its_new_offset():
