@@ -1,6 +1,7 @@
 """benchdnn's flags that belong to the harness and not to a problem, and those it has dropped."""
 
 import re
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -77,7 +78,13 @@ def _parse_mode(text: str) -> str:
 
 
 def _parse_engine(text: str) -> str:
-    engine = parse_choice(text.partition(":")[0], "engine", ("cpu", "gpu", "cuda", "onednn"))
+    name, _, index = text.partition(":")
+    engine = parse_choice(name, "engine", ("cpu", "gpu", "cuda", "onednn"))
+    if index not in ("", "0"):
+        warnings.warn(
+            f"--engine={text}: primlab uses the first device; CUDA_VISIBLE_DEVICES picks a GPU",
+            stacklevel=2,
+        )
     return "cuda" if engine == "gpu" else engine
 
 

@@ -86,6 +86,13 @@ def test_a_canonical_line_spells_out_the_harness_too(benchdnn):
     )
 
 
+@pytest.mark.filterwarnings("default")
+@pytest.mark.parametrize(("engine", "warns"), [("gpu:0", False), ("gpu:1", True)])
+def test_another_device_is_not_passed_over_in_silence(benchdnn, engine, warns):
+    _, lines = benchdnn(f"--mode=L --engine={engine} --eltwise 2")
+    assert ("CUDA_VISIBLE_DEVICES" in lines[-1]) == warns
+
+
 def test_the_default_perf_row(benchdnn):
     status, lines = benchdnn("--mode=F --matmul --impl=ref 10x20:20x30_nlayer")
     header, row, counts, total = lines

@@ -25,6 +25,7 @@ def test_the_id_holds_the_fields_in_order_and_is_made_once():
     fields = pd.query("cache_blob_id").fields
     assert tuple(fields) == FIELDS
     assert fields["operation"].startswith("binary alg=add")
+    assert pd.query("cache_blob_id_size_s64") == len(pd.cache_blob_id)
     assert (fields["engine kind"], fields["version"]) == ("cpu", pl.__version__)
 
 
