@@ -28,6 +28,8 @@ def test_a_convolution_is_drawn_but_not_opened():
 
 def test_an_opened_explorer_goes_with_its_row():
     panel = pl.explore(MODEL, panels="layout")
+    panel.select(2)  # its sliders make the style that all sliders share
+    panel.select(0)
     panel.open_in_explorer()
     assert panel.explorer.value == SLOW
     count = len(ipywidgets.widgets.widget._instances)
