@@ -1,4 +1,3 @@
-import gc
 import itertools
 from xml.etree import ElementTree
 
@@ -11,6 +10,7 @@ import primlab as pl
 from primlab.ops import PROBLEMS, presets
 from primlab.widgets.broadcast import BroadcastPanel
 from primlab.widgets.layout import LayoutPanel
+from primlab.widgets.panel import _SHARED
 
 PADDED = "--binary --stag=aBx8b:any --alg=mul --attr-post-ops=relu 2x17x5x4:1x17x1x1"
 
@@ -43,8 +43,8 @@ def complaints(explorer):
 
 
 def live_widgets():
-    widgets = (each for each in gc.get_objects() if issubclass(type(each), ipywidgets.Widget))
-    return sum(widget.comm is not None for widget in widgets)
+    """Apart from the layout and the styles that all controls share, which are made on first use."""
+    return len({*ipywidgets.widgets.widget._instances.values()} - {*_SHARED.values()})
 
 
 def test_controls_write_the_line(explorer):
@@ -227,7 +227,6 @@ def test_bad_arguments_are_refused(subject, options, reason):
 
 
 def test_a_thousand_changes_leak_no_widget():
-    pl.explore(PADDED).close()  # makes the layout and the styles that all controls share
     before = live_widgets()
     explorer = pl.explore("--eltwise 2")
     assert complaints(explorer) == []  # which makes every panel
@@ -299,12 +298,10 @@ def test_an_empty_panel_says_what_it_needs():
     ],
 )
 def test_a_refusal_leaves_no_widget_behind(subject, options):
-    for panels in None, "graph", "log":  # these make all the parts that are shared
-        pl.explore(panels=panels).close()
-    before = len(ipywidgets.widgets.widget._instances)
+    before = live_widgets()
     with pytest.raises(pl.InvalidArguments):
         pl.explore(subject, **options)
-    assert len(ipywidgets.widgets.widget._instances) == before
+    assert live_widgets() == before
 
 
 def test_it_opens_again_after_all_widgets_were_closed():

@@ -1,7 +1,6 @@
 import json
 import threading
 
-import ipywidgets
 import pytest
 
 import primlab as pl
@@ -10,6 +9,7 @@ from primlab.kernels.cuda import driver
 from primlab.widgets.example_graphs import EXAMPLES
 from tests.kernels.cuda.conftest import emulated  # noqa: F401
 from tests.views.test_graphs import tangle
+from tests.widgets.test_explorer import live_widgets
 
 
 def tensor(id):
@@ -175,12 +175,12 @@ def test_layouts_that_arrive_after_a_change_are_dropped(panel, monkeypatch):
 
 def test_the_window_follows_the_slider_and_the_choice_and_leaks_no_widget(panel):
     panel.value = tangle(100)
-    count = len(ipywidgets.widgets.widget._instances)
+    count = live_widgets()
     panel.sliders.children[0].value = 40
     assert "ops 40 to 53 of 100" in panel.to_html()
     panel.select(len(panel.partitions) - 1)
     assert "ops 86 to 99 of 100" in panel.to_html()
-    assert len(ipywidgets.widgets.widget._instances) <= count
+    assert live_widgets() <= count
     with pytest.raises(pl.InvalidArguments, match="no partition 100"):
         panel.select(100)
     panel.value = pl.graph.Graph()

@@ -1,8 +1,8 @@
-import ipywidgets
 import pytest
 
 import primlab as pl
 from tests.logs.made_up import CONVOLUTION, MODEL, SLOW_MATMUL, line
+from tests.widgets.test_explorer import live_widgets
 
 SLOW = pl.parse("--matmul --stag=ab --dtag=ba --attr-post-ops=relu 4x6:6x8")
 
@@ -28,16 +28,14 @@ def test_a_convolution_is_drawn_but_not_opened():
 
 def test_an_opened_explorer_goes_with_its_row():
     panel = pl.explore(MODEL, panels="layout")
-    panel.select(2)  # its sliders make the style that all sliders share
-    panel.select(0)
     panel.open_in_explorer()
     assert panel.explorer.value == SLOW
-    count = len(ipywidgets.widgets.widget._instances)
+    count = live_widgets()
     panel.select(2)
     assert panel.explorer is None
     panel.select(0)
     panel.open_in_explorer()
-    assert len(ipywidgets.widgets.widget._instances) == count
+    assert live_widgets() == count
 
 
 def test_the_explorers_line_takes_a_verbose_line():
