@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from primlab.attributes.text import as_printed
 from primlab.memory.dims import Dims, Window, shape_of
 from primlab.memory.dtypes import DataType
 from primlab.ops import functions
@@ -122,4 +123,5 @@ def _curve(stage: Stage) -> Figure:
     plot.line(xs, ys, svg.hue(0, 1))
     plot.dot(x, stage.value, svg.hue(2, 3), size=9)
     beyond = f"This element lies beyond, at {number(x)}"
-    return plot.figure(str(op), "The dot is this element" if abs(x) <= reach else beyond)
+    caption = "The dot is this element" if abs(x) <= reach else beyond
+    return plot.figure(as_printed(str(op)), caption)
