@@ -74,7 +74,7 @@ class CompilePanel(_SetupPanel):
             [start],
             [],
             [start],
-            "Compiling gives each <code>any</code> tensor an opaque layout id.",
+            "Compiling gives an opaque id to each layout that is given as “any”.",
         )
 
     def run(self) -> None:
