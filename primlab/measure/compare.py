@@ -182,12 +182,17 @@ def _numbered(points: list[Point]) -> list[Point]:
 
 
 def findings(rows: Sequence[Row]) -> Iterator[str]:
-    """The first series against each other one, and its quickest case against the next."""
+    """The first series against each other one, and its quickest case against the next.
+
+    Warm meets cold only once: any further series meets the first with the same caches.
+    """
     arrangement = arrange(rows)
     timed: dict[str, dict[str, Timing]] = defaultdict(dict)
+    caches: dict[str, str] = {}  # of each series
     for point in arrangement.points:
         if point.row.timing:
             timed[point.series][point.case] = point.row.timing
+            caches[point.series] = point.row.cache
     if not timed:
         return
     (name, first), *others = timed.items()
@@ -196,6 +201,9 @@ def findings(rows: Sequence[Row]) -> Iterator[str]:
         text = comparison(best, first[best], second, first[second])
         yield f"On {name}, {text}{', the two quickest' * (len(first) > 2)}."
     for other_name, other in others:
+        leader = next(series for series in timed if caches[series] == caches[other_name])
+        name = next(iter(timed)) if leader == other_name else leader
+        first = timed[name]
         shared = [case for case in first if case in other]
         if len(shared) == 1:
             text = comparison(name, first[shared[0]], other_name, other[shared[0]])

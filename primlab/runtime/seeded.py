@@ -29,7 +29,7 @@ def _palette(name: str, md: MemoryDesc) -> np.ndarray:
 
 
 def _generator(name: str) -> np.random.Generator:
-    return np.random.default_rng(zlib.crc32(name.encode()))
+    return np.random.default_rng(zlib.crc32(name.encode(errors="replace")))
 
 
 def fill(memory: Memory, name: str) -> None:

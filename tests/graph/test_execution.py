@@ -141,3 +141,8 @@ def test_a_graph_that_does_not_fit_is_refused(graph, on_reference):
     for attempt in graph.run, graph.evaluate:
         with pytest.raises(pl.InvalidArguments, match="needs"):
             attempt()
+
+
+def test_a_name_with_undecodable_bytes_gets_seeded_data(graph):
+    graph.op("Abs", graph.input("x\udcff", (4,)), name="y")
+    assert (graph.run()["y"] > 0).all()

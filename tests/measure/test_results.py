@@ -157,3 +157,13 @@ def test_chosen_rows_make_results_of_their_own(tmp_path):
     assert first + pl.Results(both[1:]) == both
     first.save(tmp_path / "a.json")
     assert pl.Results.load(tmp_path / "a.json") == first
+
+
+def test_the_summary_compares_engines_with_the_same_caches():
+    times = {("warm", "cpu"): 1, ("warm", "numpy"): 2, ("cold", "cpu"): 3, ("cold", "numpy"): 12}
+    rows = (row("--binary 8:8", t, engine, cache=cache) for (cache, engine), t in times.items())
+    assert results(*rows).summary() == [
+        "warm cpu (x) is 2.00 times as fast as warm numpy (x).",
+        "warm cpu (x) is 3.00 times as fast as cold cpu (x).",
+        "cold cpu (x) is 4.00 times as fast as cold numpy (x).",
+    ]
