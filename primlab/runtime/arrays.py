@@ -38,7 +38,9 @@ def matmul(src: Any, wei: Any, bias: Any = None, *, inputs: Inputs = None, **opt
         )
     given = _at_one_rank(given | _operands(bia=bias))
     a, b = _describe(given["src"]), _describe(given["wei"])
-    result = DataType.s32 if a.dtype.is_integer and b.dtype.is_integer else _result_type(a, b)
+    result = _result_type(a, b)
+    if a.dtype.is_integer and b.dtype.is_integer:
+        result = DataType.f32 if options.get("scales") else DataType.s32
     found: dict[str, Any] = {
         "dt": (a.dtype, b.dtype, result),
         "encoding": (_encoding(a), _encoding(b), ""),

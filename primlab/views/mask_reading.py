@@ -43,7 +43,7 @@ def mask_table(operand: Operand, axes: Sequence[str]) -> Figure:
     left = max(_LEFT, round(max(svg.text_width(name, 10.5) for name, _ in rows)) + 8)
     column = max(60, round(max(svg.text_width(str(size), 12) for size in target_dims)) + 12)
     width, height = left + column * len(axes), _BUTTON + 4 + _ROW * len(rows)
-    parts = [svg.text(left - 8, 22, "click to toggle", "end small faint")]
+    parts = [svg.text(left - 8, 22, "click to toggle", "end small faint live")]
     for d, (axis, bit) in enumerate(zip(axes, bits, strict=True)):
         x = left + d * column
         button = (

@@ -113,6 +113,7 @@ def test_controls_errors_copying_and_the_keyboard(lab, page):
         lab.page.keyboard.press(key)
     lab.wait_for_python("explorer.panels['layout'].pinned", "(0, 1)")
     lab.open_tab("Broadcast")
+    expect(page.broadcast.get_by_text("click to toggle")).to_be_visible()
     page.broadcast.get_by_role("button", name="vary along n").press("Enter")
     expect(page.line).to_have_value("--binary 2x3:2x3")
     expect(page.broadcast.locator('[aria-pressed="true"]:focus')).to_have_count(1)

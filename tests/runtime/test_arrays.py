@@ -37,6 +37,12 @@ def test_the_result_has_the_wider_type(x, y, dtype):
     np.testing.assert_array_equal(got.astype(float), x.astype(float) + np.asarray(y, float))
 
 
+def test_scaled_integer_matrices_give_f32():
+    ones = np.ones((1, 3), np.int8)
+    y = pl.matmul(ones, ones.T, scales="src:common:0.25")
+    assert (y.dtype, y.tolist()) == (np.float32, [[0.75]])
+
+
 def test_integer_matrices_give_s32():
     got = pl.matmul(A.astype(np.int8), B.astype(np.uint8), impl="ref")
     np.testing.assert_array_equal(got, (A @ B).astype(np.int32), strict=True)
