@@ -16,6 +16,7 @@ from primlab.measure.results import Results
 from primlab.measure.rows import GRAPH_LINE, Machine, Row
 from primlab.measure.session import TimerMaker, now, own_turn, with_timings
 from primlab.measure.timing import Evictor, Schedule, Timer, host_timer, remote_timer
+from primlab.runtime.primitive import Job
 from primlab.words import counted, printable
 
 _VARIANTS = {"fused": "fusion", "unfused": "one-op-each"}
@@ -91,7 +92,7 @@ def _flops(graph: Graph) -> int:
 
 def _timer(job: GraphJob, evict: Evictor | None) -> Timer:
     """On a GPU the card's own clock is used, unless a backend works on the host."""
-    steps = [getattr(launch, "remote", launch) for launch in job.launches]
+    steps = [launch._remote if isinstance(launch, Job) else launch for launch in job.launches]
     remotes = [step for step in steps if isinstance(step, RemoteLaunch)]
     if remotes and len(remotes) == len(steps):
         return remote_timer(remotes, evict, is_on_card=True)

@@ -10,6 +10,7 @@ import primlab as pl
 from primlab.measure.graphs import bench_graph
 from primlab.measure.timing import Schedule
 from primlab.words import printable
+from tests.kernels.cuda.conftest import emulated  # noqa: F401
 
 pytestmark = pytest.mark.usefixtures("no_pauses")
 
@@ -84,3 +85,9 @@ def test_room_for_the_graph_but_not_for_its_check_is_refused(monkeypatch):
     monkeypatch.setattr("primlab.host.free_memory", lambda: 40 << 20)
     with pytest.raises(pl.InvalidArguments, match="checking this graph"):
         pl.bench(graph, times=1)
+
+
+def test_a_graph_on_cuda_is_timed_by_the_clock_of_the_card(graph, emulated):  # noqa: F811
+    rows = bench_graph(graph, ["cuda"], Schedule(times=1))
+    assert [row.status for row in rows] == ["checked", "checked"]
+    assert "delay" in [kernel.name for kernel, _ in emulated.launches]
