@@ -123,6 +123,11 @@ def terms_of(formula: Formula) -> Iterator[Term]:
             yield term
 
 
+def loads_of(formula: Formula) -> list[Load]:
+    loads = {term for term in terms_of(formula) if isinstance(term, Load)}
+    return sorted(loads, key=lambda load: (load.operand, load.dtype.value))
+
+
 def _conversion_weight(dtype: DataType) -> int:
     """Nibbles and 8-bit floats are converted by shifting and masking."""
     is_native = dtype.bits > 8 or (dtype.bits == 8 and dtype.is_integer)
@@ -258,8 +263,10 @@ def program_of(descriptor: Descriptor) -> Program:
     return Program(formula, tuple(write.operands), tuple(write.parameters), descriptor.reads_dst)
 
 
-def copy_program(dtype: DataType, source: str, target: str) -> Program:
-    """Moves elements and changes no bit of them."""
+def copy_program(
+    dtype: DataType, source: str, target: str, into: DataType | None = None
+) -> Program:
+    """Moves elements. It changes no bit of them, unless it converts them `into` another type."""
     operands = tuple(dict.fromkeys((target, source)))
-    store = Store(0, dtype, Load(operands.index(source), dtype))
-    return Program(Formula((store,), DataType.f32, True, 0), operands, ())
+    store = Store(0, into or dtype, Load(operands.index(source), dtype))
+    return Program(Formula((store,), DataType.f32, store.dtype is dtype, 0), operands, ())

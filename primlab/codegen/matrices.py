@@ -9,6 +9,7 @@ from primlab.codegen.loops import Access
 from primlab.memory.desc import MemoryDesc
 from primlab.memory.dims import Dims, dense_strides
 from primlab.memory.dtypes import DataType
+from primlab.memory.tags import LETTERS
 from primlab.ops.arguments import Argument
 from primlab.ops.matmul import MatmulDescriptor
 
@@ -59,6 +60,12 @@ def lies_by_rows(md: MemoryDesc) -> bool:
     """Whether the last dim is further inside the layout than the one before it."""
     inner = [level.dim for level in md.levels if level.dim >= md.ndims - 2]
     return not inner or inner[-1] == md.ndims - 1
+
+
+def by_columns(descriptor: MatmulDescriptor, name: str) -> MatmulDescriptor:
+    """With one tensor plain, but for its last two dims, which are swapped."""
+    letters = LETTERS[: descriptor.dst.ndims]
+    return descriptor.with_layout(name, letters[:-2] + letters[-1] + letters[-2])
 
 
 def is_mirrored(descriptor: MatmulDescriptor) -> bool:

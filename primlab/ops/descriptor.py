@@ -166,8 +166,12 @@ class Descriptor:
 
     def with_layout(self, name: str, tag: str) -> Self:
         """A copy in which an implementation has chosen the layout for an `any` tensor."""
+        md = self.args[name].md
+        return self._with_md(name, MemoryDesc(md.dims, md.dtype, tag))
+
+    def _with_md(self, name: str, md: MemoryDesc) -> Self:
         old = self.args[name]
-        new = replace(old, md=MemoryDesc(old.md.dims, old.md.dtype, tag))
+        new = replace(old, md=md)
         return replace(self, tensors=tuple(new if arg is old else arg for arg in self.tensors))
 
     def checked(self) -> Self:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 from primlab.codegen.formula import copy_program, program_of
-from primlab.codegen.matrices import lies_by_rows
+from primlab.codegen.matrices import by_columns, lies_by_rows
 from primlab.kernels.cpu import launching
 from primlab.kernels.cpu.compiler import Loaded, Routine, load
 from primlab.kernels.cpu.matmul.plan import Matmul
@@ -17,7 +17,6 @@ from primlab.kernels.plan import Launch, Plan
 from primlab.memory.buffer import ALIGNMENT, Memory
 from primlab.memory.desc import MemoryDesc
 from primlab.memory.dims import round_up
-from primlab.memory.tags import LETTERS
 from primlab.ops.arguments import Argument
 from primlab.ops.descriptor import Descriptor
 from primlab.ops.matmul import MatmulDescriptor
@@ -67,8 +66,7 @@ class SimdPlan(Plan):
         src = descriptor.args["src"]
         if descriptor.args["wei"].md.encoding and lies_by_rows(src.md):
             # Each nonzero weight takes a whole column of src, so make the columns contiguous.
-            letters = LETTERS[: src.md.ndims]
-            descriptor = descriptor.with_layout("src", letters[:-2] + letters[-1] + letters[-2])
+            descriptor = by_columns(descriptor, "src")
             self._copy = descriptor.args["src"].md
             operands = {"src": src, _COPY: Argument("dst", self._copy, self._copy)}
             self.passes.append(

@@ -12,9 +12,14 @@ from primlab.kernels.cuda.emitter import CudaEmitter
 from primlab.memory.dtypes import DataType
 
 
+def access_elements(dtype: DataType) -> int:
+    """How many fill the widest access."""
+    return ACCESS_BYTES * 8 // dtype.bits
+
+
 def run_alignment(dtype: DataType, count: int) -> int:
     """What the offset of a run of `count` elements must be a multiple of."""
-    return min(count, ACCESS_BYTES * 8 // dtype.bits)
+    return min(count, access_elements(dtype))
 
 
 def word_type(dtype: DataType, count: int) -> ir.Type:

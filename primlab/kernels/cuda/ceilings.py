@@ -36,14 +36,11 @@ def emit_multiply_adds(e: CudaEmitter, _: None, sink: Value, half: Value) -> Non
 
 
 def emit_mma_products(e: CudaEmitter, _: None, sink: Value, zero: Value) -> None:
-    text = mma.instruction(_TYPES, DataType.f32)
-    text += " {$0, $1, $2, $3}, {$4, $5, $6, $7}, {$8, $9}, {$0, $1, $2, $3};"
+    name = mma.instruction(_TYPES, DataType.f32)
     tiles = [[Variable(zero + chain) for _ in range(4)] for chain in range(_CHAINS)]
     with e.loop(0, _STEPS, may_unroll=False):
         for tile in tiles:
-            sums = e.assembly(text, [zero.view(I32)] * 6, updates=[total.value for total in tile])
-            for total, value in zip(tile, sums, strict=True):
-                total.value = value
+            mma.multiply(e, name, tile, [zero.view(I32)] * 6)
     _keep(e, sink, [total.value for tile in tiles for total in tile])
 
 

@@ -15,8 +15,8 @@ from primlab.codegen.evaluation import evaluate
 from primlab.codegen.formula import Formula, Load, terms_of
 from primlab.codegen.ir import I32, Value
 from primlab.codegen.loops import Access
-from primlab.kernels.cuda.buffers import Buffer
-from primlab.kernels.cuda.calls import ACCESS_BYTES, WARP
+from primlab.kernels.cuda.buffers import Buffer, access_elements
+from primlab.kernels.cuda.calls import WARP
 from primlab.kernels.cuda.emitter import CudaEmitter
 from primlab.kernels.cuda.matmul.grid import Grid
 from primlab.kernels.cuda.matmul.views import Broadcast, Source, View
@@ -25,7 +25,7 @@ from primlab.memory.dtypes import DataType
 PATCH_ROWS = 16
 PATCH_BYTES = 4096  # at most: 64 columns of f32
 _COLUMNS = 1  # the axis that threads run along
-_MOST_ELEMENTS = 32  # that a thread works on at once, to hide the latency of loads
+_MOST_RUNS = 4  # that a thread works on at once, to hide the latency of loads
 _LIGHT_WEIGHT = 80  # of a formula, beyond which that many would spill registers
 
 
@@ -39,7 +39,7 @@ class EpilogueStructure(NamedTuple):
     @property
     def run(self) -> int:
         """The adjacent elements that one thread writes."""
-        return min(8, ACCESS_BYTES * 8 // self.dtypes[0].bits)
+        return min(8, access_elements(self.dtypes[0]))
 
 
 class EpilogueArguments(NamedTuple):
@@ -87,7 +87,7 @@ class Patch(NamedTuple):
         return self.start + (plain ^ (plain >> 3 & 16) ^ (row & 3) << 5)
 
     def _pieces(self, count: int) -> range:
-        return range(0, count, min(count, ACCESS_BYTES * 8 // self.total.bits))
+        return range(0, count, min(count, access_elements(self.total)))
 
     def put(self, row: Value, column: Any, totals: Sequence[Value]) -> None:
         for first in (pieces := self._pieces(len(totals))):
@@ -151,7 +151,7 @@ class Epilogue:
         views = [self.arguments.operands[term.operand] for term in self._loads]
         whole = sum(not any(isinstance(rule, Broadcast) for rule in view.axes) for view in views)
         is_light = whole <= 1 and len(views) <= 4 and self.structure.formula.weight <= _LIGHT_WEIGHT
-        together = min(passes, 4, _MOST_ELEMENTS // count) if is_light else 1
+        together = min(passes, _MOST_RUNS) if is_light else 1
         across = threads_across(patch.columns, count)
         down, lane = WARP // across, e.thread % WARP
         rows = (self.m - top).at_most(PATCH_ROWS)

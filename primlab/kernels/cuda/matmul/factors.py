@@ -1,15 +1,15 @@
 """What tensor cores take: which types, and which layouts. Other factors are repacked first."""
 
-import dataclasses
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from primlab.codegen.axes import Matrices
-from primlab.codegen.formula import Formula, Load, Program, Store
+from primlab.codegen.formula import copy_program
 from primlab.codegen.matrices import DEPTH, OUTER, lies_by_rows
 from primlab.errors import Unimplemented
-from primlab.kernels.cuda.calls import ACCESS_BYTES, Address
+from primlab.kernels.cuda.buffers import access_elements
+from primlab.kernels.cuda.calls import Address
 from primlab.kernels.cuda.card import ADA, Card
 from primlab.kernels.cuda.matmul.scratch import Scratch, padded_rows
 from primlab.kernels.cuda.matmul.tiling import Tile
@@ -87,7 +87,7 @@ def panel_of(source: Source, outer: int, k: int) -> Panel | None:
     matrices, sizes = source.matrices, (outer, k)
     if not all(axis.is_linear for axis in (*matrices.batch, *matrices.axes)):
         return None
-    each = ACCESS_BYTES * 8 // matrices.dtype.bits
+    each = access_elements(matrices.dtype)
     for along in (DEPTH, OUTER) if matrices.dtype.bits == 16 else (DEPTH,):  # only those are turned
         length, lines = sizes[along], sizes[1 - along]
         stride = matrices.axes[1 - along].stride if lines > 1 else each
@@ -112,13 +112,10 @@ def repack(
     keeps_order = dtype.bits == 16 and min(old.md.dims[-2:]) >= SQUARE
     by_columns = not lies_by_rows(old.md) if keeps_order else name == "wei"
     md = padded_rows(old.md.dims, dtype, by_columns=by_columns)
-    store = Store(0, dtype, Load(1, old.md.dtype))
-    program = Program(Formula((store,), _T.f32, dtype is old.md.dtype, 0), ("packed", name), ())
+    program = copy_program(old.md.dtype, name, "packed", into=dtype)
     address, arguments = scratch.take(md), {name: old, "packed": Argument("dst", md, md)}
     stream = Stream(program, arguments, card, places={"packed": address})
-    new = dataclasses.replace(old, md=md)
-    tensors = tuple(new if tensor is old else tensor for tensor in descriptor.tensors)
-    return Repacked(dataclasses.replace(descriptor, tensors=tensors), address, stream)
+    return Repacked(descriptor._with_md(name, md), address, stream)
 
 
 def why_repacked(given: DataType, multiplied: DataType) -> str:

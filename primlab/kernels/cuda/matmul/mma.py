@@ -13,7 +13,7 @@ from primlab.codegen.conversions import real_type
 from primlab.codegen.ir import I32, I64, Value, Variable
 from primlab.codegen.matrices import DEPTH, OUTER, Operands
 from primlab.errors import Unimplemented
-from primlab.kernels.cuda.buffers import Buffer
+from primlab.kernels.cuda.buffers import Buffer, access_elements
 from primlab.kernels.cuda.calls import ACCESS_BYTES, WARP, Call
 from primlab.kernels.cuda.card import AMPERE, Card, architecture
 from primlab.kernels.cuda.emitter import CudaEmitter
@@ -65,6 +65,16 @@ def instruction(dtypes: Sequence[DataType], total: DataType) -> str:
     return f"mma.sync.aligned.m16n8k{INSTRUCTION_BYTES * 8 // dtypes[0].bits}.row.col.{types}"
 
 
+def multiply(
+    e: CudaEmitter, name: str, totals: Sequence[Variable], fragments: Sequence[Value]
+) -> None:
+    """Add to four totals the product of four registers of left and two of right."""
+    text = name + " {$0, $1, $2, $3}, {$4, $5, $6, $7}, {$8, $9}, {$0, $1, $2, $3};"
+    sums = e.assembly(text, fragments, updates=[total.value for total in totals])
+    for total, value in zip(totals, sums, strict=True):
+        total.value = value
+
+
 def _warp_share(tile: Tile) -> tuple[int, int]:
     warps_down = min(2, tile.rows // PATCH_ROWS)
     return tile.rows // warps_down, tile.columns * warps_down * WARP // THREADS
@@ -95,7 +105,7 @@ class _Factor:
     def fetch(self, k_first: Value, stage: Value) -> None:
         """Start copying a step. What lies outside the factor becomes zero."""
         e, element_bytes = self.e, self.dtype.bits // 8
-        chunk, each = e.thread % _CHUNKS, ACCESS_BYTES // element_bytes
+        chunk, each = e.thread % _CHUNKS, access_elements(self.dtype)
         length, lines = (self.sizes[axis].to(I32) for axis in (self.along, 1 - self.along))
         for first in range(0, self.extent, THREADS // _CHUNKS):
             own = e.thread // _CHUNKS
@@ -144,8 +154,7 @@ def emit_mma(
     top, side = warp % warps_down * height, warp // warps_down * width
     zero = e.constant(0, real_type(total))
     totals = [[Variable(zero) for _ in range(width // 2)] for _ in range(height // 16)]
-    multiply = instruction(structure.dtypes, total)
-    multiply += " {$0, $1, $2, $3}, {$4, $5, $6, $7}, {$8, $9}, {$0, $1, $2, $3};"
+    name = instruction(structure.dtypes, total)
 
     def fetch(step: Value) -> None:
         with e.when(step < place.steps):
@@ -164,9 +173,7 @@ def emit_mma(
             columns = [right.fragments(stage, side, j, part) for j in range(width // 16)]
             for i, j in itertools.product(range(height // 16), range(width // 8)):
                 own, pair = totals[i][4 * j : 4 * j + 4], columns[j // 2][j % 2 * 2 :][:2]
-                sums = e.assembly(multiply, [*rows[i], *pair], updates=[x.value for x in own])
-                for variable, value in zip(own, sums, strict=True):
-                    variable.value = value
+                multiply(e, name, own, [*rows[i], *pair])
             if part == 0:  # behind work that keeps the tensor cores busy
                 fetch(step + (stages - 1))
 
@@ -203,7 +210,7 @@ class Mma:
 
     def first_loads(self) -> Iterator[Touch]:
         for panel in self.panels:
-            each = ACCESS_BYTES * 8 // panel.dtype.bits
+            each = access_elements(panel.dtype)
             places = [(thread // _CHUNKS, thread % _CHUNKS * each) for thread in range(WARP)]
             order = 1 if panel.along == DEPTH else -1
             inside = (

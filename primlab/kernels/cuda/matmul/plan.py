@@ -4,7 +4,15 @@ import functools
 from collections.abc import Callable
 
 from primlab.codegen.formula import program_of
-from primlab.codegen.matrices import FIRST_OPERAND, INDEX, LEFT, RIGHT, Operands, operands_of
+from primlab.codegen.matrices import (
+    FIRST_OPERAND,
+    INDEX,
+    LEFT,
+    RIGHT,
+    Operands,
+    by_columns,
+    operands_of,
+)
 from primlab.kernels.cuda.calls import Address, Call, parameters_of
 from primlab.kernels.cuda.card import Card
 from primlab.kernels.cuda.matmul.compensation import compensated
@@ -22,11 +30,10 @@ from primlab.kernels.cuda.matmul.scratch import Scratch
 from primlab.kernels.cuda.matmul.split import split
 from primlab.kernels.cuda.matmul.tiled import Tiled
 from primlab.kernels.cuda.matmul.views import Source
-from primlab.kernels.cuda.matmul.warp import Touch, first_of_ending
+from primlab.kernels.cuda.matmul.warp import first_of_ending
 from primlab.kernels.cuda.matmul.wgmma import Wgmma
 from primlab.kernels.cuda.stream.plan import Stream
 from primlab.kernels.cuda.stream.warp import WarpAccess
-from primlab.memory.tags import LETTERS
 from primlab.ops.matmul import MatmulDescriptor
 
 
@@ -44,7 +51,6 @@ class Matmul:
         self.calls: tuple[Call, ...] = ()
         self._scratch = Scratch()
         self._repackings: list[Stream] = []
-        self._touches: list[Touch] = []
         if descriptor.dst.count:
             self._plan(tensor_cores)
         self.scratch_bytes = self._scratch.size
@@ -68,8 +74,7 @@ class Matmul:
             "slices of K": str(slices),
             **multiplier.facts,
         }
-        width = multiplier.patch_columns if slices == 1 else None
-        self._touches = [*multiplier.first_loads(), *first_of_ending(ending, operands.shape, width)]
+        self._multiplier, self._last_ending = multiplier, ending
         if slices == 1:
             self.calls += (multiplier.call(ending),)
         else:
@@ -78,7 +83,12 @@ class Matmul:
 
     def warp_accesses(self) -> dict[str, WarpAccess]:
         """What the first warp to use each argument touches in its first access."""
-        found = {touch.matrices.name: touch.access for touch in self._touches}
+        if not self.calls:
+            return {}
+        multiplier = self._multiplier
+        width = multiplier.patch_columns if multiplier.tiling.slices == 1 else None
+        writing = first_of_ending(self._last_ending, multiplier.operands.shape, width)
+        found = {t.matrices.name: t.access for t in (*multiplier.first_loads(), *writing)}
         for stream in self._repackings:
             found |= stream.warp_accesses()
         return {name: found[name] for name in self.descriptor.args if name in found}
@@ -119,10 +129,10 @@ class Matmul:
 
 def _with_weights_along_k(descriptor: MatmulDescriptor) -> MatmulDescriptor:
     """Resolve `any` weights to the layout that tensor cores load in every type."""
-    wei, letters = descriptor.args["wei"], LETTERS[: descriptor.dst.ndims]
+    wei = descriptor.args["wei"]
     if wei.given.format_kind != "any" or wei.runtime_mask:
         return descriptor
-    return descriptor.with_layout("wei", letters[:-2] + letters[-1] + letters[-2])
+    return by_columns(descriptor, "wei")
 
 
 IMPLEMENTATIONS: dict[str, Callable[[MatmulDescriptor, Card], Matmul]] = {

@@ -1,5 +1,6 @@
 """Device memory for what passes from one kernel of a matmul to the next."""
 
+from primlab.kernels.cuda.buffers import access_elements
 from primlab.kernels.cuda.calls import ACCESS_BYTES, Address
 from primlab.memory.desc import MemoryDesc
 from primlab.memory.dims import Dims, dense_strides, round_up
@@ -21,5 +22,5 @@ def padded_rows(dims: Dims, dtype: DataType, *, by_columns: bool = False) -> Mem
     """Matrices whose rows, or else columns, each start where a 16-byte access can."""
     order = [*range(len(dims) - 2), *((-1, -2) if by_columns else (-2, -1))]
     *outer, inner = (dims[d] for d in order)
-    strides = dense_strides((*outer, round_up(inner, ACCESS_BYTES * 8 // dtype.bits)))
+    strides = dense_strides((*outer, round_up(inner, access_elements(dtype))))
     return MemoryDesc(dims, dtype, strides=[strides[d] for d in order])

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 from primlab.codegen.conversions import decode, real_type
 from primlab.codegen.ir import I32, Value, Variable
 from primlab.codegen.matrices import DEPTH, LEFT, OUTER, RIGHT, SCALES, ZERO_POINTS, Operands
-from primlab.kernels.cuda.buffers import Buffer, unpacked
-from primlab.kernels.cuda.calls import ACCESS_BYTES, WARP, Address, Call
+from primlab.kernels.cuda.buffers import Buffer, access_elements, unpacked
+from primlab.kernels.cuda.calls import WARP, Address, Call
 from primlab.kernels.cuda.card import Card
 from primlab.kernels.cuda.emitter import CudaEmitter
 from primlab.kernels.cuda.matmul.epilogue import (
@@ -123,7 +123,7 @@ class _Strip:
 
     @property
     def _each(self) -> int:
-        return ACCESS_BYTES * 8 // self.total.bits
+        return access_elements(self.total)
 
     def _shared(self, stage: Value, outer: Value, k: Value | int) -> Value:
         return stage + self.start + (outer + k * (self.extent + _PADDING)) * (self.total.bits // 8)

@@ -6,9 +6,9 @@ from typing import NamedTuple
 from primlab.codegen.axes import Matrices
 from primlab.codegen.loops import Access
 from primlab.codegen.matrices import Shape
-from primlab.kernels.cuda.calls import ACCESS_BYTES, WARP
+from primlab.kernels.cuda.calls import WARP
 from primlab.kernels.cuda.matmul.epilogue import Ending, threads_across
-from primlab.kernels.cuda.stream.warp import WarpAccess
+from primlab.kernels.cuda.stream.warp import WarpAccess, warp_access
 
 
 class Touch(NamedTuple):
@@ -19,15 +19,11 @@ class Touch(NamedTuple):
 
     @property
     def access(self) -> WarpAccess:
-        dtype = self.matrices.dtype
+        def offset(index: tuple[int, ...]) -> int:
+            return sum(axis.offset(i) for axis, i in zip(self.matrices.axes, index, strict=True))
 
-        def byte(index: tuple[int, ...]) -> int:
-            pairs = zip(self.matrices.axes, index, strict=True)
-            return sum(axis.offset(i) for axis, i in pairs) * dtype.bits // 8
-
-        starts = tuple(index and byte(index) for index in self.indices)
-        size = min(ACCESS_BYTES, dtype.bytes_for(self.elements))
-        return WarpAccess(starts, size, self.is_store)  # type: ignore[arg-type]
+        touches = [(offset(index), self.elements) if index else None for index in self.indices]
+        return warp_access(touches, self.matrices.dtype, 0, self.is_store)
 
 
 def first_of_ending(ending: Ending, shape: Shape, patch_columns: int | None) -> Iterator[Touch]:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from primlab.codegen.conversions import decode, real_type
 from primlab.codegen.evaluation import evaluate
-from primlab.codegen.formula import Formula, Load, terms_of
+from primlab.codegen.formula import Formula, Load, loads_of
 from primlab.codegen.ir import I32, I64, Value
 from primlab.codegen.loops import Access
 from primlab.codegen.rows import DST, SRC, Walk
@@ -201,7 +201,7 @@ class Holding:
     def write(self, turn: Value | int, results: Sequence[Value]) -> None:
         """Through the scales and the post-ops, into dst."""
         formula, count = self.structure.formula, self.structure.share.run
-        operands = sorted({term.operand for term in terms_of(formula) if isinstance(term, Load)})
+        operands = sorted({load.operand for load in loads_of(formula)})
         runs = list(self._runs(turn))
         loaded = [{operand: self._codes(operand, run) for operand in operands} for run in runs]
 

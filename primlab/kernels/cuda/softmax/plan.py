@@ -8,7 +8,8 @@ from primlab.codegen.loops import NUMBERING, Access
 from primlab.codegen.rows import DST, SRC, Rows, plan_rows
 from primlab.codegen.softmax import Normalization
 from primlab.errors import Unimplemented
-from primlab.kernels.cuda.calls import ACCESS_BYTES, WARP, Address, Call, Divisor, parameters_of
+from primlab.kernels.cuda.buffers import access_elements
+from primlab.kernels.cuda.calls import WARP, Address, Call, Divisor, parameters_of
 from primlab.kernels.cuda.card import Card
 from primlab.kernels.cuda.softmax import kernels, shapes
 from primlab.kernels.cuda.softmax.holding import Grid, Place, Structure
@@ -95,7 +96,7 @@ class RowLaunches:
         """The offset and the number of elements of a thread's first access, as `Holding` has it."""
         structure, rows, nest = self.structure, self.rows, self._nest
         if self.path is Path.staged and operand in (DST, SRC):
-            count = ACCESS_BYTES * 8 // structure.dtypes[operand].bits
+            count = access_elements(structure.dtypes[operand])
             size = min(rows.number, self._block_rows) * rows.length
             return (
                 (rows.offsets[operand] + thread * count, count) if thread * count < size else None

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 
 from primlab.codegen.conversions import code_type
 from primlab.codegen.evaluation import evaluate
-from primlab.codegen.formula import Formula, Load, terms_of
+from primlab.codegen.formula import Formula, Load, loads_of
 from primlab.codegen.ir import I32, Value
 from primlab.codegen.loops import Access
-from primlab.kernels.cuda.calls import ACCESS_BYTES, Divisor, mapped
+from primlab.kernels.cuda.buffers import access_elements
+from primlab.kernels.cuda.calls import Divisor, mapped
 from primlab.kernels.cuda.emitter import CudaEmitter
 from primlab.kernels.cuda.stream.routes import THREADS, Place, Route, Share
 from primlab.kernels.cuda.stream.sweep import Bounds, Sweep, offset_of
@@ -31,7 +32,7 @@ class Structure(NamedTuple):
     staged: tuple[Load, ...]  # what goes through shared memory
 
     def staging_share(self, dtype: DataType) -> Share:
-        run = min(self.share.elements, ACCESS_BYTES * 8 // dtype.bits, LONGEST_TURNED_RUN)
+        run = min(self.share.elements, access_elements(dtype), LONGEST_TURNED_RUN)
         return Share(self.share.elements // run, run)
 
 
@@ -63,11 +64,6 @@ class Staging(NamedTuple):
 
     def last_offset(self, start: Any, tile: Axes) -> Any:
         return start + sum((size - 1) * step for size, step in zip(tile, self.strides, strict=True))
-
-
-def loads_of(formula: Formula) -> list[Load]:
-    loads = {term for term in terms_of(formula) if isinstance(term, Load)}
-    return sorted(loads, key=lambda load: (load.operand, load.dtype.value))
 
 
 def _narrowed(places: Sequence[Place], *trees: Any) -> tuple[Any, ...]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from types import MappingProxyType
 
-from primlab.codegen.formula import Formula, Program, copy_program, terms_of
+from primlab.codegen.formula import Formula, Program, copy_program, loads_of, terms_of
 from primlab.codegen.loops import NUMBERING, Access, Box, LoopPlan, plan_loops
 from primlab.kernels.cuda.calls import ACCESS_BYTES, Address, Call, parameters_of
 from primlab.kernels.cuda.card import Card
@@ -13,7 +13,6 @@ from primlab.kernels.cuda.stream.kernels import (
     Structure,
     emit_direct,
     emit_turning,
-    loads_of,
 )
 from primlab.kernels.cuda.stream.routes import THREADS, Place, Share
 from primlab.kernels.cuda.stream.tiling import turning

@@ -2,9 +2,10 @@
 
 from typing import NamedTuple
 
+from primlab.codegen.formula import loads_of
 from primlab.codegen.loops import Access
 from primlab.kernels.cuda.calls import ACCESS_BYTES, WARP, Call
-from primlab.kernels.cuda.stream.kernels import Axes, Structure, loads_of
+from primlab.kernels.cuda.stream.kernels import Axes, Structure
 from primlab.kernels.cuda.stream.routes import Place, Route, Share, Walk, offset_at
 from primlab.kernels.cuda.stream.sweep import Bounds
 from primlab.memory.dims import ceil_div
