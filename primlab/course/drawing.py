@@ -6,8 +6,8 @@ from primlab.course.feedback import Feedback
 from primlab.ops.problem import Problem
 from primlab.views import svg
 from primlab.views.layout.broadcast import broadcast_picture
+from primlab.views.numbers import number
 from primlab.views.picture import READOUT, Picture, Text
-from primlab.views.plot import number
 from primlab.views.svg import Cell, Figure
 
 BLUE, RED = svg.hue(0, 3), svg.hue(2, 3)

@@ -9,7 +9,7 @@ from primlab.course.drawing import BLUE, RED, cell, grid
 from primlab.course.feedback import Exercises, Feedback, right, text, wrong
 from primlab.course.own_code import traced
 from primlab.errors import unknown
-from primlab.views.plot import number
+from primlab.views.numbers import number
 from primlab.views.svg import Cell, Figure
 
 # The first row has the largest value, and the last is all below 0.

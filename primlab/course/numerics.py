@@ -14,7 +14,8 @@ from primlab.memory.dims import whole as whole_window
 from primlab.memory.dtypes import DataType
 from primlab.ops import Binary
 from primlab.ops.reference import steps
-from primlab.views.plot import Plot, number
+from primlab.views.numbers import number
+from primlab.views.plot import Plot
 from primlab.views.post_ops import precision
 from primlab.views.post_ops.drawing import step_table
 from primlab.views.post_ops.sample import Sample

@@ -8,7 +8,8 @@ from primlab.course.drawing import BLUE, PLOT_SIZE, RED, bars, cell, grid
 from primlab.course.feedback import Exercises, Feedback, real, right, whole, wrong
 from primlab.errors import InvalidArguments
 from primlab.memory.dtypes import DataType
-from primlab.views.plot import Plot, number
+from primlab.views.numbers import number
+from primlab.views.plot import Plot
 from primlab.views.post_ops.precision import stored_in
 
 

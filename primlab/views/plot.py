@@ -13,12 +13,6 @@ _LEFT, _RIGHT, _TOP, _BOTTOM = 46, 10, 6, 29
 _LARGEST = 1e300  # beyond this, the distance between two values could overflow
 
 
-def number(value: float) -> str:
-    """Whole numbers in full, and others with four digits."""
-    value = float(value)
-    return f"{value + 0:.0f}" if value.is_integer() and abs(value) < 1e10 else f"{value:.4g}"
-
-
 def limits(values: ArrayLike) -> tuple[float, float]:
     """A range with a little room around the finite values."""
     array = np.asarray(values, np.float64)

@@ -16,6 +16,7 @@ from primlab.host import format_bytes
 from primlab.views import svg
 from primlab.views.graph.drawing import GREY, Region, regions_figure, short
 from primlab.views.layout.tag_reading import layout_name
+from primlab.views.numbers import percent
 from primlab.views.picture import WIDTH, Block, Picture, Span, Text, live
 from primlab.views.svg import Figure
 from primlab.views.table import Row, columns_for, table
@@ -136,8 +137,7 @@ def saving(parts: Partitions) -> str:
         return f"No ops are fused: a run reads and writes {format_bytes(fused)}."
     if fused >= unfused:
         return f"Fusion saves no bytes here: a run reads and writes {format_bytes(fused)}."
-    part = 1 - fused / unfused
-    share = "under 1%" if part < 0.01 else "over 99%" if part > 0.99 else f"{part:.0%}"
+    share = percent(1 - fused / unfused)
     return (
         f"**Fusion saves {format_bytes(unfused - fused)}** ({share}): a run reads "
         f"and writes {format_bytes(fused)}, against {format_bytes(unfused)} op by op."

@@ -10,8 +10,8 @@ from primlab.views import svg, table
 from primlab.views.kernel.blocks import blocks_of
 from primlab.views.kernel.planning import named
 from primlab.views.kernel.traffic import LINE_BITS, Traffic, one_pass, traffic_of
+from primlab.views.numbers import percent
 from primlab.views.picture import GUTTER, READOUT, WIDTH, Block, Picture, Span, Spot, Text, live
-from primlab.views.post_ops.digits import percent
 from primlab.views.svg import Figure
 from primlab.views.table import Column, Row, column_for, columns_for
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from primlab.memory.dims import ceil_div
 from primlab.tracing.warps import SECTOR, is_coalesced
 from primlab.views import svg
+from primlab.views.numbers import percent
 from primlab.views.picture import WIDTH, Spot
-from primlab.views.post_ops.digits import percent
 from primlab.views.svg import Figure
 from primlab.words import counted
 

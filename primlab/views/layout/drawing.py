@@ -18,8 +18,8 @@ from primlab.views.layout import addresses, grid, tag_reading
 from primlab.views.layout.addresses import Addresses
 from primlab.views.layout.grid import MOST_ALONG_AXIS, Grid, key_of
 from primlab.views.layout.sparse import sparse_picture
+from primlab.views.numbers import cell_text
 from primlab.views.picture import GUTTER, READOUT, WIDTH, Block, Picture, Span, Spot, Text, enlarged
-from primlab.views.post_ops.digits import cell_text
 from primlab.views.svg import Cell, Figure
 
 _HALF = (WIDTH - GUTTER) / 2

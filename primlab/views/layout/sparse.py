@@ -14,8 +14,8 @@ from primlab.runtime import seeded
 from primlab.views import svg
 from primlab.views.layout import grid
 from primlab.views.layout.grid import CELL_HEIGHT, Grid, key_of
+from primlab.views.numbers import cell_text
 from primlab.views.picture import READOUT, Block, Picture, Spot, Text, enlarged
-from primlab.views.post_ops.digits import cell_text
 from primlab.views.svg import Box, Cell, Figure
 
 _ROWS, _COLUMNS = 8, 12

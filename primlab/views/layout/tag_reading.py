@@ -10,8 +10,8 @@ from primlab.memory.desc import Level, MemoryDesc
 from primlab.memory.dims import format_dims
 from primlab.memory.tags import LETTERS, parse_tag
 from primlab.views import svg
+from primlab.views.numbers import percent
 from primlab.views.picture import WIDTH, Text
-from primlab.views.post_ops.digits import percent
 from primlab.views.svg import Figure
 
 _ACTIVATIONS = {2: "nc", 3: "ncw", 4: "nchw", 5: "ncdhw"}

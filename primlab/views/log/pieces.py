@@ -6,7 +6,7 @@ from html import escape
 from importlib.resources import files
 
 from primlab.views import picture
-from primlab.views.log.text import duration, percent
+from primlab.views.numbers import duration, short_percent
 
 STYLE = files(__package__).joinpath("log.css").read_text(encoding="utf-8")
 _LABELLED_SHARE = 0.04
@@ -38,7 +38,7 @@ def shares(segments: Iterable[tuple[str, float, str]], total_ms: float) -> str:
     rest = "others", total_ms - sum(time for _, time, _ in segments), "other"
     for name, time, tone in *segments, rest:
         if total_ms and (share := time / total_ms) > 1e-3:
-            label = f"<b>{escape(percent(share))}</b> {escape(name)}"
+            label = f"<b>{escape(short_percent(share))}</b> {escape(name)}"
             tip = f' style="flex:{share:.4f}" title="{escape(name)}: {duration(time)}"'
             parts.append(div(tone, label * (share >= _LABELLED_SHARE), tip))
     return div("shares", "".join(parts))
@@ -46,7 +46,7 @@ def shares(segments: Iterable[tuple[str, float, str]], total_ms: float) -> str:
 
 def meter(share: float, length: float, tone: str) -> str:
     bar = f'<i class="{tone}" style="width:{length:.0%}"></i>'
-    return f'<span class="meter">{bar}<span>{escape(percent(share))}</span></span>'
+    return f'<span class="meter">{bar}<span>{escape(short_percent(share))}</span></span>'
 
 
 def finding(style: str, amount: str, title: str, extent: str, advice: str, click: str) -> str:

@@ -12,7 +12,8 @@ from primlab.interop.verbose.reader import MOST_KEPT, Refusal
 from primlab.interop.verbose.table import Row
 from primlab.memory.dims import format_dims
 from primlab.ops import logged_as
-from primlab.words import counted, seconds
+from primlab.views.numbers import duration, short_percent
+from primlab.words import counted
 
 TOP = 10
 PARTS_OF_REORDERS = ("round trips", "weights")
@@ -20,14 +21,6 @@ FROM_THE_LOG = "All times are the log's own. Nothing was measured here."
 _MOST_LISTED = 10
 _MOST = 0.5
 _WIDTH = 100
-
-
-def duration(ms: float) -> str:
-    return seconds(ms / 1e3) if ms else "0 ms"
-
-
-def percent(share: float) -> str:
-    return "<1%" if 0 < share < 0.005 else f"{share:.0%}"
 
 
 def headline(log: Log) -> str:
@@ -42,7 +35,7 @@ def headline(log: Log) -> str:
 def _coverage(log: Log) -> str:
     if (coverage := log.coverage) is None:
         return "This log cannot tell how much of the run oneDNN fills."
-    extent = f"{percent(coverage)} of the {duration(log.span_ms or 0)} that this log spans"
+    extent = f"{short_percent(coverage)} of the {duration(log.span_ms or 0)} that this log spans"
     if coverage < _MOST:
         return f"oneDNN fills only {extent}: most of the time goes elsewhere."
     return f"oneDNN fills {extent}."
@@ -53,11 +46,11 @@ def _largest_waste(log: Log) -> str:
     worst = max(flagged, key=lambda finding: finding.time_ms, default=None)
     if worst is None:
         top = log.by("primitive")[0]
-        return f"No waste stands out in oneDNN's time, {percent(top.share)} of which is {top.kind}."
+        return f"No waste stands out in oneDNN's time, {short_percent(top.share)} of which is {top.kind}."
     if worst.topic == "cache misses":
-        return f"Creating primitives adds {percent(worst.share)} to the time of running them."
+        return f"Creating primitives adds {short_percent(worst.share)} to the time of running them."
     what = "slow reference code" if worst.topic == "reference" else "reorders, which only copy data"
-    return f"{percent(worst.share)} of oneDNN's time goes to {what}."
+    return f"{short_percent(worst.share)} of oneDNN's time goes to {what}."
 
 
 def _fatal_refusal(log: Log) -> Refusal | None:
@@ -88,7 +81,7 @@ def totals(log: Log) -> str:
 
 def amount(finding: Finding) -> str:
     lead = "+" * (finding.topic == "cache misses")  # creation is not among the executions
-    return (lead + percent(finding.share)).replace("+<", "<")
+    return (lead + short_percent(finding.share)).replace("+<", "<")
 
 
 def extent(finding: Finding) -> str:
@@ -173,7 +166,7 @@ def heads(by: str) -> list[str]:
 def cells(row: Row, by: str) -> list[str]:
     """Those of `heads`."""
     makers = {
-        "share": lambda: percent(row.share),
+        "share": lambda: short_percent(row.share),
         "log time": lambda: duration(row.time_ms),
         "calls": lambda: f"{row.count:,}",
         "each": lambda: duration(row.time_ms / row.count),

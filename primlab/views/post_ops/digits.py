@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from primlab.views.plot import number
+from primlab.views.numbers import number
 
 _FEWEST, _MOST = 4, 17
 
@@ -60,22 +60,3 @@ class Digits:
 def _redone(redo: Callable[..., Any], terms: Sequence[float]) -> float:
     with np.errstate(all="ignore"):
         return float(redo(*np.array(terms, float)))
-
-
-def all_digits(value: float) -> str:
-    """The shortest text that tells a number from its neighbours in f32, or else in f64."""
-    with np.errstate(over="ignore"):
-        single = np.float32(value)
-    if value.is_integer() and abs(value) < 1e10:
-        return number(value)
-    return str(single) if float(single) == value else repr(value)
-
-
-def percent(share: float) -> str:
-    """Only none is 0%, and only all is 100%."""
-    return "under 1%" if 0 < share < 0.01 else "over 99%" if 0.99 < share < 1 else f"{share:.0%}"
-
-
-def cell_text(value: float) -> str:
-    """Three digits, for a cell of a picture; but neighbouring integers must not look the same."""
-    return number(value) if value.is_integer() and abs(value) < 1e5 else f"{value:.3g}"

@@ -14,10 +14,11 @@ from primlab.ops.problem import Problem
 from primlab.ops.reference import steps
 from primlab.views import svg
 from primlab.views.layout import grid
+from primlab.views.numbers import all_digits
 from primlab.views.picture import READOUT, Block, Picture, Spot, Text, live
 from primlab.views.plot import Plot
 from primlab.views.post_ops import precision
-from primlab.views.post_ops.digits import Digits, all_digits
+from primlab.views.post_ops.digits import Digits
 from primlab.views.post_ops.sample import Sample
 from primlab.views.post_ops.trace import Trace, TraceRow, follow
 from primlab.views.svg import Figure

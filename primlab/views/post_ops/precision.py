@@ -9,9 +9,9 @@ import numpy as np
 
 from primlab.memory.dtypes import DataType
 from primlab.views import svg, table
+from primlab.views.numbers import number, percent
 from primlab.views.picture import live
-from primlab.views.plot import Plot, number
-from primlab.views.post_ops.digits import percent
+from primlab.views.plot import Plot
 from primlab.views.svg import Figure
 from primlab.views.table import Column, Row
 

@@ -12,7 +12,7 @@ from primlab.measure.rows import Roofs
 from primlab.views.handout.page import Part, one_of
 from primlab.views.log import pieces
 from primlab.views.log.pieces import action, div
-from primlab.views.log.text import duration, percent
+from primlab.views.numbers import duration, short_percent
 from primlab.views.profile import roofline
 from primlab.views.profile.tree import GROUPINGS, Node, first_open, in_sight, tree
 from primlab.words import counted, listed, printable, three_digits
@@ -35,7 +35,7 @@ def _tone(rows: Sequence[ProfileRow]) -> str:
 
 def _reached(found: Sequence[Work], roofs: Roofs) -> str:
     reached = sum(w.reached(roofs) * w.time_ms for w in found) / sum(w.time_ms for w in found)
-    return percent(reached) if reached <= 1 else "above"
+    return short_percent(reached) if reached <= 1 else "above"
 
 
 class ProfilePage:
@@ -80,11 +80,11 @@ class ProfilePage:
         named = [own for own in ops if own.share >= _NAMED_SHARE] or ops[:1]
         parts = [(printable(n.name), n.share * profile.wall_ms, _tone(n.rows)) for n in named]
         headline = f"The model takes {duration(profile.wall_ms)}"
-        headline += f", and {percent(ops[0].share)} of that is {ops[0].name}." if ops else "."
+        headline += f", and {short_percent(ops[0].share)} of that is {ops[0].name}." if ops else "."
         facts = (
             f"torch's own kernels on {profile.place}",
             counted(sum(row.count for row in profile if row.phase), "call"),
-            f"{percent(profile.coverage)} of the time opens as problems",
+            f"{short_percent(profile.coverage)} of the time opens as problems",
         )
         return "".join(
             [
@@ -99,7 +99,7 @@ class ProfilePage:
     def _finding(self, tone: str, title: str, rows: Sequence[ProfileRow], advice: str) -> str:
         time, calls = sum(row.time_ms for row in rows), sum(row.count for row in rows)
         extent = f"{duration(time)} in {counted(calls, 'call')}"
-        amount = percent(sum(row.share for row in rows))
+        amount = short_percent(sum(row.share for row in rows))
         return pieces.finding(tone, amount, title, extent, _text(advice), self._click(rows[0]))
 
     def _copies(self) -> Iterator[str]:
@@ -121,9 +121,9 @@ class ProfilePage:
             computing, moving = work.limits(roofs)
             peak = "the peak" if work.has_roof(roofs) else "the f32 peak"
             rate = (
-                f"computes {three_digits(work.gflops)} GFLOP/s, {percent(computing)} of {peak}"
+                f"computes {three_digits(work.gflops)} GFLOP/s, {short_percent(computing)} of {peak}"
                 if computing > moving
-                else f"moves {three_digits(work.gbps)} GB/s, {percent(moving)} of a copy's rate"
+                else f"moves {three_digits(work.gbps)} GB/s, {short_percent(moving)} of a copy's rate"
             )
             advice = f"On {work.rows[0].shape}{roofline.modules_of(work)}, it {rate}."
             advice += " Its calls are too short to fill the machine." * (
@@ -147,7 +147,7 @@ class ProfilePage:
         if len(dots) > roofline.MOST_DOTS:
             yield f"These are the slowest {roofline.MOST_DOTS:,} of {len(dots):,}."
         if (rest := 1 - sum(work.share for work in dots)) > 0.005:
-            yield f"{percent(rest)} of the time has no problem, and so no dot."
+            yield f"{short_percent(rest)} of the time has no problem, and so no dot."
         if not roofs:
             yield self.why_no_roofs or "The roofs have not been measured yet."
             return
@@ -187,7 +187,7 @@ class ProfilePage:
             state = f' aria-expanded="{str(is_open).lower()}"'
             if self.by == "module" and node.share and not is_open:  # its name may be just a number
                 op = tree(node.rows, "op")[0]
-                part = f"{percent(op.share / node.share)} of it is {op.name}"
+                part = f"{short_percent(op.share / node.share)} of it is {op.name}"
                 name += f' <span class="aside">&middot; {_text(part)}</span>'
         else:
             click, tip = self._click(row), f"{row.module} {row.op} {row.tensors}"
@@ -213,7 +213,9 @@ class ProfilePage:
         if (row := self.selected) is None:
             return ""
         title = f"<b>{_text(row.name)}</b>" + f" in {_text(row.module)}" * bool(row.module)
-        time = f"{duration(row.time_ms)} in {counted(row.count, 'call')}, {percent(row.share)}"
+        time = (
+            f"{duration(row.time_ms)} in {counted(row.count, 'call')}, {short_percent(row.share)}"
+        )
         facts = filter(
             None, (time, row.op * bool(row.phase), row.tensors.replace("->", "→"), row.impl)
         )

@@ -9,7 +9,7 @@ from primlab.measure.profiles.profile import ProfileRow
 from primlab.measure.rows import Roofs
 from primlab.views import svg
 from primlab.views.log.pieces import action
-from primlab.views.log.text import percent
+from primlab.views.numbers import short_percent
 from primlab.words import counted, printable, three_digits
 
 MOST_DOTS = 1000
@@ -113,7 +113,7 @@ def _labels(
             if math.dist(at[id(own)], (x, y)) < _radius(work)
         ]
         at = {key: point for key, point in at.items() if key not in map(id, heap)}
-        words = f"{name[:32]} {percent(sum(own.share for own in heap))}"
+        words = f"{name[:32]} {short_percent(sum(own.share for own in heap))}"
         width, gap = svg.text_width(words, 9.5), _radius(work) + 5
         spots = ((left, y + rise) for rise in _RISES for left in (x + gap, x - gap - width))
         for left, middle in spots:
@@ -150,7 +150,7 @@ def roofline(
         style += " hollow" * bool(roofs and not work.has_roof(roofs))
         style += " chosen" * any(row is selected for row in work.rows)
         tip = printable(f"{first.name} {first.shape}{modules_of(work)}")
-        tip += f": {percent(work.share)} of the time in {counted(work.calls, 'call')}"
+        tip += f": {short_percent(work.share)} of the time in {counted(work.calls, 'call')}"
         tip += f", {three_digits(work.gflops)} GFLOP/s, {three_digits(work.gbps)} GB/s"
         parts.append(
             f'<circle cx="{x}" cy="{y}" r="{_radius(work)}" class="{style}"'

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from html import escape
 
 from primlab.measure.diffs.changes import NOISE, Change, RunDiff
-from primlab.views.log.text import duration
+from primlab.views.numbers import duration
 from primlab.views.results.summary import framed, sentences
 from primlab.words import aligned, counted, printable
 

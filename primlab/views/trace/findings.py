@@ -8,7 +8,7 @@ import numpy as np
 from primlab.tracing.cache import Cache
 from primlab.tracing.trace import Trace
 from primlab.tracing.warps import SECTOR
-from primlab.views.post_ops.digits import percent
+from primlab.views.numbers import percent
 from primlab.words import counted
 
 
