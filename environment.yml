@@ -10,7 +10,6 @@ dependencies:
   - filelock>=3.12
   - ipywidgets>=7.7.1
   - jupyterlab>=4
-  - lxml>=6
   - matplotlib-base>=3.8.4
   - ml_dtypes>=0.5.1,!=0.7.0
   - numba>=0.68,<0.69

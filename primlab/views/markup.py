@@ -6,16 +6,17 @@ from html import escape
 from primlab.views.picture import STYLE, framed
 
 
-def row(tag: str, cells: Iterable[str], style: str = "") -> str:
-    """A table's row of `th` or `td` cells, which are markup."""
-    start = f'<{tag} class="{style}">' if style else f"<{tag}>"
-    return f"<tr>{''.join(f'{start}{cell}</{tag}>' for cell in cells)}</tr>"
+def row(tag: str, cells: Iterable[str], styles: Sequence[str] = (), extra: str = "") -> str:
+    """A table's row of `th` or `td` cells, which are markup. `styles` are those of the first."""
+    starts = (f'<{tag} class="{style}">' for style in styles)
+    body = "".join(f"{next(starts, f'<{tag}>')}{cell}</{tag}>" for cell in cells)
+    return f"<tr{extra}>{body}</tr>"
 
 
-def table(head: Sequence[str], rows: Iterable[Sequence[object]], style: str = "") -> str:
+def table(head: Sequence[str], rows: Iterable[Sequence[object]], styles: Sequence[str] = ()) -> str:
     """Its cells are text."""
     lines = [("th", head), *(("td", cells) for cells in rows)]
-    body = (row(tag, (escape(str(cell)) for cell in cells), style) for tag, cells in lines)
+    body = (row(tag, (escape(str(cell)) for cell in cells), styles) for tag, cells in lines)
     return f"<table>{''.join(body)}</table>"
 
 

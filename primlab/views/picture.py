@@ -85,8 +85,9 @@ class Picture:
         parts, y, width, margin = [], 0.0, 0.0 if bare else float(WIDTH), 6 if bare else 16
         for block in _grids(blocks) if bare else blocks:
             drawn = _svg_paragraph(block, WIDTH) if isinstance(block, Text) else _svg_row(block)
-            parts.append(_moved(drawn.body, 0, y))
-            y, width = y + drawn.height + 8, max(width, drawn.width)
+            if drawn.height:
+                parts.append(_moved(drawn.body, 0, y))
+                y, width = y + drawn.height + 8, max(width, drawn.width)
         style = re.sub(r"var\(--jp-[\w-]+, ([^)]+)\)", r"\1", STYLE + self.style)
         width, height = width + 2 * margin, y - 8 + 2 * margin
         return (
@@ -172,7 +173,7 @@ def fragments(blocks: Sequence[Block]) -> Iterator[str]:
 def _row(figures: Sequence[Figure]) -> Iterator[str]:
     yield '<div class="figures">'
     for figure in figures:
-        room, width, height = _room(figure), figure.width, figure.height
+        room = _room(figure)
         head = figure.title and (
             f'<div class="title">{_marked(figure.title)}</div>'
             f'<div class="aside">{_marked(figure.caption)}</div>'
@@ -180,8 +181,7 @@ def _row(figures: Sequence[Figure]) -> Iterator[str]:
         # A figure shrinks by up to a fifth before the row wraps.
         yield (
             f'<div style="flex:{room:.0f} 1 {room * 0.8:.0f}px;max-width:{room:.0f}px">{head}'
-            f'<svg viewBox="0 0 {width:g} {height:g}" width="{width * figure.scale:.0f}" '
-            f'role="group" aria-label="{escape(_plain(figure.title))}">{figure.body}</svg></div>'
+            f"{svg.inline(figure, _plain(figure.title))}</div>"
         )
     yield "</div>"
 

@@ -1,7 +1,7 @@
 """The SVG elements that pictures are made of. `picture.css` styles their classes."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from html import escape
 from typing import NamedTuple
@@ -111,6 +111,20 @@ def numbers(labels: Iterable[tuple[float, float, object]], style: str = "") -> s
     )
 
 
+def listing(lines: Sequence[tuple[str, str]], width: float) -> Figure:
+    """Lines of code, each with its style. SVG drops leading spaces, so they become a distance."""
+    body = "".join(
+        text(
+            6 * (len(line) - len(line.lstrip())),
+            14 * row,
+            line.strip(),
+            f"start small mono {style}",
+        )
+        for row, (line, style) in enumerate(lines, 1)
+    )
+    return Figure(body, width, 14 * len(lines) + 4)
+
+
 @functools.cache
 def _cell_shape(width: float, height: float, kind: str) -> str:
     return f'width="{width - 1}" height="{height - 1}" rx="2" class="{kind}"'
@@ -130,3 +144,12 @@ def _hatch(width: float, height: float) -> str:
 def text_width(words: str, size: float) -> float:
     """A generous estimate, since the viewer picks the font."""
     return len(words) * size * 0.6
+
+
+def inline(figure: Figure, label: str, role: str = "group") -> str:
+    """A figure as an element of a page."""
+    return (
+        f'<svg viewBox="0 0 {figure.width:g} {figure.height:g}" '
+        f'width="{figure.width * figure.scale:.0f}" role="{role}" aria-label="{escape(label)}">'
+        f"{figure.body}</svg>"
+    )

@@ -1,7 +1,7 @@
 """A table as a figure, so that it saves as SVG with the rest of a picture."""
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Container, Iterable, Sequence
 from html import escape
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ LINE = 15
 HEAD = 17
 _SIZE = 10.5  # of the style `small`
 _PAD = 5
+_WIDEST = 280  # of a column of a plain table
 
 
 class Column(NamedTuple):
@@ -76,6 +77,16 @@ def table(
         y += height
         rules.append(f"M0 {y}H{width:g}")
     return Figure(svg.path(rules, "rule") + "".join(parts), width, y + 1, title, caption)
+
+
+def plain_table(
+    heads: Sequence[str], lines: Iterable[Sequence[str]], numeric: Container[int] = ()
+) -> Figure:
+    """Each column is as wide as its text, within reason. `numeric` ones are set to the right."""
+    rows = list(map(Row, lines))
+    styles = ["end" if place in numeric else "start" for place in range(len(heads))]
+    columns = columns_for(heads, styles, rows)
+    return table([column._replace(width=min(column.width, _WIDEST)) for column in columns], rows)
 
 
 def _wrapped(words: str, column: Column) -> list[str]:

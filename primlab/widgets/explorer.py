@@ -12,7 +12,7 @@ from primlab.ops.problem import Problem
 from primlab.views.handout.page import Part, one_of
 from primlab.widgets.controls import CopyButtons, Edits, lean, set_visible, styled, text_field
 from primlab.widgets.form.form import Change, ProblemForm
-from primlab.widgets.panel import ErrorBox, Frame, line_html
+from primlab.widgets.panel import ErrorBox, Frame, Image, line_html
 from primlab.widgets.running import RunPanel
 from primlab.widgets.stage import Panels, Stage
 from primlab.widgets.subjects import problem_of_line
@@ -104,12 +104,9 @@ class Explorer(Frame):
     def _saved_parts(self) -> Iterator[str]:
         yield self.to_html()
 
-    def _svg(self, bare: bool) -> str:
+    def _image(self, bare: bool) -> Image:
         """That of the picture in view, or else of the last one that was."""
-        return self._stage.foremost()._svg(bare)
-
-    def _pdf(self, bare: bool) -> bytes:
-        return self._stage.foremost()._pdf(bare)
+        return self._stage.foremost()._image(bare)
 
     def _page_parts(self) -> Iterator[Part]:
         yield from self._varied_parts(None)

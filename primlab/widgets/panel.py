@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from os import PathLike
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 import ipywidgets
 
@@ -17,6 +17,11 @@ from primlab.views.handout.page import Part, page
 from primlab.widgets.keeper import Keeper, has_class, in_kernel, view_of
 from primlab.widgets.save_button import SaveButton
 from primlab.widgets.schedules import Schedules
+
+if TYPE_CHECKING:
+    from primlab.views.results.axes import Plot
+
+Image: TypeAlias = "str | Plot"  # an SVG document, or a plot that makes its own PDF
 
 # Styled in place, so that a panel needs no style sheet to show it.
 _ALERT = (
@@ -67,15 +72,11 @@ class Frame(ipywidgets.VBox):
 
     def to_svg(self) -> str:
         """What it shows now, as an SVG document that stands alone."""
-        return self._svg(False)
+        return _as_svg(self._image(False))
 
-    def _svg(self, bare: bool) -> str:
-        """Read back from its HTML, unless a subclass has a picture of its own."""
-        from primlab.views.handout.reading import picture_of
-
-        if not (markup := self.to_html()):
-            raise InvalidArguments("there is nothing to save yet")
-        return picture_of(markup).to_svg(bare=bare)
+    def _image(self, bare: bool) -> Image:
+        """What it shows now, to save as SVG, PDF or PNG."""
+        raise InvalidArguments("there is nothing to save yet")
 
     def save(
         self, path: str | PathLike[str], *, variants: object = None, bare: bool = False
@@ -98,16 +99,13 @@ class Frame(ipywidgets.VBox):
             return page(title or repr(self).strip("<>"), parts).encode(errors="replace")
         if variants is not None:
             raise InvalidArguments("only a page has variants: save it as .html")
+        image = self._image(bare)
         if suffix == ".svg":
-            return self._svg(bare).encode(errors="replace")
-        from primlab.views.handout.images import to_png
+            return _as_svg(image).encode(errors="replace")
+        from primlab.views.handout.images import to_pdf, to_png
 
-        return self._pdf(bare) if suffix == ".pdf" else to_png(self._pdf(bare))
-
-    def _pdf(self, bare: bool) -> bytes:
-        from primlab.views.handout.images import to_pdf
-
-        return to_pdf(self._svg(bare))
+        pdf = to_pdf(image) if isinstance(image, str) else image.to_pdf()
+        return pdf if suffix == ".pdf" else to_png(pdf)
 
     def _page_parts(self) -> Iterator[Part]:
         """What a saved page has of it, and of the frames inside it."""
@@ -155,6 +153,10 @@ class Frame(ipywidgets.VBox):
         super().close()
 
 
+def _as_svg(image: Image) -> str:
+    return image if isinstance(image, str) else image.to_svg()
+
+
 def _frames_in(box: ipywidgets.Widget) -> Iterator[Frame]:
     """The outermost frames that are in sight."""
     for child in getattr(box, "children", ()):
@@ -170,7 +172,7 @@ class Panel(Frame):
     """One view of a problem.
 
     A subclass sets `title`, hands its widgets to `__init__`, and defines `draw`, `value` and
-    `to_svg`. It makes its widgets once and updates them, so that changes leak nothing, and wraps
+    `_image`. It makes its widgets once and updates them, so that changes leak nothing, and wraps
     its callbacks in `self.errors.reporting()`. Its CSS class is `primlab-` and its `name()`.
     """
 

@@ -16,7 +16,7 @@ from primlab.views.handout.page import Live, Part, one_of
 from primlab.views.picture import Picture, Span, Text, fragments
 from primlab.widgets.assets import STYLES, asset
 from primlab.widgets.controls import Edits, lean, styled, toolbar
-from primlab.widgets.panel import Panel, close_widgets, line_html
+from primlab.widgets.panel import Image, Panel, close_widgets, line_html
 from primlab.widgets.variants import variants_of
 
 _SCRIPT = asset("picture.js")
@@ -106,7 +106,7 @@ class PicturePanel(Panel):
         self.catch_up()
         return self._picture.to_html(self.view.pinned)
 
-    def _svg(self, bare: bool) -> str:
+    def _image(self, bare: bool) -> Image:
         self.catch_up()
         return self._picture.to_svg(self.view.pinned, bare=bare)
 

@@ -31,7 +31,7 @@ from primlab.widgets.controls import (
     set_options,
     set_visible,
 )
-from primlab.widgets.panel import Panel, line_html
+from primlab.widgets.panel import Image, Panel, line_html
 
 _PROGRESS_INTERVAL = 0.25  # seconds; drawing more often takes time from the cores under test
 _QUEUED_CLICK = 0.2  # a click this soon after a foreground run was made during it
@@ -110,19 +110,12 @@ class RunPanel(Panel):
         self.problem = problem
         self._show_state()
 
-    def _svg(self, bare: bool) -> str:
-        return plot.to_svg() if (plot := self._figure()) else super()._svg(False)
-
-    def _pdf(self, bare: bool) -> bytes:
-        return plot.to_pdf() if (plot := self._figure()) else super()._pdf(bare)
-
-    def _figure(self) -> Any:
-        """None if its answer is all words and tables."""
+    def _image(self, bare: bool) -> Image:
         from primlab.views.results.throughput import figure
 
-        if self._results is None and not self.to_html():
+        if self._results is None:
             raise InvalidArguments("there is no plot yet: run a measurement first")
-        return None if self._results is None else figure(self._results, self._plot_kind)
+        return figure(self._results, self._plot_kind)
 
     def to_html(self) -> str:
         return f"<b>{self.stale}</b>" * self.is_stale + self._output.value

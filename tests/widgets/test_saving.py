@@ -159,6 +159,41 @@ def test_a_pdf_is_vector_with_its_fonts_and_a_png_has_the_colours(explorer, tmp_
         assert np.abs(commonest - expected).max(axis=1).min() < 2
 
 
+def written(panel):
+    """The x and the words of each text in its image."""
+    texts = ElementTree.fromstring(panel.to_svg()).findall(".//{*}text")
+    return {text.text: text.get("x") for text in texts}
+
+
+def test_a_logs_image_has_the_grouping_on_show():
+    panel = pl.explore(MODEL)
+    assert {"62%", "ref:any (slow)", "layouts"} <= written(panel).keys()
+    panel._by.value = "primitive"
+    assert {"problems", "layouts"} & written(panel).keys() == {"problems"}
+    assert "<th>problems</th>" in panel.to_html()
+    panel.close()
+
+
+def test_a_profiles_image_has_its_tree_its_row_and_its_comparison():
+    panel = pl.explore(blocks(), panels="layout")
+    panel.select(0)
+    panel.compare(blocks(6))
+    expected = {"· mix: clone (layout copy)", "50% gelu", "mm in head", "the whole", "-12.0 ms"}
+    assert expected <= written(panel).keys()
+    panel.close()
+
+
+def test_the_ladder_tiers_image_is_its_source_until_something_has_run(tmp_path):
+    explorer = pl.explore("--binary 4x8:4x8", panels="kernel")
+    kernel = explorer.panels["kernel"]
+    kernel.tier = "ladder"
+    kernel.ladder.source = "def mine(x):\n    return x < 1"
+    kernel.save(path := tmp_path / "a.svg")
+    assert path.read_text("utf-8") == kernel.to_svg() == explorer.to_svg()
+    assert written(kernel).items() >= {("def mine(x):", "0"), ("return x < 1", "24")}
+    explorer.close()
+
+
 def every_kind():
     explorer = pl.explore(f'--conv --attr-post-ops=relu mb1ic3ih5oc2kh3n"{HOSTILE[:9]}"')
     for name, words in {

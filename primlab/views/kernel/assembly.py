@@ -9,10 +9,8 @@ from typing import NamedTuple
 from primlab.views import svg
 from primlab.views.kernel.control_flow import innermost_loops
 from primlab.views.picture import WIDTH, Block, Text, framed
-from primlab.views.svg import Figure
 
 _VECTOR = re.compile(r"%[xyz]mm\d|%k\d|\b[vq]\d+\b")  # the registers of x86 and of arm64
-_LINE = 14
 _FRAME = (
     "max-height:300px;overflow:auto;margin:4px 0 0;padding:6px 10px;background:#8881;"
     "border-radius:4px;font:12px/1.35 var(--jp-code-font-family,ui-monospace,monospace);"
@@ -96,14 +94,6 @@ def listing_html(code: Code, is_folded: bool) -> str:
 
 def listing_blocks(code: Code, is_folded: bool) -> list[Block]:
     """The same for a static picture."""
-    shown = _shown(code, is_folded)
-    body = "".join(
-        svg.text(
-            12 * line.startswith(" "),
-            _LINE * (place + 1),
-            line.strip(),
-            "start small mono " + ("strong" if code.notable.search(line) else "faint"),
-        )
-        for place, line in enumerate(shown)
-    )
-    return [Text(code.summary), [Figure(body, WIDTH, _LINE * len(shown) + 4)]]
+    lines = _shown(code, is_folded)
+    styled = [(line, "strong" if code.notable.search(line) else "faint") for line in lines]
+    return [Text(code.summary), [svg.listing(styled, WIDTH)]]

@@ -4,7 +4,9 @@ from html import escape
 
 from primlab.ladders.ladder import Ladder, idea_of
 from primlab.ladders.source import preamble, source_of
+from primlab.views import svg
 from primlab.views.markup import card
+from primlab.views.picture import WIDTH, Picture, Text
 
 
 def ladder_html(ladder: Ladder) -> str:
@@ -19,3 +21,9 @@ def ladder_html(ladder: Ladder) -> str:
     )
     line = f"<div><code>{escape(ladder.problem.repro())}</code></div>"
     return card(f"A ladder of {ladder.engine} kernels, from naive to fast", line + body)
+
+
+def source_picture(title: str, source: str) -> Picture:
+    lines = source.expandtabs(4).splitlines()
+    width = max([WIDTH, *(svg.text_width(line, 10.6) for line in lines)])
+    return Picture([Text(title, "heading"), [svg.listing([(line, "") for line in lines], width)]])

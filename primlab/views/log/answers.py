@@ -1,12 +1,12 @@
 """What channels-last and fusing would do to a whole log: the verdicts, and where they come from."""
 
-from collections.abc import Sequence
 from html import escape
 
 from primlab.measure.what_if.logs import Answer, LogWhatIf, Part
 from primlab.memory.dims import format_dims
 from primlab.ops.slots import stated
 from primlab.views.log import text as words
+from primlab.views.markup import table
 from primlab.views.results.summary import framed, sentences
 from primlab.words import aligned, seconds
 
@@ -42,22 +42,15 @@ def _more(answer: Answer) -> str:
 def as_text(answers: LogWhatIf) -> str:
     lines: list[str] = []
     for answer in answers:
-        table = aligned([_HEAD, *map(_cells, answer.parts[:_SHOWN])]) * bool(answer.parts)
-        lines += *filter(None, (answer.question, *answer.verdict, table, _more(answer))), ""
+        steps = aligned([_HEAD, *map(_cells, answer.parts[:_SHOWN])]) * bool(answer.parts)
+        lines += *filter(None, (answer.question, *answer.verdict, steps, _more(answer))), ""
     lines += *[_MEASURED] * bool(answers.results), *answers._scope(), *answers._doubts()
     return "\n".join(lines).strip().replace("→", "->")
 
 
-def _line(tag: str, cells: Sequence[str]) -> str:
-    styles = "words", "words", "", "", ""
-    pairs = zip(styles, map(escape, cells), strict=True)
-    return "<tr>" + "".join(f'<{tag} class="{s}">{cell}</{tag}>' for s, cell in pairs) + "</tr>"
-
-
 def _table(answer: Answer) -> str:
-    rows = "".join(_line("td", _cells(part)) for part in answer.parts[:_SHOWN])
-    more = f'<div class="aside">{_more(answer)}</div>'
-    return rows and f"<table>{_line('th', _HEAD)}{rows}</table>{more}"
+    steps = table(_HEAD, map(_cells, answer.parts[:_SHOWN]), ["words"] * 2)
+    return f'{steps}<div class="aside">{_more(answer)}</div>' * bool(answer.parts)
 
 
 def to_html(answers: LogWhatIf) -> str:

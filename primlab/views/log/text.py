@@ -46,7 +46,8 @@ def _largest_waste(log: Log) -> str:
     worst = max(flagged, key=lambda finding: finding.time_ms, default=None)
     if worst is None:
         top = log.by("primitive")[0]
-        return f"No waste stands out in oneDNN's time, {short_percent(top.share)} of which is {top.kind}."
+        largest = f"{short_percent(top.share)} of which is {top.kind}"
+        return f"No waste stands out in oneDNN's time, {largest}."
     if worst.topic == "cache misses":
         return f"Creating primitives adds {short_percent(worst.share)} to the time of running them."
     what = "slow reference code" if worst.topic == "reference" else "reorders, which only copy data"

@@ -1,6 +1,7 @@
 """Whether channels-last helps a model: the verdict, and the layers that it comes from."""
 
 from primlab.measure.what_if.models import QUESTION, ModelWhatIf
+from primlab.views.picture import Block, Picture, Text
 from primlab.views.results import run_diff
 from primlab.views.results.summary import framed, sentences
 
@@ -21,3 +22,14 @@ def to_html(answer: ModelWhatIf) -> str:
     if answer.layers:
         markup += f'<div class="aside">{_LAYERS}</div>{run_diff.tables(answer.layers)}'
     return framed(markup)
+
+
+def answer_picture(answer: ModelWhatIf) -> Picture:
+    first, *rest = answer.verdict
+    blocks: list[Block] = [
+        Text(f"{QUESTION} {first}", "title"),
+        *map(Text, [*rest, *answer.doubts]),
+    ]
+    if answer.layers:
+        blocks += Text(_LAYERS, "aside"), [run_diff.table_figure(answer.layers)]
+    return Picture(blocks)

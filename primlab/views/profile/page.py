@@ -1,4 +1,4 @@
-"""A profile as HTML. In a panel, a click on what has `data-action` opens a row or a branch."""
+"""A profile as HTML or as a picture. In a panel, a click opens a row or a branch."""
 
 import copy
 from collections.abc import Iterator, Sequence
@@ -9,12 +9,17 @@ from primlab.measure.profiles.headroom import Work, slow_for_their_size, works
 from primlab.measure.profiles.profile import Profile, ProfileRow
 from primlab.measure.profiles.roofs import known_roofs, why_no_roofs
 from primlab.measure.rows import Roofs
+from primlab.views import markup, svg
 from primlab.views.handout.page import Part, one_of
 from primlab.views.log import pieces
 from primlab.views.log.pieces import action, div
+from primlab.views.log.summary import Callout, Segment, Summary
 from primlab.views.numbers import duration, short_percent
+from primlab.views.picture import Block, Picture, Text
 from primlab.views.profile import roofline
 from primlab.views.profile.tree import GROUPINGS, Node, first_open, in_sight, tree
+from primlab.views.svg import Figure
+from primlab.views.table import plain_table
 from primlab.words import counted, listed, printable, three_digits
 
 _NAMED_SHARE = 0.08  # a narrower part of the bar has no room for its name
@@ -38,6 +43,14 @@ def _reached(found: Sequence[Work], roofs: Roofs) -> str:
     return short_percent(reached) if reached <= 1 else "above"
 
 
+def _about(row: ProfileRow) -> tuple[str, str, str]:
+    """Where it ran, its facts and its note."""
+    time = f"{duration(row.time_ms)} in {counted(row.count, 'call')}, {short_percent(row.share)}"
+    facts = time, row.op * bool(row.phase), row.tensors.replace("->", "→"), row.impl
+    note = "A layout forced this copy. " * row.is_layout_copy + row.note
+    return f" in {row.module}" * bool(row.module), " · ".join(filter(None, facts)), note
+
+
 class ProfilePage:
     """The parts of the page, and what they depend on: the roofs, the open branches, the choice."""
 
@@ -45,12 +58,11 @@ class ProfilePage:
         self.profile, self.works = profile, works(profile)
         self.why_no_roofs = why_no_roofs(profile)
         self.roofs = known_roofs(profile)
-        self.by, self.selected = GROUPINGS[0], None
+        self.by = GROUPINGS[0]
+        self.selected: ProfileRow | None = None
         self._trees = {by: tree(profile.rows, by) for by in GROUPINGS}
         self._open = first_open(self._trees["module"])
         self._places = {id(row): place for place, row in enumerate(profile)}
-
-    selected: ProfileRow | None
 
     @property
     def _yardstick(self) -> Roofs | None:
@@ -75,10 +87,10 @@ class ProfilePage:
     def _click(self, row: ProfileRow) -> str:
         return f"row:{self._places[id(row)]}"
 
-    def summary(self) -> str:
+    def summary(self) -> Summary:
         profile, ops = self.profile, self._trees["op"]
         named = [own for own in ops if own.share >= _NAMED_SHARE] or ops[:1]
-        parts = [(printable(n.name), n.share * profile.wall_ms, _tone(n.rows)) for n in named]
+        segments = [Segment(n.name, n.share * profile.wall_ms, _tone(n.rows)) for n in named]
         headline = f"The model takes {duration(profile.wall_ms)}"
         headline += f", and {short_percent(ops[0].share)} of that is {ops[0].name}." if ops else "."
         facts = (
@@ -86,23 +98,18 @@ class ProfilePage:
             counted(sum(row.count for row in profile if row.phase), "call"),
             f"{short_percent(profile.coverage)} of the time opens as problems",
         )
-        return "".join(
-            [
-                div("headline", _text(headline)),
-                div("aside", _text(" · ".join(facts))),
-                pieces.shares(parts, profile.wall_ms),
-                *(div("note doubt", _text(note)) for note in profile.notes),
-                div("findings", "".join([*self._copies(), *self._slow()])),
-            ]
+        callouts = [*self._copies(), *self._slow()]
+        return Summary(
+            headline, " · ".join(facts), profile.wall_ms, segments, callouts, profile.notes
         )
 
-    def _finding(self, tone: str, title: str, rows: Sequence[ProfileRow], advice: str) -> str:
+    def _callout(self, tone: str, title: str, rows: Sequence[ProfileRow], advice: str) -> Callout:
         time, calls = sum(row.time_ms for row in rows), sum(row.count for row in rows)
         extent = f"{duration(time)} in {counted(calls, 'call')}"
         amount = short_percent(sum(row.share for row in rows))
-        return pieces.finding(tone, amount, title, extent, _text(advice), self._click(rows[0]))
+        return Callout(tone, amount, title, extent, advice, self._click(rows[0]))
 
-    def _copies(self) -> Iterator[str]:
+    def _copies(self) -> Iterator[Callout]:
         if rows := [row for row in self.profile if row.is_layout_copy]:
             site = rows[0].module, rows[0].op.removeprefix("copy in ")
             # A copy inside an op may have no tensors of its own.
@@ -111,34 +118,39 @@ class ProfilePage:
             what = ", ".join(filter(None, (f"{row.name} {row.shape}".strip(), row.layouts)))
             advice = f"They only move data. The largest is in {row.module or 'the model'}: {what}."
             tone = "reorder" if sum(row.share for row in rows) >= _FLAGGED else "other"
-            yield self._finding(tone, "Copies that a layout forced", rows, advice)
+            yield self._callout(tone, "Copies that a layout forced", rows, advice)
 
-    def _slow(self) -> Iterator[str]:
+    def _slow(self) -> Iterator[Callout]:
         if not (roofs := self.roofs):
             return
         for group in self.slow[:_MOST_NAMED]:
             work = group[0]
             computing, moving = work.limits(roofs)
             peak = "the peak" if work.has_roof(roofs) else "the f32 peak"
-            rate = (
-                f"computes {three_digits(work.gflops)} GFLOP/s, {short_percent(computing)} of {peak}"
-                if computing > moving
-                else f"moves {three_digits(work.gbps)} GB/s, {short_percent(moving)} of a copy's rate"
-            )
-            advice = f"On {work.rows[0].shape}{roofline.modules_of(work)}, it {rate}."
+            if computing > moving:
+                rate = f"computes {three_digits(work.gflops)} GFLOP/s"
+                rate += f", {short_percent(computing)} of {peak}"
+            else:
+                rate = f"moves {three_digits(work.gbps)} GB/s"
+                rate += f", {short_percent(moving)} of a copy's rate"
+            advice = f"On {work.rows[0].shape} in {roofline.modules_of(work.rows)}, it {rate}."
             advice += " Its calls are too short to fill the machine." * (
                 work.time_ms / work.calls < _TINY_MS
             )
             rows = [row for own in group for row in own.rows]
-            yield self._finding("reference", f"Slow for its size: {rows[0].name}", rows, advice)
+            yield self._callout("reference", f"Slow for its size: {rows[0].name}", rows, advice)
 
     def roofline(self) -> str:
-        figure = roofline.roofline(self.works, self.roofs, self.slow, self._places, self.selected)
-        return figure + div("aside", _text(" ".join(self._remarks(bool(figure)))))
+        figure = self._roofline()
+        remarks = div("aside", _text(" ".join(self._remarks())))
+        return svg.inline(figure, "roofline") + remarks if figure else remarks
 
-    def _remarks(self, has_dots: bool) -> Iterator[str]:
+    def _roofline(self) -> Figure | None:
+        return roofline.roofline(self.works, self.roofs, self.slow, self._places, self.selected)
+
+    def _remarks(self) -> Iterator[str]:
         dots, roofs = self.works, self.roofs
-        if not has_dots:
+        if not dots:
             yield "No op has a problem, so there is no roofline."
             return
         yield "A dot is one problem, and grows with its time."
@@ -165,63 +177,90 @@ class ProfilePage:
             yield "Data in a cache, tf32 or skipped products can lift a dot above the solid roof."
 
     def table(self) -> str:
-        lines = list(in_sight(self._trees[self.by], self._open))
-        reached = "of roof" * bool(self._yardstick)
-        heads = "share", "time", "calls", reached, self.by, "shape", "layout"
-        head = "".join(f"<th>{name}</th>" for name in heads)
-        body = "".join(self._line(*line) for line in lines[:_MOST_LINES])
-        more = f"The first {_MOST_LINES} lines of {len(lines):,}." * (len(lines) > _MOST_LINES)
-        return div("rows", f"<table><tr>{head}</tr>{body}</table>") + div("aside", more)
+        lines, more = self._lines()
+        body = markup.row("th", self._heads()) + "".join(self._line(*line) for line in lines)
+        return div("rows", f"<table>{body}</table>") + div("aside", more)
 
-    def _line(self, node: Node, depth: int) -> str:
-        row, is_open = node.slowest, node in self._open
-        name = node.name
+    def _lines(self) -> tuple[list[tuple[Node, int]], str]:
+        """Each node in sight with its depth, and a note if there are too many."""
+        lines = list(in_sight(self._trees[self.by], self._open))
+        more = f"The first {_MOST_LINES} lines of {len(lines):,}." * (len(lines) > _MOST_LINES)
+        return lines[:_MOST_LINES], more
+
+    def _heads(self) -> tuple[str, ...]:
+        reached = "of roof" * bool(self._yardstick)
+        return "share", "time", "calls", reached, self.by, "shape", "layout"
+
+    def _cells(self, node: Node, depth: int) -> list[str]:
+        """Those of `_heads`. Only a node without children is one kind of work."""
+        row, roofs, name, is_leaf = node.slowest, self._yardstick, node.name, not node.children
         if self.by == "op" and depth:
-            name = (row.module or "the model") + f" and {len(node.rows) - 1} more" * (
-                len(node.rows) > 1
-            )
-        name = _text(name).replace(".", ".<wbr>")
-        name += f"&nbsp;<b>&times;{node.repeats}</b>" * (node.repeats > 1)
-        if node.children:
-            click, tip, facts = f"toggle:{id(node)}", "", ["", "", ""]
-            state = f' aria-expanded="{str(is_open).lower()}"'
-            if self.by == "module" and node.share and not is_open:  # its name may be just a number
-                op = tree(node.rows, "op")[0]
-                part = f"{short_percent(op.share / node.share)} of it is {op.name}"
-                name += f' <span class="aside">&middot; {_text(part)}</span>'
-        else:
-            click, tip = self._click(row), f"{row.module} {row.op} {row.tensors}"
-            roofs = self._yardstick
-            reached = _reached(found, roofs) if roofs and (found := works(node.rows)) else ""
-            facts = [reached, row.shape, row.layouts]
-            name += ' <b class="reorder">layout copy</b>' * row.is_layout_copy
-            state = f' aria-selected="{str(any(r is self.selected for r in node.rows)).lower()}"'
-        reached, shape, layouts = (_text(fact).replace(":", ":<wbr>") for fact in facts)
-        cells = (
-            pieces.meter(node.share, node.share, _tone(node.rows)),
+            name = roofline.modules_of(sorted(node.rows, key=lambda own: -own.time_ms))
+        found = works(node.rows) if is_leaf else ()
+        return [
+            short_percent(node.share),
             duration(sum(own.time_ms for own in node.rows)),
             f"{sum(own.count for own in node.rows):,}" * bool(row.phase),
-            reached,
+            _reached(found, roofs) if roofs and found else "",
+            name,
+            row.shape * is_leaf,
+            row.layouts * is_leaf,
+        ]
+
+    def _remark(self, node: Node) -> str:
+        """After a node's name, which for a closed branch may be just a number."""
+        if not node.children:
+            return "layout copy" * node.slowest.is_layout_copy
+        if self.by != "module" or not node.share or node in self._open:
+            return ""
+        op = tree(node.rows, "op")[0]
+        return f"{short_percent(op.share / node.share)} of it is {op.name}"
+
+    def _line(self, node: Node, depth: int) -> str:
+        row, remark = node.slowest, _text(self._remark(node))
+        _, *numbers, name, shape, layouts = map(_text, self._cells(node, depth))
+        name = name.replace(".", ".<wbr>")
+        name += f"&nbsp;<b>&times;{node.repeats}</b>" * (node.repeats > 1)
+        if node.children:
+            click, tip = f"toggle:{id(node)}", ""
+            state = f' aria-expanded="{str(node in self._open).lower()}"'
+            name += remark and f' <span class="aside">&middot; {remark}</span>'
+        else:
+            click, tip = self._click(row), f"{row.module} {row.op} {row.tensors}"
+            state = f' aria-selected="{str(any(r is self.selected for r in node.rows)).lower()}"'
+            name += remark and f' <b class="reorder">{remark}</b>'
+        cells = (
+            pieces.meter(node.share, node.share, _tone(node.rows)),
+            *numbers,
             f'<div class="branch" style="margin-left:{14 * depth}px">{name}</div>',
-            shape,
-            layouts,
+            *(words.replace(":", ":<wbr>") for words in (shape, layouts)),
         )
-        markup = "".join(f"<td>{cell}</td>" for cell in cells)
-        return f'<tr{action(click)}{state} title="{_text(tip)}">{markup}</tr>'
+        return markup.row("td", cells, extra=f'{action(click)}{state} title="{_text(tip)}"')
+
+    def _plain_line(self, node: Node, depth: int) -> list[str]:
+        """A dot for each level of the tree, since SVG drops leading spaces."""
+        *numbers, name, shape, layouts = self._cells(node, depth)
+        name = "· " * depth + name + f" \N{MULTIPLICATION SIGN}{node.repeats}" * (node.repeats > 1)
+        remark = self._remark(node)
+        return [*numbers, f"{name} ({remark})" if remark else name, shape, layouts]
 
     def detail(self) -> str:
         if (row := self.selected) is None:
             return ""
-        title = f"<b>{_text(row.name)}</b>" + f" in {_text(row.module)}" * bool(row.module)
-        time = (
-            f"{duration(row.time_ms)} in {counted(row.count, 'call')}, {short_percent(row.share)}"
-        )
-        facts = filter(
-            None, (time, row.op * bool(row.phase), row.tensors.replace("->", "→"), row.impl)
-        )
-        note = "A layout forced this copy. " * row.is_layout_copy + row.note
-        parts = div("heading", title), div("aside", _text(" · ".join(facts)))
-        return "".join([*parts, div("note", _text(note))])
+        place, facts, note = map(_text, _about(row))
+        heading = div("heading", f"<b>{_text(row.name)}</b>{place}")
+        return heading + div("aside", facts) + div("note", note)
+
+    def picture(self) -> Picture:
+        """What the page shows, for an image."""
+        (lines, more), figure = self._lines(), self._roofline()
+        blocks: list[Block] = [*self.summary().blocks(), *([[figure]] if figure else [])]
+        table = plain_table(self._heads(), (self._plain_line(*line) for line in lines), range(4))
+        blocks += Text(" ".join(self._remarks()), "aside"), [table], Text(more, "aside")
+        if row := self.selected:
+            place, facts, note = _about(row)
+            blocks += Text(row.name + place, "heading"), Text(facts, "aside"), Text(note)
+        return Picture(blocks, style=pieces.STYLE)
 
     def parts(self) -> list[Part]:
         """For a saved page: the table in each grouping, and what a click on a row shows."""
@@ -234,13 +273,13 @@ class ProfilePage:
             line = f"<code>{escape(row.problem.repro())}</code>" if row.problem else ""
             details[f"row:{place}"] = [pieces.framed(own.detail() + div("note", line))]
         return [
-            pieces.standalone(self.summary() + div("", self.roofline())),
+            pieces.standalone(self.summary().markup() + div("", self.roofline())),
             *one_of("grouping", tables, f"by {self.by}"),
             *one_of("row", details, self._click(self.selected) if self.selected else "", "clicks"),
         ]
 
     def to_html(self) -> str:
-        parts = self.summary(), div("", self.roofline()), self.table(), self.detail()
+        parts = self.summary().markup(), div("", self.roofline()), self.table(), self.detail()
         return pieces.standalone("".join(parts))
 
 

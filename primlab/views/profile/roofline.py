@@ -10,6 +10,7 @@ from primlab.measure.rows import Roofs
 from primlab.views import svg
 from primlab.views.log.pieces import action
 from primlab.views.numbers import short_percent
+from primlab.views.svg import Figure
 from primlab.words import counted, printable, three_digits
 
 MOST_DOTS = 1000
@@ -86,9 +87,8 @@ def _radius(work: Work) -> float:
     return round(2.5 + 17 * math.sqrt(work.share), 1)
 
 
-def modules_of(work: Work) -> str:
-    row, others = work.rows[0], len(work.rows) - 1
-    return f" in {row.module or 'the model'}" + f" and {others} more" * bool(others)
+def modules_of(rows: Sequence[ProfileRow]) -> str:
+    return (rows[0].module or "the model") + f" and {len(rows) - 1} more" * (len(rows) > 1)
 
 
 def _labels(
@@ -135,10 +135,10 @@ def roofline(
     groups: Sequence[Sequence[Work]],
     places: Mapping[int, int],
     selected: ProfileRow | None = None,
-) -> str:
+) -> Figure | None:
     """`groups` are the slow ones, by op. `places` has each row's place in the profile, by id."""
     if not (dots := works[:MOST_DOTS]):
-        return ""
+        return None
     axes = _Axes(dots, roofs)
     slow = {id(work) for group in groups for work in group}
     parts = [*axes.grid(), *(_roofs(axes, roofs) if roofs else ())]
@@ -149,7 +149,7 @@ def roofline(
         style = "reorder" if first.is_layout_copy else style
         style += " hollow" * bool(roofs and not work.has_roof(roofs))
         style += " chosen" * any(row is selected for row in work.rows)
-        tip = printable(f"{first.name} {first.shape}{modules_of(work)}")
+        tip = printable(f"{first.name} {first.shape} in {modules_of(work.rows)}")
         tip += f": {short_percent(work.share)} of the time in {counted(work.calls, 'call')}"
         tip += f", {three_digits(work.gflops)} GFLOP/s, {three_digits(work.gbps)} GB/s"
         parts.append(
@@ -160,7 +160,4 @@ def roofline(
     named = [group[0] for group in groups]
     named += [own for own in dots if own.share >= _LABELLED_SHARE and own not in named]
     parts += _labels(axes, dots, named, roofs)
-    return (
-        f'<svg viewBox="0 0 {_WIDTH} {_HEIGHT}" width="{_WIDTH}" height="{_HEIGHT}" '
-        f'aria-label="roofline">{"".join(parts)}</svg>'
-    )
+    return Figure("".join(parts), _WIDTH, _HEIGHT)

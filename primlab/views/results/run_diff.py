@@ -5,8 +5,12 @@ from collections.abc import Iterator, Sequence
 from html import escape
 
 from primlab.measure.diffs.changes import NOISE, Change, RunDiff
+from primlab.views import markup
 from primlab.views.numbers import duration
+from primlab.views.picture import Block, Text
 from primlab.views.results.summary import framed, sentences
+from primlab.views.svg import Figure
+from primlab.views.table import plain_table
 from primlab.words import aligned, counted, printable
 
 _SHOWN = 12
@@ -91,27 +95,38 @@ def as_text(diff: RunDiff) -> str:
 
 
 def _table(diff: RunDiff, head: Sequence[str], lines: Sequence[Line]) -> str:
-    def cells(tag: str, texts: Sequence[str]) -> str:
-        words = (f'<{tag} class="words">{escape(text)}</{tag}>' for text in texts[:2])
-        wrapping = (cell.replace(":", ":<wbr>").replace("_", "_<wbr>") for cell in words)
-        return "".join([*wrapping, *(f"<{tag}>{escape(text)}</{tag}>" for text in texts[2:])])
+    def line(tag: str, texts: Sequence[str], bar: str = "") -> str:
+        cells = (escape(text).replace(":", ":<wbr>").replace("_", "_<wbr>") for text in texts)
+        return markup.row(tag, [*cells, bar], ["words"] * 2)
 
     differences = [sum(row.difference_ms for row in rows) for _, rows in lines]
     largest = max(map(abs, differences)) or 1
-    parts = [f"<tr>{cells('th', head)}<th></th></tr>"]
+    parts = [line("th", head)]
     for (words, rows), ms in zip(lines, differences, strict=True):
         is_clear = diff.speedup if rows is diff.rows else any(row.is_clear for row in rows)
         colour = "#8888" if not is_clear else "#f44336aa" if ms > 0 else "#2196f3aa"
         width = _BAR * abs(ms) / largest
         place = f"width:{width:.1f}px;margin-left:{_BAR - width * (ms < 0):.1f}px"
         bar = f'<div style="height:10px;background:{colour};{place}"></div>'
-        parts.append(f"<tr>{cells('td', [*words, *_amounts(diff, rows)])}<td>{bar}</td></tr>")
+        parts.append(line("td", [*words, *_amounts(diff, rows)], bar))
     return f"<table>{''.join(parts)}</table>"
 
 
 def tables(diff: RunDiff) -> str:
     first, *rest = (_table(diff, *table) for table in _tables(diff))
     return first + "".join(f"<details><summary>Row by row</summary>{t}</details>" for t in rest)
+
+
+def table_figure(diff: RunDiff) -> Figure:
+    """The first table, for an image."""
+    head, lines = next(_tables(diff))
+    cells = ([*words, *_amounts(diff, rows)] for words, rows in lines)
+    return plain_table(head, cells, range(2, len(head)))
+
+
+def diff_blocks(diff: RunDiff) -> list[Block]:
+    verdict = Text(diff.summary()[0], "title"), *map(Text, diff.doubts)
+    return [*verdict, [table_figure(diff)], Text(diff.whose, "aside")]
 
 
 def to_html(diff: RunDiff) -> str:

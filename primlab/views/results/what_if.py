@@ -5,6 +5,7 @@ from html import escape
 
 from primlab.measure.compare import speed_cell
 from primlab.measure.what_if.problems import Outcome, WhatIf
+from primlab.views.markup import row
 from primlab.views.results.summary import framed, sentences
 from primlab.words import aligned, seconds
 
@@ -20,8 +21,8 @@ def _cells(outcome: Outcome, answer: WhatIf) -> list[str]:
     words = [outcome.change, values, outcome.impl]
     if not outcome.timing:
         return [*words, outcome.note]
-    row, baseline = answer._row(outcome), answer._row(answer.original)
-    speed = speed_cell(row, baseline) if row and baseline else ""
+    own, baseline = answer._row(outcome), answer._row(answer.original)
+    speed = speed_cell(own, baseline) if own and baseline else ""
     return [*words, seconds(outcome.timing.median) + " (see note)" * bool(outcome.note), speed]
 
 
@@ -47,7 +48,7 @@ def as_text(answer: WhatIf) -> str:
 
 
 def _has_bars(answer: WhatIf) -> bool:
-    return not any(row.busy for row in answer.results)
+    return not any(own.busy for own in answer.results)
 
 
 def _row(outcome: Outcome, answer: WhatIf, slowest: float) -> str:
@@ -67,11 +68,9 @@ def _row(outcome: Outcome, answer: WhatIf, slowest: float) -> str:
 
 def _table(outcomes: Sequence[Outcome], answer: WhatIf) -> str:
     slowest = max((o.timing.median for o in outcomes if o.timing), default=0)
-    head = "".join(f'<th class="{"words" * (i < 3)}">{name}</th>' for i, name in enumerate(_HEAD))
+    head = row("th", [*_HEAD, "time" * _has_bars(answer)], [*["words"] * 3, "", "", "words"])
     rows = "".join(_row(outcome, answer, slowest) for outcome in outcomes)
-    return (
-        f'<table><tr>{head}<th class="words">{"time" * _has_bars(answer)}</th></tr>{rows}</table>'
-    )
+    return f"<table>{head}{rows}</table>"
 
 
 def _folded(heading: str, lines: Iterable[str]) -> str:

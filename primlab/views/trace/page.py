@@ -150,11 +150,8 @@ def _arrays(trace: Trace, maps: Sequence[Sequence[Map]]) -> Iterator[str]:
         yield f'<div class="array"><div><b>{escape(array.name)}</b> {escape(what)}</div>'
         for figure, _ in own:
             words = escape(": ".join(filter(None, (figure.title, figure.caption))))
-            yield (
-                f'<div class="aside">{words}</div><svg viewBox="0 0 {figure.width:g} '
-                f'{figure.height:g}" width="{figure.width:g}" role="img" '
-                f'aria-label="{figure.title} of {escape(array.name)}">{figure.body}</svg>'
-            )
+            yield f'<div class="aside">{words}</div>'
+            yield svg.inline(figure, f"{figure.title} of {array.name}", "img")
         yield "</div>"
 
 

@@ -28,6 +28,7 @@ from primlab.tracing.limits import TooLarge
 from primlab.tracing.run import trace
 from primlab.tracing.trace import Trace
 from primlab.views.handout.page import Part
+from primlab.views.kernel.ladder import source_picture
 from primlab.widgets.controls import (
     CopyButtons,
     button,
@@ -40,7 +41,7 @@ from primlab.widgets.controls import (
 )
 from primlab.widgets.kernel.editor import Editor
 from primlab.widgets.kernel.trace import TracePlayer
-from primlab.widgets.panel import line_html
+from primlab.widgets.panel import Image, line_html
 from primlab.widgets.running import RunPanel
 
 _HINT = "Run (Shift+Enter) checks this source, then races it against the rungs and tuned kernel."
@@ -233,11 +234,15 @@ class LadderPanel(RunPanel):
         if self.to_html():
             yield from (f"<h2>{self.title}</h2>", self._edits_and_results(), *self._inner_parts())
 
-    def _svg(self, bare: bool) -> str:
-        return self._player._svg(bare) if self._player.trace else super()._svg(bare)
-
-    def _pdf(self, bare: bool) -> bytes:
-        return self._player._pdf(bare) if self._player.trace else super()._pdf(bare)
+    def _image(self, bare: bool) -> Image:
+        """The trace or the race on show, and before either the source."""
+        if self._player.trace:
+            return self._player._image(bare)
+        if self._results is not None:
+            return super()._image(bare)
+        entrant = self._entrant()
+        title = "Your edit of " * entrant.is_edited + self._editor.key
+        return source_picture(title, entrant.source).to_svg(bare=bare)
 
     def _entrant(self) -> Entrant:
         if self.problem is None:

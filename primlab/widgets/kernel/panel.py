@@ -24,7 +24,7 @@ from primlab.widgets.controls import lean, set_class, set_options, set_visible, 
 from primlab.widgets.double_click import DoubleClickGuard
 from primlab.widgets.kernel.dispatch import EnginePanel
 from primlab.widgets.kernel.knobs import KnobControls
-from primlab.widgets.panel import line_html
+from primlab.widgets.panel import Image, line_html
 
 if TYPE_CHECKING:
     from primlab.widgets.kernel.ladder import LadderPanel
@@ -211,17 +211,11 @@ class KernelPanel(EnginePanel):
             yield self._listing.value
         yield from super()._inner_parts()
 
-    def _svg(self, bare: bool) -> str:
+    def _image(self, bare: bool) -> Image:
         if self.tier == "ladder":
-            return self.ladder._svg(bare)
-        return super()._svg(True) if bare else self.to_svg()
-
-    def _pdf(self, bare: bool) -> bytes:
-        return self.ladder._pdf(bare) if self.tier == "ladder" else super()._pdf(bare)
-
-    def to_svg(self) -> str:
+            return self.ladder._image(bare)
         self.catch_up()
-        if not self._listed:
-            return super()._svg(False)
-        listing = assembly.listing_blocks(self._listed[1], self._fold.value)
-        return replace(self._picture, blocks=[*self._picture.blocks, *listing]).to_svg()
+        if bare or not self._listed:
+            return super()._image(bare)
+        blocks = *self._picture.blocks, *assembly.listing_blocks(self._listed[1], self._fold.value)
+        return replace(self._picture, blocks=blocks).to_svg(self.view.pinned)

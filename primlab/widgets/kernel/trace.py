@@ -39,7 +39,7 @@ class TracePlayer(Frame):
     def to_html(self) -> str:
         return self._markup
 
-    def _svg(self, bare: bool) -> str:
+    def _image(self, bare: bool) -> str:
         if self.trace is None:
             raise InvalidArguments("there is no trace yet")
         return picture_of(self.trace).to_svg(bare=bare)

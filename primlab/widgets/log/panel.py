@@ -78,7 +78,7 @@ class LogPanel(Frame):
     @value.setter
     def value(self, log: Any) -> None:
         self._log = log if isinstance(log, Log) else read_verbose(log)
-        self._summary.show(log_view.summary(self._log))
+        self._summary.show(log_view.summary(self._log).markup())
         self.what_if.follow(self._log)
         self._log_links.show(log_view.batches("log", self._log.by("primitive")))
         if self._log.executions:
@@ -158,7 +158,10 @@ class LogPanel(Frame):
             self.value = log
 
     def to_html(self) -> str:
-        return log_view.to_html(self._log)
+        return log_view.to_html(self._log, self._by.value, self._top)
+
+    def _image(self, bare: bool) -> str:
+        return log_view.log_picture(self._log, self._by.value, self._top).to_svg(bare=bare)
 
     def _page_parts(self) -> Iterator[Part]:
         """A click on a finding, or on one of the slowest rows, shows its problem."""
@@ -170,9 +173,7 @@ class LogPanel(Frame):
         }
         rows |= {f"finding:{name}": own.worst for name, own in log.findings.items() if own.worst}
         rows = {click: (row.calls or [row])[0] for click, row in rows.items()}
-        yield pieces.standalone(
-            log_view.summary(log) + log_view.table(log, by, self._top) + log_view.leftovers(log)
-        )
+        yield self.to_html()
         same = (click for click, row in rows.items() if row == self.selected)
         options = {click: self._about(row) for click, row in rows.items()}
         yield from one_of("row", options, next(same, ""), "clicks")

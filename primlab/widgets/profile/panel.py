@@ -1,6 +1,7 @@
 """The profile panel: from a torch model's time to one op in the explorer, and three questions."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from html import escape
 from typing import Any
 
@@ -23,6 +24,7 @@ from primlab.views.handout.page import Part
 from primlab.views.log.pieces import action
 from primlab.views.profile.page import ProfilePage
 from primlab.views.profile.tree import GROUPINGS
+from primlab.views.results.run_diff import diff_blocks
 from primlab.widgets.controls import button, set_visible, styled, toolbar
 from primlab.widgets.pages import ExplorerBox, Page, StyledPage
 from primlab.widgets.panel import ErrorBox, Frame
@@ -131,7 +133,7 @@ class ProfilePanel(Frame):
 
     def _show(self) -> None:
         with self._lock:
-            self._summary.show(self._page.summary())
+            self._summary.show(self._page.summary().markup())
             self._plot.show(self._page.roofline())
             self._table.show(self._page.table())
             self._facts.show(self._page.detail())
@@ -183,6 +185,12 @@ class ProfilePanel(Frame):
     def to_html(self) -> str:
         with self._lock:
             return self._page.to_html() + self._changes.value
+
+    def _image(self, bare: bool) -> str:
+        with self._lock:
+            picture = self._page.picture()
+        changes = [] if self.diff is None else diff_blocks(self.diff)
+        return replace(picture, blocks=[*picture.blocks, *changes]).to_svg(bare=bare)
 
     def _page_parts(self) -> Iterator[Part]:
         with self._lock:

@@ -11,7 +11,9 @@ from primlab.measure.rows import Roofs
 from primlab.measure.what_if.models import QUESTION, ModelWhatIf
 from primlab.measure.what_if.question import MODEL_MS, what_if
 from primlab.views import to_html
+from primlab.views.profile.answers import answer_picture
 from primlab.widgets.controls import button, toolbar
+from primlab.widgets.panel import Image
 from primlab.widgets.running import RunPanel
 
 
@@ -38,6 +40,9 @@ class ModelAnswersPanel(RunPanel):
 
     def _present(self, answer: Any) -> None:
         self.answer, self._output.value = answer, to_html(answer)
+
+    def _image(self, bare: bool) -> Image:
+        return answer_picture(self.answer).to_svg() if self.answer else super()._image(bare)
 
 
 class RoofsPanel(RunPanel):

@@ -12,6 +12,7 @@ from primlab.ops.problem import Problem
 from primlab.runtime.diff import Diff, diff
 from primlab.runtime.engines import ONEDNN
 from primlab.views import to_html
+from primlab.views.results.diff import diff_picture
 from primlab.widgets.controls import (
     button,
     dropdown,
@@ -20,6 +21,7 @@ from primlab.widgets.controls import (
     set_visible,
     styled,
 )
+from primlab.widgets.panel import Image
 from primlab.widgets.running import RunPanel
 from primlab.widgets.subjects import problem_of_line
 
@@ -83,6 +85,11 @@ class WhatIfPanel(RunPanel):
 
     def to_html(self) -> str:
         return super().to_html() + self._table.value
+
+    def _image(self, bare: bool) -> Image:
+        if self._results is None and self.diff is not None:
+            return diff_picture(self.diff).to_svg(bare=bare)
+        return super()._image(bare)
 
     def compare(self, other: Problem | str | None) -> None:
         """Show how another problem differs from the panel's. None clears the comparison."""
