@@ -111,6 +111,15 @@ def test_a_million_keys_keep_their_accuracy(queries):
     np.testing.assert_allclose(got, 0.1, 1e-5)
 
 
+@pytest.mark.parametrize("queries", [1, 40])
+@pytest.mark.parametrize("scale", [100.0, -100.0])
+def test_a_large_scale_does_not_make_the_queries_overflow(queries, scale):
+    random = np.random.default_rng(0)
+    q, k, v = (random.normal(size=(1, 1, n, 16)).astype(np.float32) for n in (queries, 50, 50))
+    got = pl.attention(q * 2.0**124, k * 2.0**-120 * 2.0**-11, v, scale=scale)
+    np.testing.assert_allclose(got, pl.attention(q, k, v, scale=scale / 128, impl="ref"), atol=1e-4)
+
+
 def test_new_lengths_compile_nothing():
     kept, before = pl.Primitive(pl.create(line(1, 2, 2, 40, 40, 8))), compiler.compiled_count()
     for sizes in (1, 8, 2, 1, 700, 64), (2, 3, 3, 90, 17, 20, "--mask=causal_top_left"):

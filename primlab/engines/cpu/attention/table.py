@@ -123,6 +123,16 @@ class Shared:
     def floats(self, address: Value) -> Pointer:
         return self.e.pointer(address, F32)
 
+    @property
+    def query_scale(self) -> Value:
+        """A scale above 1 could make a query overflow, so it waits for `scale_scores`."""
+        return self.e.where(abs(self.scale) > 1, 1, self.scale)
+
+    def scale_scores(self, scores: Pointer, count: Value) -> None:
+        e = self.e
+        with e.when(abs(self.scale) > 1), e.loop(0, count, e.lanes, may_unroll=False) as j:
+            (scores + j).store((scores + j).load(e.lanes) * self.scale)
+
 
 class Item(Shared):
     def __init__(self, e: CpuEmitter, table: Value, number: Value) -> None:

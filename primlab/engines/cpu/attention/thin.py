@@ -111,7 +111,7 @@ def emit_copy_queries(
     with e.loop(0, (item.rows + (TOGETHER - 1)).rounded_down(TOGETHER)) as row:
         line = item.line(QUERY, query, row)
         with e.blocks(0, item.shape.depth, LINE) as (j, live):
-            x = read(line, j, LINE, live) * item.scale
+            x = read(line, j, LINE, live) * item.query_scale
             rows.at(row, j).store(e.where(e.first_lanes(live, LINE), x, 0))
 
 
@@ -176,5 +176,6 @@ def emit_thin(
     key, value = item.blocks_of(tensors, first, keys)
     _add_product(item, queries, key, scores, COLUMN)
     with e.loop(0, item.rows) as row:
+        item.scale_scores(scores.at(row), keys)
         _soften(item, tensors.mask, row, scores.at(row), totals.at(row), first, keys)
     _add_product(item, scores, value, totals, ROW)

@@ -90,12 +90,12 @@ def emit_pack_queries(
     e: CpuEmitter, structure: PackStructure, table: Value, scratch: Value, number: Value
 ) -> None:
     item, (query, width) = Item(e, table, number), structure
-    depth = item.shape.depth
+    depth, scale = item.shape.depth, item.query_scale
     with e.loop(0, item.rows, e.lanes) as row:
         panel = item.floats(scratch + item.areas.queries) + row.rounded_down(width) * depth
 
         def put(j: Value, codes: Value) -> None:
-            (panel + row % width + j * width).store(decode(codes, query.dtype, F32) * item.scale)
+            (panel + row % width + j * width).store(decode(codes, query.dtype, F32) * scale)
 
         _each_column(item, QUERY, query, row, (e.integer(0), depth), put)
 
@@ -198,6 +198,7 @@ def emit_wide(
             early, late = upcoming.halves()
             seen = staged_keys, key_pitch, count
             e.run(calls.score, *seen, panel, vectors, shape.depth, scores, 0, *early)
+            item.scale_scores(scores, count * width)
             if tensors.mask:
                 _mask(item, tensors.mask, scores, width, row, first, count)
             with e.loop(item.seen(row, first, keys), count) as j:  # along the diagonal
