@@ -29,7 +29,8 @@ class Chain(Contender):
         link = EngineContender(problem, self._engine, self._impl)
         self._links.append((link, wiring))
         self.impl = " + ".join(dict.fromkeys(link.impl for link, _ in self._links))
-        self.threads, self.card = link.threads, link.card
+        self.threads, self.card, self.may_saturate = link.threads, link.card, link.may_saturate
+        self.note, self.suspicion = self.note or link.note, self.suspicion or link.suspicion
         self.scratch_bytes += link.scratch_bytes
         return link
 

@@ -64,3 +64,9 @@ def test_halved_weights_are_never_taken_for_right(onednn):
         pytest.skip("only that kernel halves them, and only without VNNI")
     with pytest.raises(pl.WrongResult, match="halves the weights"):
         pl.run(pd.problem, engine="onednn")
+
+
+def test_sums_that_saturate_are_judged_alike_fused_and_unfused(onednn):
+    line = "--matmul --dt=u8:s8:f32 --attr-post-ops=relu 32x64:64x32"
+    fused, unfused = pl.bench(line, "onednn", unfused=True, times=1)
+    assert (unfused.status, unfused.note) == ("checked", fused.note)
