@@ -87,7 +87,9 @@ def parse_rounding(text: str) -> str:
         entry = "dst" if entry.lower() == "environment" else entry
         tensor, mode, seed = split_fields(entry, "dst:MODE[:SEED]")
         if tensor.lower() in ("diff_src", "diff_weights"):
-            raise Unimplemented(f"{tensor} is a gradient, and primlab runs forward only: drop it")
+            raise Unimplemented(
+                f"primlab rounds no gradient at random: drop the entry for {tensor}"
+            )
         mode = parse_choice(mode or "environment", "rounding mode", ("environment", "stochastic"))
         if tensor.lower() != "dst":
             raise InvalidArguments(f"write dst:stochastic, not {quoted(entry)}: only dst rounds")

@@ -72,6 +72,7 @@ def test_the_explorers_first_problem_is_covered(driver):
             "sum+relu",
             "--matmul --attr-post-ops=relu 3x4:4x5",
         ),
+        ("--softmax --alg=SOFTMAX_INF_AS_ZERO 3x4", "INF_AS_ZERO", "--softmax 3x4"),
         ("--matmul 2x3x4:1x4x5", "batch dims", "--matmul 6x4:4x5"),
         ("--sdpa 5x4:4x6:6x3", "2 dims", "--sdpa 1x1x5x4:1x1x4x6:1x1x6x3"),
         (

@@ -50,7 +50,7 @@ class _Reduce(Kind):
         if len(dims := _dims(attrs, shape)) < len(attrs["axes"]):
             raise InvalidArguments(f"the axes {attrs['axes']} name a dim twice")
         if self.alg in ("max", "min", "mean") and not all(shape[d] for d in dims):
-            raise InvalidArguments(f"an axis has the size 0, and no values have no {self.alg}")
+            raise InvalidArguments(f"an axis has the size 0, so there is no {self.alg}")
         return [_reduced(attrs, shape)]
 
     def _type(self, inputs: Sequence[str], asked: str | None) -> str:

@@ -17,6 +17,8 @@ AXIS, INNER, IS_LOG = 1, 1, False
 
 def limits(problem: Softmax) -> Iterator[Limit]:
     yield from forward_only(problem)
+    if problem.alg == "SOFTMAX_INF_AS_ZERO":
+        yield Limit(f"--alg={problem.alg}", problem.replace(alg=""))
     src, dst = (own.md for own in problem.describe().tensors)
     if src != dst:
         yield Limit("a dst in another layout than src", problem.replace(dtag=""))
@@ -27,7 +29,7 @@ def constants(descriptor: SoftmaxDescriptor) -> dict[str, object]:
     return {
         "AXIS": axis,
         "INNER": src.strides[axis] if src.dims[axis] > 1 else 1,
-        "IS_LOG": "log" in str(descriptor.alg),
+        "IS_LOG": descriptor.is_log,
         "MEMORY": MEMORY_FUNCTION,
     }
 
