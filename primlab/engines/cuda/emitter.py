@@ -102,6 +102,11 @@ class CudaEmitter(Emitter):
         text = "shfl.sync.idx.b32 $0, $1, $2, 31, 0xffffffff;"
         return self.ptx(text, value.view(I32), lane, gives=I32).view(value.element)
 
+    def in_any_lane(self, condition: Value) -> Value:
+        """Whether it holds in some thread of the warp. All 32 must call it."""
+        text = "{ .reg .pred p; setp.ne.b32 p, $1, 0; vote.sync.ballot.b32 $0, p, 0xffffffff; }"
+        return self.ptx(text, condition.to(I32, signed=False), gives=I32).differs(0)
+
     # Memory. An access of several elements must be aligned to its whole size.
 
     def load(self, address: Value, element: ir.Type, count: int = 1) -> list[Value]:
@@ -178,6 +183,10 @@ class CudaEmitter(Emitter):
     def high_product(self, x: Value, y: Value) -> Value:
         """The upper half of the product of two unsigned i32."""
         return self.pure_ptx("mul.hi.u32 $0, $1, $2;", x, y, gives=I32)
+
+    def permute_bytes(self, low: Value, high: Value, picks: int) -> Value:
+        """Each hex digit of `picks` takes one of the eight bytes of two i32."""
+        return self.pure_ptx("prmt.b32 $0, $1, $2, $3;", low, high, picks, gives=I32)
 
     def call(self, name: str, result: ir.Type | None, *arguments: Value | Pointer) -> Any:
         """The C library of a GPU is libdevice."""

@@ -152,6 +152,11 @@ class _Emulator(CudaEmitter):
     def high_product(self, x, y):
         return (x.to(I64, signed=False) * y.to(I64, signed=False) >> 32).to(I32)
 
+    def permute_bytes(self, low, high, picks):
+        digits = (divmod(picks >> 4 * place & 7, 4) for place in range(4))
+        own = ((low, high)[word] >> 8 * byte & 0xFF for word, byte in digits)
+        return sum(byte << 8 * place for place, byte in enumerate(own))
+
     def quick_exp2(self, x):
         return self.intrinsic("exp2", x)
 
@@ -169,6 +174,10 @@ class _Emulator(CudaEmitter):
 
 def _shuffle(e, match, value, lane):
     return e.exchange([value], lambda: [e.mail(lane % WARP)[0]])
+
+
+def _ballot(e, match, vote):
+    return e.exchange([vote], lambda: [sum(e.mail(lane)[0] << lane for lane in range(WARP))])
 
 
 def _copy_async(e, match, target, source, size):
@@ -272,6 +281,15 @@ def _fma_halves(e, match, *pairs):
     return [e.routine(match[0], both, *pairs, gives=I32)]
 
 
+def _widen_e4m3(e, match, pair):
+    def both(e, pair):
+        codes = unpacked([pair], DataType.f8_e4m3)[:2]
+        low, high = (encode(decode(code, DataType.f8_e4m3, F32), DataType.f16) for code in codes)
+        return low | high << 16
+
+    return [e.routine(match[0], both, pair.to(I32, signed=False), gives=I32)]
+
+
 def _load_if(e, match, is_there, address, *kept):
     def loaded():
         words = e.load(address, ir.IntType(int(match[1])), len(kept))
@@ -284,6 +302,7 @@ INSTRUCTIONS = {
     r"\{ \.reg \.pred p; setp\.ne\.b32 p, \$\d, 0; @p ld\.global(?:\.v\d)?\.u(\d+)": _load_if,
     r"max\.NaN\.f32": lambda e, match, x, y: [e.where((y > x) | y.differs(y), y, x)],
     r"shfl\.sync\.idx": _shuffle,
+    r".* vote\.sync\.ballot": _ballot,
     r"cp\.async\.(commit|wait)_group": lambda e, match: None,
     r"cp\.async\.c[ag]\S+ \S+ \S+ (\d+)": _copy_async,
     r"mul\.lo": lambda e, match, x, y: [x * y],
@@ -293,6 +312,7 @@ INSTRUCTIONS = {
     r".* p, (\d), 0; wgmma\S+m64n(\d+)k16\S+\.(\w+) .*, p, 1, 1, ([^;]+);": _multiply_by_group,
     r"ldmatrix\.sync\.aligned\.m8n8\.x(\d)(\.trans)?": _load_matrices,
     r"mma\.sync\.aligned\.m16n8k\d+\.row\.col\.\w+\.(\w+)\.(\w+)": _multiply,
+    r"cvt\.rn\.f16x2\.e4m3x2": _widen_e4m3,
     r"cvt\.rna\.tf32": lambda e, match, word: [word + 2**12],
     r"cvt\.rn\.(\w+)x2\.f32": lambda e, match, high, low: [
         encode(high.to(F32), DataType(match[1])) << 16 | encode(low, DataType(match[1]))

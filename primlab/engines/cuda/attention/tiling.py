@@ -68,7 +68,7 @@ def tiled(
         is_thin = own.warps < _USUAL_WARPS
         usual_keys, usual_stages = 32 if is_thin or own.is_exact else 64, 3 if is_thin else 2
         return (
-            own.uses_wgmma,  # only when asked: no emulator shows a missing wait for it
+            own.uses_wgmma != (usual_rows >= GROUP_ROWS),
             own.stages == 1,
             0 if own.uses_wgmma else abs(own.warps - min(_USUAL_WARPS, own.rows // PIECE)),
             abs(own.rows - usual_rows) + (own.rows > usual_rows) * _ROWS[-1],

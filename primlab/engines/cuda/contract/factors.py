@@ -19,13 +19,20 @@ INSTRUCTION_BYTES = 32  # of K
 SQUARE = 64  # a factor that lies along M or N is held in squares of so many 16-bit elements
 
 _T = DataType
-_FP8 = {_T.f8_e4m3, _T.f8_e5m2}
-_NARROW = {*_FP8, _T.s8, _T.u8, _T.s4, _T.u4, _T.f4_e2m1, _T.f4_e3m0}  # exact in f16 and in bf16
+FP8 = {_T.f8_e4m3, _T.f8_e5m2}
+NARROW = {*FP8, _T.s8, _T.u8, _T.s4, _T.u4, _T.f4_e2m1, _T.f4_e3m0}  # exact in f16 and in bf16
 _PTX_NAMES = {_T.f32: "tf32", _T.f8_e4m3: "e4m3", _T.f8_e5m2: "e5m2"}
 
 
 def ptx_name(dtype: DataType) -> str:
     return _PTX_NAMES.get(dtype, str(dtype))
+
+
+def keeps_fp8(descriptor: Contraction, card: Card) -> bool:
+    """Only if allowed, since tensor cores keep only about 14 bits of a sum of fp8 products."""
+    is_fp8 = all(descriptor.args[name].md.dtype in FP8 for name in descriptor.factors)
+    is_relaxed = descriptor.attributes.acc_mode in ("relaxed", "any")
+    return is_fp8 and is_relaxed and card.capability >= ADA
 
 
 def multiplied_types(descriptor: Contraction, card: Card) -> dict[str, DataType]:
@@ -44,15 +51,14 @@ def multiplied_types(descriptor: Contraction, card: Card) -> dict[str, DataType]
         raise Unimplemented("K is 0, so there is nothing to multiply")
     if descriptor.compute_type is _T.f64 and not is_integer:
         raise Unimplemented("the sums are f64, and these tensor cores sum in f32")
-    if is_integer and types <= _NARROW:
+    if is_integer and types <= NARROW:
         return {name: _T.u8 if dtype is _T.u8 else _T.s8 for name, dtype in given.items()}
-    # Tensor cores keep only about 14 bits of a sum of fp8 products.
-    if types <= _FP8 and attributes.acc_mode in ("relaxed", "any") and card.capability >= ADA:
+    if keeps_fp8(descriptor, card):
         return given
     for half in _T.f16, _T.bf16:
-        if types <= {half, *_NARROW}:
+        if types <= {half, *NARROW}:
             return dict.fromkeys(given, half)
-    if types <= {_T.f32, _T.f16, _T.bf16, *_NARROW}:
+    if types <= {_T.f32, _T.f16, _T.bf16, *NARROW}:
         if attributes.fpmath.mode == "strict" and _T.f32 in types:
             raise Unimplemented("tensor cores round f32 to tf32: allow it with --attr-fpmath=tf32")
         return dict.fromkeys(given, _T.f32)
@@ -114,7 +120,7 @@ def why_repacked(given: DataType, multiplied: DataType) -> str:
     if given is multiplied:
         return "its lines are blocked, unaligned or not along K"
     way_out = "; --attr-acc-mode=relaxed keeps fp8 by fp8 as it is, where the card can"
-    return f"to widen it to {multiplied}" + way_out * (given in _FP8)
+    return f"to widen it to {multiplied}" + way_out * (given in FP8)
 
 
 def fitting(shapes: Iterable[tuple[int, int]], panels: Sequence[Panel]) -> list[Tile]:

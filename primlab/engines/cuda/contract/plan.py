@@ -64,7 +64,7 @@ class Contract:
         nest, program, scratch = Nest.of(self.descriptor), self.program, Scratch()
         if self._tensor_cores:
             if self._tensor_cores is Unpack:
-                dtypes = unpacked_types(self.descriptor)
+                dtypes = unpacked_types(self.descriptor, self.card)
                 nest = replace(nest, may_mirror=False, across=(4, 8))
             else:
                 dtypes = multiplied_types(self.descriptor, self.card)

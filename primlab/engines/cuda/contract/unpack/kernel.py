@@ -17,7 +17,7 @@ from primlab.engines.cuda.contract.grid import Grid, Place
 from primlab.engines.cuda.contract.unpack.products import GroupProducts, Sums, WarpProducts
 from primlab.engines.cuda.contract.unpack.stages import Copier, GroupCopier, Grouped, Span
 from primlab.engines.cuda.contract.unpack.structure import PIECE, WARP_COLUMNS, UnpackStructure
-from primlab.engines.cuda.contract.unpack.weights import Weights
+from primlab.engines.cuda.contract.unpack.weights import SLOTS, Weights
 from primlab.engines.cuda.contract.views import View
 from primlab.engines.cuda.emitter import CudaEmitter
 from primlab.memory.dtypes import DataType
@@ -47,7 +47,10 @@ class _Block:
         self.share = self.warp * WARP_COLUMNS // tile.columns
         k = self.share * structure.warp_depth if structure.shares > 1 else e.integer(0)
         self.weights = Weights(e, structure, self.column, k)
-        self.products = (GroupProducts if structure.uses_wgmma else WarpProducts)(e, structure, k)
+        self.warp_products = WarpProducts(e, structure, k)
+        self.products = (
+            GroupProducts(e, structure, k) if structure.uses_wgmma else self.warp_products
+        )
         k_end = (place.k + place.steps * tile.depth).at_most(grid.k.to(I32))
         rows = Span(place, place.row, grid.m.to(I32), k_end)
         columns = Span(place, place.column, grid.n.to(I32), k_end)
@@ -80,6 +83,8 @@ class _Block:
         fetches_at = PIECE if structure.uses_wgmma else 0
         for run, first in enumerate(range(0, structure.warp_depth, structure.run)):
             numbers = {part: own.read(k_first, stage, run) for part, own in self.groups.items()}
+            if structure.clamps_points:
+                numbers[ZERO_POINTS] = self._clamped(numbers[ZERO_POINTS])
             scales = weights.by_slot(numbers.pop(SCALES)) if scales_sums else []
             pairs = {part: weights.by_slot(weights.twice(x)) for part, x in numbers.items()}
             less, times = (pairs.get(part, []) for part in (ZERO_POINTS, SCALES))
@@ -90,6 +95,28 @@ class _Block:
                 sums = products.add(sums, weights.fragments(stage, k, less, times), stage, k)
             totals = _scaled(products.finished(sums), scales, totals) if scales_sums else sums
         return totals if scales_sums else products.finished(totals)
+
+    def _clamped(self, point: Value) -> Value:
+        lowest, highest = self.structure.exact_points
+        return point.at_least(lowest).at_most(highest)
+
+    def add_excess(self, step: Value, totals: list[list[Variable]]) -> None:
+        """What clamping took off a zero point, times the sums of src. Real data has none.
+
+        It has the sign of the weights' differences from the clamped point, so nothing cancels.
+        """
+        e, structure, (k_first, stage) = self.e, self.structure, self._where(step)
+        ones = [[self.weights.twice(e.constant(1, F32))] * 4] * SLOTS
+        for run, first in enumerate(range(0, structure.warp_depth, structure.run)):
+            point = self.groups[ZERO_POINTS].read(k_first, stage, run)
+            excess = self._clamped(point) - point
+            with e.when(e.in_any_lane(excess.differs(0))):
+                if SCALES in self.groups:
+                    excess *= self.groups[SCALES].read(k_first, stage, run)
+                sums = [[e.constant(0, F32)] * len(totals[0])]
+                for k in range(first, first + structure.run, PIECE):
+                    sums = self.warp_products.add(sums, ones, stage, k)
+                _assign(totals, _scaled(sums * 2, self.weights.by_slot(excess), _values(totals)))
 
     def joined(self, totals: Sums) -> Sums:
         """The warps of the first share get the sums of all, added in order."""
@@ -125,6 +152,15 @@ class _Block:
             epilogue.drain(patch, place.row + top, place.column + self.column)
 
 
+def _values(totals: list[list[Variable]]) -> Sums:
+    return [[variable.value for variable in own] for own in totals]
+
+
+def _assign(totals: list[list[Variable]], sums: Sums) -> None:
+    for variable, value in zip(chain(*totals), chain(*sums), strict=True):
+        variable.value = value
+
+
 def _slot(pair: int, place: int) -> int:
     return 2 * pair + place // 2 % 2
 
@@ -153,11 +189,11 @@ def emit_unpack(
         e.ptx(f"cp.async.wait_group {structure.stages - 2};")
         block.products.publish()
         e.sync()  # this step's stage is full, and nobody reads the last one any more
-        sums = block.multiply(step, [[variable.value for variable in own] for own in totals])
-        for variable, value in zip(chain(*totals), chain(*sums), strict=True):
-            variable.value = value
+        _assign(totals, block.multiply(step, _values(totals)))
+        if structure.clamps_points:
+            block.add_excess(step, totals)
     e.ptx("cp.async.wait_group 0;")
     e.sync()  # the ending takes the place of the stages
-    sums = block.joined([[variable.value for variable in own] for own in totals])
+    sums = block.joined(_values(totals))
     with e.when(block.share.equals(0)):
         block.write(sums, Epilogue(e, structures[1], ending, grid, block.place.batch), block.place)

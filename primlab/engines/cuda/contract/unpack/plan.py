@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from primlab.codegen.matrices import DEPTH, SCALES
 from primlab.engines.cuda.buffers import access_elements
 from primlab.engines.cuda.calls import WARP, Call, Divisor
-from primlab.engines.cuda.card import HOPPER
+from primlab.engines.cuda.card import ADA, HOPPER, Card
 from primlab.engines.cuda.contract import hopper, mma
 from primlab.engines.cuda.contract.epilogue import Ending
-from primlab.engines.cuda.contract.factors import Panel
+from primlab.engines.cuda.contract.factors import FP8, NARROW, Panel, keeps_fp8
 from primlab.engines.cuda.contract.grid import Grid
 from primlab.engines.cuda.contract.operands import VALUES, Nest, Operands
 from primlab.engines.cuda.contract.tiling import Chooser, Tile, Tiling, fewest_slices
@@ -27,38 +27,42 @@ _HALVES = DataType.bf16, DataType.f16
 _WARP_DEPTHS = 128, 64
 # For the rows of a tile: its columns, the warps, and the stages if there is room for them.
 _USUAL = {8: (128, 16, 4), 16: (128, 16, 4), 32: (128, 8, 4), 64: (128, 4, 4), 128: (256, 8, 4)}
-_MOST_USUAL_ROWS = 64  # more need wgmma, and no emulator shows a missing wait for that
+_LEAST_WGMMA_ROWS = 32
 _LEAST_SLICE = 1024  # of K, to be worth a second kernel
 _MANY_ROWS = 1024  # beyond which widening the weights once costs less than doing so in every tile
 
 
 def has_packed_weights(descriptor: Contraction) -> bool:
-    """Whether it is a matmul of floats by integers."""
+    """Whether it is a matmul of floats by weights of at most 8 bits."""
     src, wei = (descriptor.args[name].md.dtype for name in descriptor.factors)
-    return wei.is_integer and not src.is_integer and not Nest.of(descriptor).sliding
+    return wei.bits <= 8 and not src.is_integer and not Nest.of(descriptor).sliding
 
 
-def unpacked_types(descriptor: Contraction) -> dict[str, DataType]:
-    """The factors are loaded as they are. It declines what 16-bit floats cannot hold exactly."""
+def unpacked_types(descriptor: Contraction, card: Card) -> dict[str, DataType]:
+    """The type in which each factor is loaded. Only a src in fp8 is widened first."""
     args, (src, wei) = descriptor.args, descriptor.factors
-    half, weights = args[src].md.dtype, args[wei].md.dtype
-    if half not in _HALVES or weights.bits > 8 or descriptor.accumulator is not DataType.f32:
-        raise Unimplemented("it multiplies bf16 or f16 by 4-bit or 8-bit integers, and sums in f32")
+    given, weights = args[src].md.dtype, args[wei].md.dtype
+    half = DataType.f16 if given in FP8 else given
+    if half not in _HALVES or weights not in NARROW or descriptor.accumulator is not DataType.f32:
+        raise Unimplemented("it multiplies bf16, f16 or fp8 by 4-bit or 8-bit weights, in f32")
+    if weights is DataType.f8_e4m3 and card.capability < ADA:
+        raise Unimplemented(f"cards before sm_89 have no instruction that widens {weights}")
     if not descriptor.k:
         raise Unimplemented("K is 0, so there is nothing to multiply")
     if f"zero_points.{src}" in args or descriptor.varies_along_k(f"scales.{src}"):
         raise Unimplemented(f"it multiplies {src} as it is, with no zero points or scales along K")
+    has_points = f"zero_points.{wei}" in args
+    if has_points and not weights.is_integer:
+        raise Unimplemented("it subtracts zero points only from integers")
     varying = [n for n in (f"scales.{wei}", f"zero_points.{wei}") if descriptor.varies_along_k(n)]
     for name in varying:
         if (group := _group_of(descriptor, name)) % PIECE:
             raise Unimplemented(f"{name} has groups of {group} along K, not a multiple of {PIECE}")
-    if points := args.get(f"zero_points.{wei}"):
-        dtype = points.md.dtype
-        widest = max(weights.highest - dtype.lowest, dtype.highest - weights.lowest)
-        if widest > 2 ** (half.mantissa_bits + 1):
-            raise Unimplemented(f"{half} cannot hold every {weights} less a zero point in {dtype}")
-    elif not varying and args[src].md.count > _MANY_ROWS * descriptor.k and args[wei].md.ndims < 3:
-        raise Unimplemented(f"with over {_MANY_ROWS} rows and no groups, {wei} is widened once")
+    if not (varying or has_points):  # then the other tensor core kernels take it too
+        if keeps_fp8(descriptor, card):
+            raise Unimplemented("--attr-acc-mode lets the tensor cores take fp8 as it is")
+        if args[src].md.count > _MANY_ROWS * descriptor.k and args[wei].md.ndims < 3:
+            raise Unimplemented(f"with over {_MANY_ROWS} rows and no groups, {wei} is widened once")
     return {src: half, wei: weights}
 
 
@@ -114,7 +118,7 @@ class Unpack:
             return None if rows in _USUAL else f"it takes {', '.join(map(str, _USUAL))}"
 
         sizes, along = [rows for rows in _USUAL if not why_not(rows)], chooser.extents[0]
-        usual = next(rows for rows in sizes if rows >= min(m, _MOST_USUAL_ROWS))
+        usual = next((rows for rows in sizes if rows >= m), sizes[-1])
         about = f"Rows of the tile that a block of threads computes, along {along}."
         return chooser.knobs.choose("tile_m", usual, about, sizes, why_not, along)
 
@@ -138,7 +142,7 @@ class Unpack:
                 3 * own.stage_bytes > self.card.shared_bytes,
                 own.tile.columns != columns,
                 abs(own.warps - warps),
-                own.uses_wgmma,
+                own.uses_wgmma != (rows >= _LEAST_WGMMA_ROWS),
             ),
         )
         for name, read, about, along in (

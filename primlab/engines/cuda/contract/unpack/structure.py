@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from primlab.codegen.matrices import DEPTH, SCALES
+from primlab.codegen.matrices import DEPTH, SCALES, ZERO_POINTS
 from primlab.engines.cuda.calls import ACCESS_BYTES, WARP
 from primlab.engines.cuda.contract.factors import LINE_BYTES
 from primlab.engines.cuda.contract.tiling import Tile
@@ -79,6 +79,18 @@ class UnpackStructure(NamedTuple):
     def scales_weights(self) -> bool:
         """This rounds them. Scaling each group's sum does not, but takes twice the registers."""
         return SCALES in dict(self.parts) and self.tile.rows > 64
+
+    @property
+    def exact_points(self) -> tuple[float, float]:
+        """The range of zero points whose difference from any weight fits the 16-bit type."""
+        reach = 2 ** (self.half.mantissa_bits + 1)
+        return self.weights.highest - reach, self.weights.lowest + reach
+
+    @property
+    def clamps_points(self) -> bool:
+        """Whether a zero point's type lets it lie beyond that range."""
+        dtype, (lowest, highest) = dict(self.parts).get(ZERO_POINTS), self.exact_points
+        return dtype is not None and (dtype.lowest < lowest or dtype.highest > highest)
 
     # A stage holds src, the weights, and for each thread and run a word of each part.
 

@@ -1,4 +1,4 @@
-"""From packed integers in a stage to pairs of 16-bit floats, as the tensor cores want them.
+"""From packed weights in a stage to pairs of 16-bit floats, as the tensor cores want them.
 
 Of a piece of 32 columns by 32 of K, the thread `4 * g + t` needs four columns, its *slots*. Of each
 it needs k = 2t and 2t + 1 out of every eight, side by side in one register.
@@ -9,8 +9,8 @@ from collections.abc import Sequence
 import numpy as np
 from llvmlite import ir
 
-from primlab.codegen.conversions import encode, is_signed_integer
-from primlab.codegen.ir import I32, Value
+from primlab.codegen.conversions import decode, encode, is_signed_integer
+from primlab.codegen.ir import F32, I16, I32, Value
 from primlab.codegen.matrices import DEPTH
 from primlab.engines.cuda.buffers import access_elements
 from primlab.engines.cuda.calls import ACCESS_BYTES, WARP
@@ -51,14 +51,17 @@ class Weights:
     ) -> list[list[Value]]:
         """Four registers for each slot. `less` and `times` are by slot too, or else empty."""
         read = self._read_along_k if self.box.along == DEPTH else self._read_along_n
-        found = [[self._widened(pair) for pair in pairs] for pairs in read(stage, k)]
+        dtype = self.box.dtype
+        floats = self._from_fp8 if dtype.bits == 8 else self._from_fp4
+        widened = self._from_integers if dtype.is_integer else floats
+        found = [[widened(pair) for pair in pairs] for pairs in read(stage, k)]
         for pairs, point in zip(found, less, strict=False):
             pairs[:] = [self._fma(point, -1.0, pair) for pair in pairs]
         for pairs, scale in zip(found, times, strict=False):
             pairs[:] = [self._fma(pair, scale, -0.0) for pair in pairs]
         return found
 
-    # Both readers give registers with an integer at the low end of each half, and rubbish above it.
+    # Both readers give registers with a weight at the low end of each half, and rubbish above it.
 
     def _read_along_n(self, stage: Value, k: int) -> list[list[Value]]:
         """To `ldmatrix`, 16 bits of a line are one element. Transposing pairs them along K."""
@@ -86,7 +89,7 @@ class Weights:
 
         return [[pair(slot, first) for first in range(k, k + PIECE, 8)] for slot in range(SLOTS)]
 
-    def _widened(self, pair: Value) -> Value:
+    def _from_integers(self, pair: Value) -> Value:
         """In the float 2**mantissa_bits, the last bit is worth 1. So an integer is put into its
         mantissa, and it is subtracted again. Flipping its sign bit makes an integer unsigned."""
         dtype, base = self.box.dtype, 2.0**self.half.mantissa_bits
@@ -98,6 +101,25 @@ class Weights:
         high = self._masked(pair, top, -base if is_signed else -2 * base)
         signed = self._fma(self._masked(pair, top - 1, base), 1.0, high)
         return signed if is_signed else self._fma(signed, 1.0, base)
+
+    def _from_fp8(self, pair: Value) -> Value:
+        e = self.e
+        if self.box.dtype is DataType.f8_e5m2:  # the upper byte of an f16
+            halves = self._masked(pair << 8, 0xFF00, 0.0)
+        else:
+            both = e.permute_bytes(pair, pair, 0x20)
+            halves = e.pure_ptx("cvt.rn.f16x2.e4m3x2 $0, $1;", both.to(I16), gives=I32)
+        if self.half is DataType.f16:
+            return halves
+        low, high = (decode(code, DataType.f16, F32) for code in (halves, halves >> 16))
+        return e.permute_bytes(low.view(I32), high.view(I32), 0x7632)
+
+    def _from_fp4(self, pair: Value) -> Value:
+        """With its fields moved to their places, the number lacks only the exponent's bias."""
+        dtype, half = self.box.dtype, self.half
+        shift = half.mantissa_bits - dtype.mantissa_bits
+        moved = pair << shift & (7 << shift) * _TWICE | pair << 12 & 0x8000 * _TWICE
+        return self._fma(moved, 2.0 ** (dtype.min_exponent - half.min_exponent), -0.0)
 
     def _masked(self, pair: Value, mask: int, number: float) -> Value:
         """`pair & mask ^ number`, in each half."""
