@@ -2,7 +2,7 @@
 
 Each ratio is torch's median time over ours, by the card's clock, on the same buffers, with every
 result checked and the two taking turns. Kernels are compiled afresh, several processes at a time.
-Attention races two backends of torch's scaled_dot_product_attention. The int4 groups are timed
+Attention races two backends of torch's scaled_dot_product_attention. Narrow weights are timed
 against our own kernel for the same matmul in bf16.
 """
 
@@ -31,7 +31,8 @@ from primlab.ops.problem import Problem
 
 LIST = Path(__file__).with_name("gpu.batch")
 TINY = ("--binary 8:8", "--matmul --dt=bf16 16x64:64x16")
-MEMORY_BOUND = ("depthwise", "decode", "int4")
+MEMORY_BOUND = ("depthwise", "decode", "int4", "fp8")
+AGAINST_BF16 = ("int4", "int4-prefill", "fp8")
 ATTENTION_RIVALS = ("torch:cuda:flash", "torch:cuda:cudnn")
 
 
@@ -96,7 +97,7 @@ def span(rates: list[tuple[float, str]]) -> str:
 def timed(problem: Problem, options: argparse.Namespace) -> tuple[Row, dict[str, Row]]:
     """Our row, and each rival's by name."""
     effort = {"cache": options.cache, "max_ms": options.max_ms}
-    if problem.name.startswith("int4"):
+    if problem.name in AGAINST_BF16:
         plain = problem.replace(dt="bf16", scales="", fpmath="strict")
         ours, rival = pl.bench([problem, plain], options.engine, **effort)
         return ours, {"our bf16": rival}

@@ -49,6 +49,8 @@ GPU = CPU | {
     "decode": "attention, one query",
     "int4": "4-bit weights, up to 16 rows",
     "int4-prefill": "4-bit weights, 512 rows",
+    "fp8": "fp8 weights, up to 16 rows",
+    "fp8-relaxed": "fp8 matmul with relaxed sums",
 }
 LISTS = {"cpu": CPU, "portable": CPU, "gpu": GPU}
 RIVALS = {

@@ -198,6 +198,15 @@ def test_every_card_has_a_tile_for_every_head_size():
         assert call.shared_bytes <= card.shared_bytes
 
 
+def test_hopper_takes_wgmma_wherever_it_fits():
+    def is_taken(queries, size, card=H100, schedule=None):
+        return planned(line(8, 16, 16, queries, 999, size), None, schedule, card).schedule["wgmma"]
+
+    assert all(is_taken(queries, size) for queries in (33, 999) for size in (64, 128, 256))
+    assert not any([is_taken(32, 128), is_taken(999, 80), is_taken(999, 128, A100)])
+    assert not is_taken(999, 128, schedule={"keys": 32})
+
+
 def test_new_lengths_and_a_causal_mask_need_no_new_kernel():
     causal = line(5, 32, 8, 777, 3001, 128, f"{BF16} --mask=causal_bottom_right")
     first, second = (planned(own, None) for own in (line(8, 16, 16, 4096, 4096, 128), causal))

@@ -67,11 +67,13 @@ def tiled(
     def cost(own: Structure) -> tuple[int, ...]:
         is_thin = own.warps < _USUAL_WARPS
         usual_keys, usual_stages = 32 if is_thin or own.is_exact else 64, 3 if is_thin else 2
+        # With small heads the softmax sets the pace, and more blocks hide it better.
+        wanted_rows = GROUP_ROWS if own.uses_wgmma and own.columns == SQUARE else usual_rows
         return (
             own.uses_wgmma != (usual_rows >= GROUP_ROWS),
             own.stages == 1,
             0 if own.uses_wgmma else abs(own.warps - min(_USUAL_WARPS, own.rows // PIECE)),
-            abs(own.rows - usual_rows) + (own.rows > usual_rows) * _ROWS[-1],
+            abs(own.rows - wanted_rows) + (own.rows > wanted_rows) * _ROWS[-1],
             -resident_blocks(own, card),
             -own.keys if own.uses_wgmma else abs(own.keys - usual_keys),
             abs(own.stages - usual_stages),

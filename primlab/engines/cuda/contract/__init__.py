@@ -2,7 +2,7 @@
 
 `operands` reads a contraction's index map as a matmul, whose `views` say where each element lies.
 Four generators sum the products of a tile: `wgmma` (Hopper), `mma` (Ampere and later), `unpack`
-(integer weights) and `tiled` (any card). `tiling` chooses the tile and `grid` hands out tiles.
+(narrow weights) and `tiled` (any card). `tiling` chooses the tile and `grid` hands out tiles.
 All leave their totals to `epilogue`, which applies scales, bias and post-ops and writes dst.
 
 The tile follows the size: from 64x32 to 128x256 for `wgmma`. If dst is too small to fill the card,

@@ -1,4 +1,4 @@
-"""`unpack`: bf16 or f16 by 4-bit or 8-bit weights, which stay packed until they are in registers.
+"""`unpack`: floats by 4-bit or 8-bit weights, which stay packed until they are in registers.
 
 It computes the transpose of dst. So the weights are the tensor cores' left factor, which may come
 from registers, and src is the right one, which may have as few as 8 rows.

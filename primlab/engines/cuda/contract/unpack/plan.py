@@ -26,7 +26,8 @@ from primlab.ops.contraction import Contraction
 _HALVES = DataType.bf16, DataType.f16
 _WARP_DEPTHS = 128, 64
 # For the rows of a tile: its columns, the warps, and the stages if there is room for them.
-_USUAL = {8: (128, 16, 4), 16: (128, 16, 4), 32: (128, 8, 4), 64: (128, 4, 4), 128: (256, 8, 4)}
+# Two blocks of 128 rows share a multiprocessor, so that one multiplies while the other unpacks.
+_USUAL = {8: (128, 16, 4), 16: (128, 16, 4), 32: (128, 8, 4), 64: (128, 4, 4), 128: (128, 4, 2)}
 _LEAST_WGMMA_ROWS = 32
 _LEAST_SLICE = 1024  # of K, to be worth a second kernel
 _MANY_ROWS = 1024  # beyond which widening the weights once costs less than doing so in every tile
