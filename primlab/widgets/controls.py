@@ -4,7 +4,7 @@ import html
 import re
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 import anywidget
 import ipywidgets
@@ -12,11 +12,8 @@ import traitlets
 
 from primlab.errors import InvalidArguments, quoted, unknown
 from primlab.widgets.assets import STYLES, asset
-from primlab.widgets.panel import close_widgets, shared_parts
+from primlab.widgets.lifetime import W, close_widgets, lean, shared_parts
 from primlab.words import printable
-
-W = TypeVar("W", bound=ipywidgets.DOMWidget)
-
 
 LINE_BREAK = "\N{DOWNWARDS ARROW WITH CORNER LEFTWARDS}"  # as copy.js pastes one
 _LOOK_ALIKES = str.maketrans("<>&", "\u2039\u203a\uff06")
@@ -28,9 +25,8 @@ def styled(widget: W, *names: str) -> W:
     return widget
 
 
-def lean(kind: type[W], *args: Any, **options: Any) -> W:
-    """A widget that only CSS classes dress. Its layout and style are shared: never change them."""
-    return kind(*args, **shared_parts(kind), **options)
+def has_class(widget: ipywidgets.Widget, name: str) -> bool:
+    return f"primlab-{name}" in widget._dom_classes
 
 
 def set_class(widget: ipywidgets.DOMWidget, name: str, has_it: bool) -> None:
@@ -205,7 +201,7 @@ class WholeNumber(ipywidgets.Text):
 class CopyButtons(anywidget.AnyWidget):
     """A button for each of `texts`, by name, that copies it. It also looks after the line."""
 
-    _esm = asset("copy.js")
+    _esm = asset("dom.js", "copy.js")
     _css = STYLES
     texts = traitlets.Dict().tag(sync=True)
 

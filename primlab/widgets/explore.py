@@ -15,7 +15,7 @@ from primlab.ops.problem import Problem
 from primlab.widgets.controls import styled
 from primlab.widgets.explorer import FORM, Explorer
 from primlab.widgets.form.switching import example_of
-from primlab.widgets.panel import closing_on_error
+from primlab.widgets.lifetime import closing_on_error
 from primlab.widgets.pictures.broadcast import BroadcastPanel
 from primlab.widgets.pictures.layout import LayoutPanel
 from primlab.widgets.pictures.post_ops import PostOpsPanel

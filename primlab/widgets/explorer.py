@@ -10,9 +10,11 @@ from primlab.errors import PrimlabError
 from primlab.interop.benchdnn.reader import as_problem
 from primlab.ops.problem import Problem
 from primlab.views.handout.page import Part, one_of
-from primlab.widgets.controls import CopyButtons, Edits, lean, set_visible, styled, text_field
+from primlab.widgets.controls import CopyButtons, Edits, set_visible, styled, text_field
+from primlab.widgets.error_box import ErrorBox
 from primlab.widgets.form.form import Change, ProblemForm
-from primlab.widgets.panel import ErrorBox, Frame, Image, line_html
+from primlab.widgets.lifetime import lean
+from primlab.widgets.panel import Frame, Image, line_html
 from primlab.widgets.running import RunPanel
 from primlab.widgets.stage import Panels, Stage
 from primlab.widgets.subjects import problem_of_line

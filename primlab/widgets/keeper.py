@@ -19,6 +19,7 @@ from IPython.display import publish_display_data
 from primlab.locks import new_lock
 from primlab.views.saved import saved_html
 from primlab.widgets.assets import asset
+from primlab.widgets.controls import has_class
 
 WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
 _QUIET = 0.1  # seconds with no change before the saved form follows, so that redrawing goes first
@@ -36,7 +37,7 @@ def in_kernel() -> bool:
 class Keeper(anywidget.AnyWidget):
     """A child of `root`. It saves `markup()`, and freezes `root` when the kernel goes."""
 
-    _esm = asset("keeper.js") + asset("steps.js")  # each widget on a page has one keeper
+    _esm = asset("keeper.js", "steps.js")  # each widget on a page has one keeper
     _css = asset("keeper.css")
     key = traitlets.Unicode().tag(sync=True)
 
@@ -108,7 +109,3 @@ def _watched(widget: ipywidgets.Widget) -> Iterator[ipywidgets.Widget]:
         yield widget
     for child in getattr(widget, "children", ()):
         yield from _watched(child)
-
-
-def has_class(widget: ipywidgets.Widget, name: str) -> bool:
-    return f"primlab-{name}" in widget._dom_classes

@@ -21,7 +21,7 @@ _MEASURED_HERE = (
 class Page(anywidget.AnyWidget):
     """`act` is told the `data-action` of what was clicked."""
 
-    _esm = asset("pages.js")
+    _esm = asset("dom.js", "pages.js")
     markup = traitlets.Unicode().tag(sync=True)
 
     def __init__(self, act: Callable[[str], object]) -> None:

@@ -1,20 +1,21 @@
 """What every panel has in common, alone or inside the explorer."""
 
 import html
-import logging
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from os import PathLike
 from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 import ipywidgets
 
-from primlab.errors import InvalidArguments, PrimlabError
+from primlab.errors import InvalidArguments
 from primlab.interop.benchdnn.reader import as_problem
 from primlab.ops.problem import Problem
 from primlab.saving import checked_path, write
 from primlab.views.handout.page import Part, page
-from primlab.widgets.keeper import Keeper, has_class, in_kernel, view_of
+from primlab.widgets.controls import has_class
+from primlab.widgets.error_box import ErrorBox
+from primlab.widgets.keeper import Keeper, in_kernel, view_of
+from primlab.widgets.lifetime import close_widgets, lean
 from primlab.widgets.save_button import SaveButton
 from primlab.widgets.schedules import Schedules
 
@@ -23,42 +24,7 @@ if TYPE_CHECKING:
 
 Image: TypeAlias = "str | Plot"  # an SVG document, or a plot that makes its own PDF
 
-# Styled in place, so that a panel needs no style sheet to show it.
-_ALERT = (
-    '<div role="alert" style="padding:4px 10px;line-height:1.45;overflow-wrap:anywhere;'
-    "border-left:3px solid var(--jp-error-color1,#d32f2f);border-radius:0 4px 4px 0;"
-    'background:#f4433622">{}</div>'
-)
 _SUFFIXES = ".html", ".svg", ".png", ".pdf"
-_SHARED: dict[type, ipywidgets.Widget] = {}
-
-
-class ErrorBox(ipywidgets.HTML):
-    """Shows why something was refused. It has the class `primlab-error` only while it does."""
-
-    def __init__(self) -> None:
-        super().__init__(**shared_parts(type(self)))
-        self.message = ""
-        self.add_class("primlab-message")
-
-    def report(self, message: str) -> None:
-        """Show the message as plain text. An empty one clears the box."""
-        self.message = message
-        with self.hold_sync():
-            self.value = message and _ALERT.format(html.escape(message))
-            (self.add_class if message else self.remove_class)("primlab-error")
-
-    @contextmanager
-    def reporting(self) -> Iterator[None]:
-        """Show what goes wrong inside: JupyterLab hides the exceptions of a widget's callbacks."""
-        self.report("")
-        try:
-            yield
-        except PrimlabError as error:
-            self.report(str(error))
-        except Exception as error:
-            logging.getLogger("primlab").exception("a panel failed")
-            self.report(f"a fault in primlab: {type(error).__name__}: {error}")
 
 
 class Frame(ipywidgets.VBox):
@@ -122,8 +88,7 @@ class Frame(ipywidgets.VBox):
     def _save_button(
         self, name: str, suffixes: Sequence[str] = _SUFFIXES, has_grid: bool = False
     ) -> SaveButton:
-        traits = {"stem": f"primlab-{name}", "has_grid": has_grid, **shared_parts(SaveButton)}
-        return SaveButton(self._content, suffixes, **traits)
+        return lean(SaveButton, self._content, suffixes, stem=f"primlab-{name}", has_grid=has_grid)
 
     def _saved_parts(self) -> Iterator[str]:
         yield self.to_html()
@@ -136,7 +101,7 @@ class Frame(ipywidgets.VBox):
     def _own_keeper(self) -> Keeper:
         """Made on first use: a frame that is only a part of another needs none."""
         if self._keeper is None:
-            self._keeper = Keeper(self, self._saved_markup, **shared_parts(Keeper))
+            self._keeper = lean(Keeper, self, self._saved_markup)
             self.children += (self._keeper,)
         return self._keeper
 
@@ -177,6 +142,7 @@ class Panel(Frame):
     """
 
     title: ClassVar[str]
+    _name: ClassVar[str] = ""  # if it is not the title in lower case
 
     def __init__(self, children: Sequence[ipywidgets.Widget]) -> None:
         self.errors = ErrorBox()
@@ -194,7 +160,7 @@ class Panel(Frame):
     @classmethod
     def name(cls) -> str:
         """What `pl.explore(panels=...)` calls it."""
-        return cls.title.lower()
+        return cls._name or cls.title.lower()
 
     @classmethod
     def applies_to(cls, problem: Problem) -> bool:
@@ -219,36 +185,3 @@ class Panel(Frame):
     def value(self) -> Any:
         """What the panel shows now, for use in Python."""
         raise NotImplementedError
-
-
-def shared_parts(kind: type[ipywidgets.Widget]) -> dict[str, ipywidgets.Widget]:
-    """One layout and one style for all the controls that leave theirs alone.
-
-    Each widget costs the browser a message, and these would be two in three of them.
-    """
-    traits = (name for name in ("layout", "style") if hasattr(kind, name))
-    return {name: _shared(getattr(kind, name).klass) for name in traits}
-
-
-def _shared(kind: type[ipywidgets.Widget]) -> ipywidgets.Widget:
-    if kind not in _SHARED or _SHARED[kind].comm is None:  # as after `Widget.close_all()`
-        _SHARED[kind] = kind()
-    return _SHARED[kind]
-
-
-def close_widgets(*widgets: ipywidgets.Widget) -> None:
-    """Close widgets with all that they own: ipywidgets keeps each one alive until it is closed."""
-    for widget in widgets:
-        owned = [getattr(widget, name, None) for name in ("layout", "style")]
-        close_widgets(*{*owned} - {None, *_SHARED.values()}, *getattr(widget, "children", ()))
-        widget.close()
-
-
-@contextmanager
-def closing_on_error(widget: ipywidgets.Widget) -> Iterator[None]:
-    """For setting a widget up: after a refusal, nobody has it to close."""
-    try:
-        yield
-    except BaseException:
-        widget.close()
-        raise

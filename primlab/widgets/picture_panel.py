@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
+from functools import partial
 from html import escape
 from typing import Any, ClassVar
 
@@ -15,8 +16,9 @@ from primlab.ops.problem import Problem
 from primlab.views.handout.page import Live, Part, one_of
 from primlab.views.picture import Picture, Span, Text, fragments
 from primlab.widgets.assets import STYLES, asset
-from primlab.widgets.controls import Edits, lean, styled, toolbar
-from primlab.widgets.panel import Image, Panel, close_widgets, line_html
+from primlab.widgets.controls import Edits, styled, toolbar
+from primlab.widgets.lifetime import close_widgets, lean
+from primlab.widgets.panel import Image, Panel, line_html
 from primlab.widgets.variants import variants_of
 
 _SCRIPT = asset("picture.js")
@@ -24,12 +26,16 @@ _MOST_TENSORS = 12  # on a saved page, besides the one on show
 
 
 class PictureView(anywidget.AnyWidget):
-    """The browser's half. A click on an element with `data-action` arrives as a message."""
+    """The browser's half."""
 
     _esm = _SCRIPT
     _css = STYLES
     scene = traitlets.Unicode().tag(sync=True)  # JSON: both sides would walk a dict many times
     pinned = traitlets.Unicode().tag(sync=True)
+
+    def on_action(self, act: Callable[[str], object]) -> None:
+        """`act` is told the `data-action` of what was clicked."""
+        self.on_msg(lambda _, message, __: act(message["action"]))
 
     def display(self, picture: Picture) -> None:
         self.scene = json.dumps(_scene(picture, self.pinned))
@@ -91,13 +97,17 @@ class PicturePanel(Panel):
                     slider.value = span.start
                 return slider
         slider = lean(ipywidgets.IntSlider, span.start, **track)
-        return self.edits.watch(slider, lambda start: self._slide(span.axis, start))
+        return self.edits.watch(slider, self.errors.guarded(partial(self._slide, span.axis)))
 
     def _slide(self, axis: str, start: int) -> None:
         self.starts = {span.axis: span.start for span in self._picture.spans} | {axis: start}
         self.view.pinned = ""  # or the window would snap back to it
+        self.redraw()
+
+    def _set(self, name: str, value: object) -> None:
+        """Set an attribute from its control."""
         with self.errors.reporting():
-            self.redraw()
+            setattr(self, name, value)
 
     def catch_up(self) -> None:
         """Draw what was put off."""
@@ -173,6 +183,9 @@ class ProblemPanel(PicturePanel):
         if self._problem is None:
             raise InvalidArguments("the panel has no problem yet: call show(problem)")
         return self._problem
+
+    def redraw(self) -> None:
+        self.draw(self.problem)
 
     def _saved_parts(self) -> Iterator[str]:
         yield line_html(self._problem) if self._problem else ""

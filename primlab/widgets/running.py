@@ -1,6 +1,5 @@
 """What the panels that measure have in common: a run in the background, and its results."""
 
-import base64
 import html
 import sys
 import threading
@@ -13,7 +12,6 @@ import ipywidgets
 from primlab.cancel import Cancelled, cancellable
 from primlab.errors import InvalidArguments
 from primlab.locks import new_lock
-from primlab.measure import stored
 from primlab.measure.bench import with_ceilings
 from primlab.measure.progress import WAITING, listening
 from primlab.measure.results import Results
@@ -25,12 +23,12 @@ from primlab.widgets.controls import (
     Edits,
     button,
     dropdown,
-    lean,
     row,
     set_class,
     set_options,
     set_visible,
 )
+from primlab.widgets.lifetime import lean
 from primlab.widgets.panel import Image, Panel, line_html
 
 _PROGRESS_INTERVAL = 0.25  # seconds; drawing more often takes time from the cores under test
@@ -150,12 +148,13 @@ class RunPanel(Panel):
         super().close()
 
     def _clicked(self, action: Callable[[], object]) -> Callable[[], None]:
-        """`action` for a button: clicks made during a run are dropped."""
+        """`action` for a button: a refusal is shown, and clicks made during a run are dropped."""
 
         def guarded() -> None:
             is_queued = not self.background and time.perf_counter() - self._ended <= _QUEUED_CLICK
             if not (self.is_running or is_queued):
-                action()
+                with self.errors.reporting():
+                    action()
 
         return guarded
 
@@ -230,7 +229,7 @@ class RunPanel(Panel):
             self._reported, self._bar.value = now, share
         self._status.value = html.escape(text)
         is_blocked = text == WAITING and len(self._running) > 1
-        self._cancel_others.layout.display = None if is_blocked else "none"
+        set_visible(self._cancel_others, is_blocked)
 
     def _present(self, results: Results) -> None:
         """The numbers are shown even if the chosen plot cannot be."""
@@ -240,7 +239,7 @@ class RunPanel(Panel):
             plot = results_view.plot_markup(self._results, self._plot_kind)
         finally:
             self._output.value = results_view.to_html(self._results, plot)
-            self._links.value = _downloads(self._results, plot)
+            self._links.value = report.download_links(self._results, plot)
 
     def _show_state(self, note: str = "") -> None:
         with self._lock:
@@ -248,11 +247,11 @@ class RunPanel(Panel):
                 control.disabled = self.is_running or not self._is_offered(control)
             self._cancel.disabled = not self.background
             for widget in self._cancel, self._bar:
-                widget.layout.display = None if self.is_running else "none"
-            self._earlier.layout.display = None if len(self._runs) > 1 else "none"
+                set_visible(widget, self.is_running)
+            set_visible(self._earlier, len(self._runs) > 1)
             self._earlier.disabled = self.is_running
             if not self.is_running:
-                self._cancel_others.layout.display = "none"
+                set_visible(self._cancel_others, False)
                 hint = (
                     self._hint if self._results is None else f"<b>{self.stale}</b>" * self.is_stale
                 )
@@ -262,17 +261,3 @@ class RunPanel(Panel):
 
     def _is_offered(self, control: ipywidgets.Widget) -> bool:
         return self.problem is not None
-
-
-def _downloads(results: Results, plot: str) -> str:
-    files = {
-        "report": ("html", "text/html", report.page(results, plot)),
-        "JSON": ("json", "application/json", stored.to_json(vars(results))),
-        "CSV": ("csv", "text/csv", stored.to_csv(results.rows)),
-    }
-    links = (
-        f'<a download="primlab-results.{suffix}" '
-        f'href="data:{kind};base64,{base64.b64encode(text.encode()).decode()}">{name}</a>'
-        for name, (suffix, kind, text) in files.items()
-    )
-    return f'<div class="primlab-results">Download: {", ".join(links)}</div>'

@@ -1,20 +1,19 @@
 """The Save button. The browser downloads the file, and so replaces none without asking."""
 
-import logging
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import anywidget
 import traitlets
 
-from primlab.errors import PrimlabError
 from primlab.widgets.assets import asset
+from primlab.widgets.error_box import message_of
 
 
 class SaveButton(anywidget.AnyWidget):
     """`content` gives a file for one of `suffixes`, and for whether the bare grid is wanted."""
 
-    _esm = asset("save_button.js")
+    _esm = asset("dom.js", "save_button.js")
     _css = asset("save_button.css")
     stem = traitlets.Unicode().tag(sync=True)
     suffixes = traitlets.List(traitlets.Unicode()).tag(sync=True)
@@ -31,8 +30,5 @@ class SaveButton(anywidget.AnyWidget):
     def _answer(self, _: object, question: dict[str, Any], buffers: object) -> None:
         try:
             self.send(question, [self._content(question["suffix"], question["bare"])])
-        except PrimlabError as error:
-            self.send(question | {"error": str(error)})
         except Exception as error:
-            logging.getLogger("primlab").exception("saving failed")
-            self.send(question | {"error": f"a fault in primlab: {type(error).__name__}: {error}"})
+            self.send(question | {"error": message_of(error)})

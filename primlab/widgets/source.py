@@ -13,7 +13,7 @@ from primlab.widgets.assets import STYLES, asset
 class Source(anywidget.AnyWidget):
     """`take` gets the bytes and the file's name. A paste has no name, and is always UTF-8."""
 
-    _esm = asset("source.js")
+    _esm = asset("dom.js", "source.js")
     _css = STYLES + asset("source.css")
 
     label = traitlets.Unicode().tag(sync=True)

@@ -10,10 +10,11 @@ from primlab.errors import InvalidArguments
 from primlab.locks import new_lock
 from primlab.ops.problem import Problem
 from primlab.views.handout.page import Part, one_of
-from primlab.widgets.controls import lean, styled
+from primlab.widgets.controls import styled
 from primlab.widgets.deferred import DeferredPanel
 from primlab.widgets.kernel.dispatch import DispatchPanel
 from primlab.widgets.kernel.panel import KernelPanel
+from primlab.widgets.lifetime import lean
 from primlab.widgets.picture_panel import PicturePanel
 from primlab.widgets.pictures.broadcast import BroadcastPanel
 from primlab.widgets.pictures.layout import LayoutPanel
@@ -162,7 +163,7 @@ class Stage:
 
     def _offer_tabs(self) -> None:
         """The style sheet hides a tab with no title. Removing it would rebuild those after it."""
-        offered = [name for name in self.fitting() if name in self._pages]
+        offered = [name for name in self.fitting() if name in self._pages] or list(self._pages)
         for place, name in enumerate(self._pages):
             self._tabs.set_title(place, KINDS[name].title * (name in offered))
         is_ordered = list(self.names) != list(KINDS)  # by the user

@@ -21,7 +21,7 @@ WITHOUT_TORCH, HIDE_TORCH = "08 without torch", "import sys; sys.modules['torch'
 AUDIT = """
 import gc, sys
 from primlab.engines.cpu.compiler import compiled_count
-from primlab.widgets.panel import ErrorBox
+from primlab.widgets.error_box import ErrorBox
 print([box.message for box in gc.get_objects() if type(box) is ErrorBox and box.message])
 print("compiled" if compiled_count() or "numba" in sys.modules else "nothing compiled")
 %reset -f

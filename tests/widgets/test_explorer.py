@@ -12,7 +12,7 @@ from IPython.core.formatters import DisplayFormatter
 
 import primlab as pl
 from primlab.ops import PROBLEMS, presets
-from primlab.widgets.panel import _SHARED
+from primlab.widgets.lifetime import _SHARED
 from primlab.widgets.pictures.broadcast import BroadcastPanel
 from primlab.widgets.pictures.layout import LayoutPanel
 

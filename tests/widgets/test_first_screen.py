@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 
 import primlab as pl
-from primlab.widgets.keeper import has_class
+from primlab.widgets.controls import has_class
 
 
 @pytest.fixture
@@ -44,6 +44,11 @@ def test_each_primitive_opens_on_its_own_picture_until_the_user_picks_a_tab(expl
 def test_what_is_asked_for_is_in_front(options):
     with closing(pl.explore("--softmax 2x3", **options)) as explorer:
         assert open_tab(explorer) == "Layout"
+
+
+def test_if_no_chosen_tab_applies_all_are_offered():
+    with closing(pl.explore("--eltwise 2x3", panels="window broadcast throughput")) as explorer:
+        assert explorer._stage._tabs.titles == ("Window", "Broadcast")
 
 
 def test_broadcast_is_absent_where_nothing_can_be_broadcast(explorer):

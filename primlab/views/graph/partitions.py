@@ -57,7 +57,7 @@ def partitions_picture(
     """
     regions = [
         _region(part, f"{place} · ", settled or {})._replace(
-            action=f"partition:{place}" * (chosen is not None), is_chosen=place == chosen
+            action=str(place) * (chosen is not None), is_chosen=place == chosen
         )
         for place, part in enumerate(parts)
     ]
@@ -107,7 +107,7 @@ def tensor_table(part: Partition, settled: Settled, chosen: str | None = None) -
             _layout(given, tensor) if is_stored else "",
             format_bytes(_size(tensor)),
         )
-        action = f"tensor:{place}" * (is_stored and chosen is not None)
+        action = str(place) * (is_stored and chosen is not None)
         rows.append(Row(cells, action=action, is_marked=tensor.name == chosen))
     heads = "tensor", "role", "shape", "type", "layout", "size"
     columns = columns_for(heads, [*["start"] * 5, "end"], rows)

@@ -1,7 +1,9 @@
 """Results as one HTML page that loads nothing."""
 
+import base64
 from html import escape
 
+from primlab.measure import stored
 from primlab.measure.results import Results
 from primlab.views.results.summary import STYLE, plot_markup, sentences, table
 
@@ -57,3 +59,17 @@ def page(results: Results, plot: str | None = None) -> str:
 </main></body>
 </html>
 """
+
+
+def download_links(results: Results, plot: str) -> str:
+    files = {
+        "report": ("html", "text/html", page(results, plot)),
+        "JSON": ("json", "application/json", stored.to_json(vars(results))),
+        "CSV": ("csv", "text/csv", stored.to_csv(results.rows)),
+    }
+    links = (
+        f'<a download="primlab-results.{suffix}" '
+        f'href="data:{kind};base64,{base64.b64encode(text.encode()).decode()}">{name}</a>'
+        for name, (suffix, kind, text) in files.items()
+    )
+    return f'<div class="primlab-results">Download: {", ".join(links)}</div>'

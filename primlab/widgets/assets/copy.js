@@ -2,7 +2,7 @@
 // the explorer's line needs of the browser.
 
 function render({ model, el }) {
-  const whole = Object.assign(document.createElement("div"), { className: "primlab-whole-line" });
+  const whole = make("div", { className: "primlab-whole-line" });
   const waiting = new Map(); // for Python's answer, by the question's id
   let isEdited = false; // a field has changed, and `texts` may not have followed yet
 
@@ -39,10 +39,7 @@ function render({ model, el }) {
   el.classList.add("primlab-copy");
   el.append("copy");
   for (const name of Object.keys(model.get("texts"))) {
-    const button = document.createElement("button");
-    button.className = "jupyter-button";
-    button.textContent = name;
-    button.title = `Copy as ${name}`;
+    const button = make("button", { className: "jupyter-button", textContent: name, title: `Copy as ${name}` });
     button.addEventListener("click", () => copy(button, name));
     el.append(button);
   }
@@ -51,9 +48,7 @@ function render({ model, el }) {
   function showWholeLine() {
     if (!el.parentElement?.matches(".primlab-top")) return;
     const { line } = model.get("texts");
-    const words = line.split(" ").map((word) => {
-      return Object.assign(document.createElement("span"), { textContent: word });
-    });
+    const words = line.split(" ").map((word) => make("span", { textContent: word }));
     whole.replaceChildren(...words.flatMap((word) => [word, " "]));
     whole.style.setProperty("--length", line.length);
     if (!whole.parentElement) el.parentElement.append(whole);

@@ -16,8 +16,6 @@ const TOKENS = {
 };
 const TOKEN = new RegExp(Object.values(TOKENS).map(({ source }) => `(${source})`).join("|"), "g");
 
-const make = (tag, properties) => Object.assign(document.createElement(tag), properties);
-
 function coloured(text) {
   const parts = [];
   let end = 0;

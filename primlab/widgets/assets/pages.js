@@ -20,12 +20,10 @@ function render({ model, el }) {
     model.send({ action });
   }
 
-  function download({ name, text }) {
+  function save({ name, text }) {
     if (!isWaiting) return; // another view of this widget asked
     isWaiting = false;
-    const href = URL.createObjectURL(new Blob([text]));
-    Object.assign(document.createElement("a"), { href, download: name }).click();
-    setTimeout(() => URL.revokeObjectURL(href), 60_000);
+    download(name, text);
   }
 
   function reveal() {
@@ -34,7 +32,7 @@ function render({ model, el }) {
 
   el.addEventListener("click", act);
   el.addEventListener("keydown", (event) => event.key === "Enter" && act(event));
-  model.on("msg:custom", (message) => (message.reveal ? reveal() : download(message)));
+  model.on("msg:custom", (message) => (message.reveal ? reveal() : save(message)));
   model.on("change:markup", draw);
   draw();
 }

@@ -3,8 +3,6 @@
 const NAMES = { ".html": "Page", ".svg": "SVG", ".png": "PNG", ".pdf": "PDF" };
 const PAGE = "One page that needs no Python and no network";
 
-const make = (tag, properties) => Object.assign(document.createElement(tag), properties);
-
 function render({ model, el }) {
   const asking = new Map(); // the buttons that wait for a file, by the question's id
   const message = make("span", { role: "status" });
@@ -29,9 +27,7 @@ function render({ model, el }) {
     asking.get(id).ariaBusy = null;
     asking.delete(id);
     if (error) return void (message.textContent = error);
-    const href = URL.createObjectURL(new Blob([content]));
-    make("a", { href, download: model.get("stem") + (isBare ? "-grid" : "") + suffix }).click();
-    setTimeout(() => URL.revokeObjectURL(href), 60_000);
+    download(model.get("stem") + (isBare ? "-grid" : "") + suffix, content);
   });
 
   const suffixes = model.get("suffixes");

@@ -4,11 +4,9 @@ const PART = 4 << 20;
 
 function render({ model, el }) {
   const hint = model.get("hint");
-  const field = Object.assign(document.createElement("textarea"), { placeholder: hint });
-  const picker = Object.assign(document.createElement("input"), { type: "file", hidden: true });
-  const button = Object.assign(document.createElement("button"), { textContent: "Open a file" });
-  button.className = "jupyter-button";
-  field.ariaLabel = model.get("label");
+  const field = make("textarea", { placeholder: hint, ariaLabel: model.get("label") });
+  const picker = make("input", { type: "file", hidden: true });
+  const button = make("button", { className: "jupyter-button", textContent: "Open a file" });
   el.classList.add("primlab-source");
   el.append(field, button, picker);
 

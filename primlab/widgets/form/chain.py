@@ -6,9 +6,9 @@ import traitlets
 from primlab.attributes.algorithms import BINARY, ELTWISE
 from primlab.attributes.post_ops import POST_OP_NAMES
 from primlab.attributes.text import format_number, split_entries
-from primlab.widgets.controls import Edits, lean, resize, styled, text_field
+from primlab.widgets.controls import Edits, resize, styled, text_field
 from primlab.widgets.double_click import DoubleClickGuard
-from primlab.widgets.panel import close_widgets, shared_parts
+from primlab.widgets.lifetime import close_widgets, lean, shared_parts
 
 _ADD = "add a step..."
 

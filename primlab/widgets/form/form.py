@@ -19,7 +19,6 @@ from primlab.widgets.controls import (
     Edits,
     WholeNumber,
     field,
-    lean,
     resize,
     set_class,
     set_visible,
@@ -29,7 +28,7 @@ from primlab.widgets.controls import (
 from primlab.widgets.form.chain import ChainEditor
 from primlab.widgets.form.sizes import SizeHistory
 from primlab.widgets.form.switching import makes_sense, switched
-from primlab.widgets.panel import close_widgets
+from primlab.widgets.lifetime import close_widgets, lean
 
 Change = Callable[[Problem], Problem]
 _NO_PRESET = "a real model..."

@@ -30,11 +30,11 @@ from primlab.views.graph.partitions import (
 from primlab.views.handout.page import Part, one_of
 from primlab.views.picture import Picture
 from primlab.widgets.assets import asset
-from primlab.widgets.controls import lean, plain_label, resize, toolbar
+from primlab.widgets.controls import plain_label, resize, toolbar
 from primlab.widgets.graph.examples import EXAMPLES
 from primlab.widgets.graph.partition import PartitionCard
 from primlab.widgets.graph.runs import RacePanel, Setup
-from primlab.widgets.panel import closing_on_error
+from primlab.widgets.lifetime import closing_on_error, lean
 from primlab.widgets.picture_panel import PicturePanel, live_picture
 from primlab.widgets.source import Source
 
@@ -68,10 +68,10 @@ class GraphPanel(PicturePanel):
         # The slider is above the picture, whose height changes as it moves.
         below = self._save, self._card, self.race
         self.children = *tools, self.errors, self.sliders, self.view, *below
-        self.view.on_msg(lambda _, message, __: self._act(message["action"]))
+        self.view.on_action(self.errors.guarded(lambda place: self.select(int(place))))
         self.edits.watch(self._examples, self.show)
-        self.edits.watch(self._policy, lambda policy: self._edit("policy", policy))
-        self.edits.watch(self._engine, lambda engine: self._edit("engine", engine))
+        self.edits.watch(self._policy, lambda policy: self._set("policy", policy))
+        self.edits.watch(self._engine, lambda engine: self._set("engine", engine))
         with closing_on_error(self):
             self.value = next(iter(EXAMPLES)) if graph is None else graph
 
@@ -172,7 +172,7 @@ class GraphPanel(PicturePanel):
         return self.race.wait()
 
     def show(self, problem: Any) -> None:
-        self._edit("value", problem)
+        self._set("value", problem)
 
     def redraw(self) -> None:
         start, settled = self.starts.get(FIRST_OP, 0), self._card.settled
@@ -221,16 +221,11 @@ class GraphPanel(PicturePanel):
         return self.edits.watch(box, lambda is_on: self._switch(self._boxed[place], is_on))
 
     def _switch(self, name: str, is_on: bool) -> None:
-        self._edit("backends", _names_but(self._off - {name} if is_on else self._off | {name}))
+        self._set("backends", _names_but(self._off - {name} if is_on else self._off | {name}))
 
-    def _edit(self, name: str, value: object) -> None:
-        with self.errors.reporting():
-            setattr(self, name, value)
+    def _set(self, name: str, value: object) -> None:
+        super()._set(name, value)
         self._show_controls()  # after a refusal, they go back
-
-    def _act(self, action: str) -> None:
-        with self.errors.reporting():
-            self.select(int(action.partition(":")[2]))
 
     def _read(self, file: io.BytesIO, name: str) -> None:
         with self.errors.reporting():

@@ -14,16 +14,10 @@ from primlab.views.graph import partitions as graphs
 from primlab.views.graph.layout_ids import layout_id_picture
 from primlab.views.layout import drawing as layout
 from primlab.views.picture import Picture, Text
-from primlab.widgets.controls import (
-    CopyButtons,
-    button,
-    lean,
-    set_visible,
-    styled,
-    toolbar,
-)
+from primlab.widgets.controls import CopyButtons, button, set_visible, styled, toolbar
+from primlab.widgets.error_box import ErrorBox
 from primlab.widgets.graph.runs import CompilePanel, Setup
-from primlab.widgets.panel import ErrorBox, close_widgets
+from primlab.widgets.lifetime import close_widgets, lean
 from primlab.widgets.picture_panel import PictureView
 from primlab.widgets.pictures.layout import LayoutPanel
 from primlab.words import counted
@@ -42,9 +36,10 @@ class PartitionCard(ipywidgets.VBox):
         self.errors = ErrorBox()
         self.compiler, self.layout_panel = CompilePanel(self._take_layouts), LayoutPanel()
         self._facts, self._tensors, self._bits = (lean(PictureView) for _ in range(3))
-        self._tensors.on_msg(lambda _, message, __: self._act(message["action"]))
+        self._tensors.on_action(self.errors.guarded(self._choose_place))
         self._copy = CopyButtons(texts={"line": ""})
-        self._open = button("Open in the explorer", "Explore this primitive", self._clicked_open)
+        toggle = self.errors.guarded(self._toggle_explorer)
+        self._open = button("Open in the explorer", "Explore this primitive", toggle)
         self._tools = toolbar(self._open, self._copy)
         self._stage = lean(ipywidgets.VBox)
         for view in self._facts, self._tensors, self._bits:
@@ -94,13 +89,11 @@ class PartitionCard(ipywidgets.VBox):
         part = self.partition
         return {tensor.name: tensor for tensor in (*part.inputs, *part.outputs)} if part else {}
 
-    def _act(self, action: str) -> None:
-        with self.errors.reporting():
-            self.choose(list(self._stored())[int(action.partition(":")[2])])
+    def _choose_place(self, place: str) -> None:
+        self.choose(list(self._stored())[int(place)])
 
-    def _clicked_open(self) -> None:
-        with self.errors.reporting():
-            self._present(None) if self.explorer else self.open_in_explorer()
+    def _toggle_explorer(self) -> None:
+        self._present(None) if self.explorer else self.open_in_explorer()
 
     def _present(self, explorer: ipywidgets.Widget | None) -> None:
         old, self.explorer = self._stage.children, explorer

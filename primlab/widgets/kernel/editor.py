@@ -8,7 +8,7 @@ import anywidget
 import traitlets
 
 from primlab.widgets.assets import STYLES, asset
-from primlab.widgets.panel import shared_parts
+from primlab.widgets.lifetime import shared_parts
 
 
 class Editor(anywidget.AnyWidget):
@@ -18,7 +18,7 @@ class Editor(anywidget.AnyWidget):
     its key, so one that crosses a change of key still goes to the text that it was typed into.
     """
 
-    _esm = asset("editor.js")
+    _esm = asset("dom.js", "editor.js")
     _css = STYLES + asset("editor.css")
     # A browser that is ahead of `echo`, its last keystroke, takes `text` only with a new `turn`.
     page: Any = traitlets.Dict({"key": "", "text": "", "turn": 0, "mark": 0}).tag(sync=True)

@@ -13,19 +13,19 @@ from primlab.widgets.controls import (
     Choice,
     CopyButtons,
     Edits,
-    lean,
     resize,
     set_class,
     set_visible,
     styled,
 )
+from primlab.widgets.lifetime import lean
 
 
 class _KnobField(ipywidgets.Box):
     """Empty while the planner chooses, and then its choice shows in grey."""
 
-    def __init__(self, turn: Callable[[str, Setting | None], None]) -> None:
-        self._name, self._turn, self._edits = "", turn, Edits()
+    def __init__(self, change: Callable[[str, Setting | None], None]) -> None:
+        self._name, self._change, self._edits = "", change, Edits()
         self._caption = lean(ipywidgets.HTML)
         self._choice = self._edits.watch(Choice(()), self._read)
         super().__init__([self._caption, self._choice])
@@ -44,17 +44,17 @@ class _KnobField(ipywidgets.Box):
 
     def _read(self, text: str) -> None:
         text = text.strip()
-        self._turn(self._name, None if text in ("", PLANNERS) else parse_setting(text))
+        self._change(self._name, None if text in ("", PLANNERS) else parse_setting(text))
 
 
 class KnobControls(ipywidgets.Box):
-    """`turn` gets the knobs to change, with None for those that go back to the planner."""
+    """`change` gets the knobs to change, with None for those that go back to the planner."""
 
-    def __init__(self, turn: Callable[[Mapping[str, Setting | None]], None]) -> None:
-        self._turn, self._wanted = turn, list[str]()
+    def __init__(self, change: Callable[[Mapping[str, Setting | None]], None]) -> None:
+        self._change, self._wanted = change, list[str]()
         self._fields = styled(lean(ipywidgets.Box), "group")
         self._reset = lean(ipywidgets.Button, description="Reset", tooltip="Let the planner choose")
-        self._reset.on_click(lambda _: turn(dict.fromkeys(self._wanted)))
+        self._reset.on_click(lambda _: change(dict.fromkeys(self._wanted)))
         self._copy = CopyButtons({"schedule": ""})
         self._notes = styled(lean(ipywidgets.HTML), "notes")
         super().__init__([self._fields, self._reset, self._copy, self._notes])
@@ -64,7 +64,7 @@ class KnobControls(ipywidgets.Box):
         usual = pd._scheduled({}).knobs.schedule
         applied, knobs = pd.asked, pd._plan.knobs.declared  # `pd.knobs` would plan each choice
         self._wanted = [*applied, *set_aside]
-        resize(self._fields, len(knobs), lambda _: _KnobField(lambda n, v: self._turn({n: v})))
+        resize(self._fields, len(knobs), lambda _: _KnobField(lambda n, v: self._change({n: v})))
         for field, (name, knob) in zip(self._fields.children, sorted(knobs.items()), strict=True):
             field.show(name, knob, name in applied, usual.get(name))
         self._reset.disabled = not self._wanted

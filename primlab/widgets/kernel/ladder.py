@@ -33,7 +33,6 @@ from primlab.widgets.controls import (
     CopyButtons,
     button,
     dropdown,
-    lean,
     set_options,
     set_visible,
     styled,
@@ -41,6 +40,7 @@ from primlab.widgets.controls import (
 )
 from primlab.widgets.kernel.editor import Editor
 from primlab.widgets.kernel.trace import TracePlayer
+from primlab.widgets.lifetime import lean
 from primlab.widgets.panel import Image, line_html
 from primlab.widgets.running import RunPanel
 

@@ -20,10 +20,11 @@ from primlab.views.kernel.launches import launch_picture
 from primlab.views.kernel.planning import planned, scheduled
 from primlab.views.kernel.traffic import Traffic, traffic_of
 from primlab.views.picture import Picture, Text
-from primlab.widgets.controls import lean, set_class, set_options, set_visible, styled
+from primlab.widgets.controls import set_class, set_options, set_visible, styled
 from primlab.widgets.double_click import DoubleClickGuard
 from primlab.widgets.kernel.dispatch import EnginePanel
 from primlab.widgets.kernel.knobs import KnobControls
+from primlab.widgets.lifetime import lean
 from primlab.widgets.panel import Image, line_html
 
 if TYPE_CHECKING:
@@ -57,15 +58,17 @@ class KernelPanel(EnginePanel):
         self._fold = ipywidgets.Checkbox(True, description="fold scalar code", indent=False)
         self._ask.layout.width = self._fold.layout.width = "auto"
         self._listing = styled(ipywidgets.HTML(), "assembly")
-        self._knobs = KnobControls(self._turn)
+        self._knobs = KnobControls(self._change_knobs)
         tools = self._routine, self._ask, self._fold, lean(DoubleClickGuard), self._knobs
         super().__init__(tools, problem)
         self.schedules.on_change = lambda: self.draw(self.problem)
         self.children += (self._listing,)
         self._tools.children = self._tier, *self._tools.children
         self.edits.watch(self._tier, self._switch)
-        self._ask.on_click(lambda _: self._toggle())
-        self.edits.watch(self._routine, lambda _: self._list() if self._listed else None)
+        self._ask.on_click(self.errors.guarded(lambda _: self._toggle()))
+        self.edits.watch(
+            self._routine, self.errors.guarded(lambda _: self._listed and self.assembly())
+        )
         self.edits.watch(self._fold, lambda _: self._show_listing())
 
     @property
@@ -89,14 +92,14 @@ class KernelPanel(EnginePanel):
         if was_listed and not self._listed:
             self.assembly(was_listed if was_listed in self._routines else None)
 
-    def _turn(self, changes: Mapping[str, Setting | None]) -> None:
+    def _change_knobs(self, changes: Mapping[str, Setting | None]) -> None:
         """Knobs that are set aside for this problem stay, behind those that apply."""
         with self.errors.reporting():
             kept = {k: v for k, v in self.schedules.of(self.engine).items() if k not in changes}
             asked = {name: kept[name] for name in self.schedule if name in kept}
-            if turned := {name: value for name, value in changes.items() if value is not None}:
+            if changed := {name: value for name, value in changes.items() if value is not None}:
                 try:
-                    asked = planned(self.problem, self.engine, asked | turned).asked
+                    asked = planned(self.problem, self.engine, asked | changed).asked
                 except ImpossibleSchedule:
                     self.redraw()  # so that the controls say again what the picture says
                     raise
@@ -191,10 +194,6 @@ class KernelPanel(EnginePanel):
             self._listed = None
             self._show_listing()
         else:
-            self._list()
-
-    def _list(self) -> None:
-        with self.errors.reporting():
             self.assembly()
 
     def _show_listing(self) -> None:

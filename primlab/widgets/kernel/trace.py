@@ -11,7 +11,7 @@ from primlab.tracing.trace import Trace
 from primlab.views.handout.page import Live, Part
 from primlab.views.trace.page import SCRIPT, page_of, picture_of
 from primlab.widgets.assets import asset
-from primlab.widgets.controls import lean
+from primlab.widgets.lifetime import lean
 from primlab.widgets.panel import Frame
 
 _SCRIPT = SCRIPT + asset("trace.js")

@@ -17,10 +17,12 @@ from primlab.views.layout.drawing import layout_picture
 from primlab.views.log import pieces
 from primlab.views.log import tables as log_view
 from primlab.views.log.text import TOP
-from primlab.widgets.controls import Edits, set_visible, styled, toolbar
+from primlab.widgets.controls import Edits, button, set_visible, styled, toolbar
+from primlab.widgets.error_box import ErrorBox
+from primlab.widgets.lifetime import closing_on_error
 from primlab.widgets.log.runs import LogAnswersPanel
 from primlab.widgets.pages import ExplorerBox, Page, StyledPage
-from primlab.widgets.panel import ErrorBox, Frame, closing_on_error
+from primlab.widgets.panel import Frame
 from primlab.widgets.picture_panel import live_picture
 from primlab.widgets.pictures.layout import LayoutPanel
 from primlab.widgets.source import Source
@@ -54,11 +56,11 @@ class LogPanel(Frame):
         self._summary = StyledPage(self._act)
         pages = (Page(self._act) for _ in range(4))
         self._table, self._facts, self._log_links, self._row_links = pages
-        self._open = ipywidgets.Button(description="Open in the explorer")
-        self._open.on_click(self._clicked_open)
+        self._row_errors = ErrorBox()
+        explore_row = self._row_errors.guarded(self.open_in_explorer)
+        self._open = button("Open in the explorer", "Explore this problem", explore_row)
 
         self._grouping = toolbar(self._by, self._log_links, self._save_button("log"))
-        self._row_errors = ErrorBox()
         detail = self._facts, toolbar(self._open, self._row_links), self._row_errors, self.picture
         self._detail = styled(ipywidgets.VBox(detail), "detail")
         top = toolbar(self._source, self._encoding), self.errors, self._summary, self.what_if
@@ -109,10 +111,6 @@ class LogPanel(Frame):
         """The explorer draws the row that it was opened on."""
         row = self.selected
         set_visible(self.picture, bool(row and row.tensors and row.call != self._opened))
-
-    def _clicked_open(self, _: object) -> None:
-        with self._row_errors.reporting():
-            self.open_in_explorer()
 
     def _act(self, action: str) -> None:
         with self.errors.reporting():

@@ -15,6 +15,7 @@ class LogAnswersPanel(RunPanel):
     """`answer` is the last one, and `value` its timings. `engine` and `max_s` go to `what_if`."""
 
     title = "What if"
+    _name = "log-answers"
 
     def __init__(self) -> None:
         self.engine: str | None = None
@@ -24,10 +25,6 @@ class LogAnswersPanel(RunPanel):
         start = button("Would channels-last or fusing help?", tip, self._clicked(self.ask))
         hint = "This times the log's costliest problems on this machine, for up to a minute."
         super().__init__([start], [], [start], hint)
-
-    @classmethod
-    def name(cls) -> str:
-        return "log-answers"
 
     def follow(self, log: Log) -> None:
         """Answers are about one log, so another takes them away."""

@@ -22,7 +22,8 @@ from primlab.views.layout.broadcast import broadcast_picture
 from primlab.views.layout.feeding import drawn_with
 from primlab.views.layout.grid import checked_index, key_of
 from primlab.views.layout.operands import Operand, Spelling
-from primlab.widgets.controls import WholeNumber, lean, set_options, set_visible, text_field
+from primlab.widgets.controls import WholeNumber, set_options, set_visible, text_field
+from primlab.widgets.lifetime import lean
 from primlab.widgets.picture_panel import ProblemPanel, index_in
 
 
@@ -42,11 +43,11 @@ class BroadcastPanel(ProblemPanel):
         self._groups = text_field("groups", "such as 32x1")
         tools = self._names, self._mask, self._policy, self._groups
         super().__init__(tools)
-        self.edits.watch(self._names, self._choose)
+        self.edits.watch(self._names, lambda name: self._set("operand", name))
         self.edits.watch(self._mask, self._type_mask)
         self.edits.watch(self._policy, lambda name: self._edit_operand(self._with_mask, name))
         self.edits.watch(self._groups, lambda words: self._edit_operand(_with_groups, words))
-        self.view.on_msg(self._toggle)
+        self.view.on_action(self._toggle)
 
     @classmethod
     def applies_to(cls, problem: Problem) -> bool:
@@ -121,25 +122,18 @@ class BroadcastPanel(ProblemPanel):
         set_visible(self._policy, has_choice and operand.is_adjustable and not operand.is_output)
         set_visible(self._groups, entry is not None)
 
-    def redraw(self) -> None:
-        self.draw(self.problem)
-
     def _pictures_of(self, problem: Problem | None) -> Sequence[Part]:
         if problem is None or isinstance(problem.describe(), AttentionDescriptor):
             return super()._pictures_of(problem)
         self.draw(problem)
         return self._each_tensor("operand", self._names.options)
 
-    def _choose(self, name: str) -> None:
-        with self.errors.reporting():
-            self.operand = name
-
     def _type_mask(self, _: object) -> None:
         with self.errors.reporting():
             self._edit_operand(self._with_mask, self._mask.number())
 
-    def _toggle(self, view: object, message: dict[str, str], buffers: object) -> None:
-        self._edit_operand(self._with_mask, self.value.mask ^ 1 << int(message["action"]))
+    def _toggle(self, dim: str) -> None:
+        self._edit_operand(self._with_mask, self.value.mask ^ 1 << int(dim))
 
     def _with_mask(self, problem: Problem, name: str, mask: Mask) -> Problem:
         """Going back to a mask brings back its value and groups, unless the line has moved on."""

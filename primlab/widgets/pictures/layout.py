@@ -25,13 +25,13 @@ from primlab.views.layout.tag_reading import spellings
 from primlab.widgets.controls import (
     Choice,
     EngineMenu,
-    lean,
     set_options,
     set_visible,
     styled,
     text_field,
     toolbar,
 )
+from primlab.widgets.lifetime import lean
 from primlab.widgets.picture_panel import PicturePanel, index_in
 
 _NAMED_TAGS = {
@@ -64,8 +64,8 @@ class LayoutPanel(PicturePanel, EngineMenu):
         )
         tools = self._names, self._engine, self._dims, self._dtype, self._layout, self._other
         super().__init__([toolbar(*tools)])
-        self.edits.watch(self._names, lambda name: self._edit("tensor", name))
-        self.edits.watch(self._other, lambda other: self._edit("compare", other))
+        self.edits.watch(self._names, lambda name: self._set("tensor", name))
+        self.edits.watch(self._other, lambda other: self._set("compare", other))
         self.edits.watch(self._engine, self._change_engine)
         for control in self._dims, self._dtype, self._layout:
             self.edits.watch(control, self._edit_descriptor)
@@ -190,10 +190,6 @@ class LayoutPanel(PicturePanel, EngineMenu):
     def _change_engine(self, _: object) -> None:
         if self._problem:
             self.show(self._problem)
-
-    def _edit(self, name: str, value: str) -> None:
-        with self.errors.reporting():
-            setattr(self, name, value)
 
     def _edit_descriptor(self, _: object) -> None:
         with self.errors.reporting():

@@ -26,6 +26,7 @@ class PostOpsPanel(DeferredPanel):
     """One element through the scales, the chain and the conversion, and what each type loses."""
 
     title = "Post-ops and types"
+    _name = "post-ops"
     _settings = "_inputs", "_followed", "_curve"
 
     def __init__(self, problem: Problem | str | None = None) -> None:
@@ -36,19 +37,12 @@ class PostOpsPanel(DeferredPanel):
         self.chain = ChainEditor()
         self._index = text_field()
         self._steps = styled(field("post-ops", self.chain), "wide", "option-post_ops")
-        fields = [
-            styled(field("element", self._index), "element"),
-            self._steps,
-        ]
+        fields = styled(field("element", self._index), "element"), self._steps
         super().__init__([styled(ipywidgets.Box(fields), "fields", "chain")], problem)
         self.edits.watch(self.chain, lambda chain: self._edit(lambda p: p.replace(post_ops=chain)))
         self.edits.watch(self._index, self._type_index)
-        self.view.on_msg(self._click)
+        self.view.on_action(self._click)
         self.view.observe(self._follow_pin, "pinned")
-
-    @classmethod
-    def name(cls) -> str:
-        return "post-ops"
 
     @property
     def value(self) -> Trace | None:
@@ -106,8 +100,8 @@ class PostOpsPanel(DeferredPanel):
                 raise InvalidArguments(f"an index is a number for each dim, not {quoted(words)}")
             self.pin(map(int, fields) if any(fields) else None)
 
-    def _click(self, view: object, message: dict[str, str], buffers: object) -> None:
-        kind, _, choice = message["action"].partition(":")
+    def _click(self, action: str) -> None:
+        kind, _, choice = action.partition(":")
         if kind == "type":
             self._edit(lambda problem: _with_dst_type(problem, choice))
         else:

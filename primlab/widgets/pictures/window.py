@@ -63,6 +63,3 @@ class WindowPanel(ProblemPanel):
         )
         self.present(picture)
         self._problem, self.starts = problem, {span.axis: span.start for span in picture.spans}
-
-    def redraw(self) -> None:
-        self.draw(self.problem)

@@ -26,8 +26,9 @@ from primlab.views.profile.page import ProfilePage
 from primlab.views.profile.tree import GROUPINGS
 from primlab.views.results.run_diff import diff_blocks
 from primlab.widgets.controls import button, set_visible, styled, toolbar
+from primlab.widgets.error_box import ErrorBox
 from primlab.widgets.pages import ExplorerBox, Page, StyledPage
-from primlab.widgets.panel import ErrorBox, Frame
+from primlab.widgets.panel import Frame
 from primlab.widgets.profile.runs import ModelAnswersPanel, RoofsPanel
 from primlab.widgets.results.answers import PrecisionPanel
 from primlab.widgets.results.throughput import ThroughputPanel

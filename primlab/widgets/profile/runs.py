@@ -21,6 +21,7 @@ class ModelAnswersPanel(RunPanel):
     """`answer` is the last one. `others` are the buttons that share its line."""
 
     title = "What if"
+    _name = "model-answers"
 
     def __init__(self, profile: Profile, *others: ipywidgets.Widget) -> None:
         self.max_ms = MODEL_MS
@@ -30,10 +31,6 @@ class ModelAnswersPanel(RunPanel):
         super().__init__([start], [toolbar(start, *others)], [], "")
         self.problem = profile
         self._show_state()
-
-    @classmethod
-    def name(cls) -> str:
-        return "model-answers"
 
     def ask(self) -> None:
         self._start(lambda profile: what_if(profile, max_ms=self.max_ms))

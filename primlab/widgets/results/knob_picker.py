@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import ipywidgets
 
 from primlab.engines.knobs import Knob
-from primlab.widgets.controls import Edits, dropdown, set_options
+from primlab.widgets.controls import Edits, dropdown, set_options, set_visible
 
 _NO_SECOND = "no other"
 
@@ -23,7 +23,7 @@ class KnobPicker(ipywidgets.HBox):
             self._edits.watch(menu, lambda _, field=field: self._picked(field))  # type: ignore[misc]
         pairs = zip(self._names, self._values, strict=True)
         super().__init__([own for pair in pairs for own in pair], layout={"flex_flow": "row wrap"})
-        self.layout.display = "none"
+        set_visible(self, False)
 
     @property
     def value(self) -> dict[str, str]:
@@ -38,9 +38,9 @@ class KnobPicker(ipywidgets.HBox):
             with self._edits.ignored():
                 set_options(menu, options, name or None)
             field.placeholder = ", ".join(map(str, knobs[name].choices)) if name in knobs else ""
-            field.layout.display = None if name in knobs else "none"
+            set_visible(field, name in knobs)
             options = [_NO_SECOND, *(other for other in sorted(knobs) if other != name)]
-        self.layout.display = None if knobs else "none"
+        set_visible(self, bool(knobs))
 
     def _picked(self, field: ipywidgets.Text) -> None:
         field.value = ""

@@ -25,7 +25,7 @@ from primlab.runtime.dispatch import threads_of
 from primlab.runtime.engines import CUDA, ENGINES
 from primlab.runtime.primitive_desc import PrimitiveDesc
 from primlab.views.results.summary import PLOTS, framed
-from primlab.widgets.controls import button, dropdown, plain_label, row
+from primlab.widgets.controls import button, dropdown, plain_label, row, set_visible
 from primlab.widgets.results.knob_picker import KnobPicker
 from primlab.widgets.running import RunPanel
 
@@ -67,7 +67,7 @@ class ThroughputPanel(RunPanel):
         sweep = button("Sweep", "Time variants of this problem", self._clicked(self._sweep_chosen))
         sweep.add_class("primlab-sweep")
         tip = "Search for a quicker schedule of the first ticked engine that has knobs"
-        self._tune = button("Tune", tip, self._clicked(self._tune_chosen))
+        self._tune = button("Tune", tip, self._clicked(self.tune))
         self._apply = button("Apply", "Set the knobs as the search found them", self.apply)
         self._apply.button_style = "success"
         self._picker, self._knob_note = KnobPicker(), ipywidgets.HTML()
@@ -205,14 +205,8 @@ class ThroughputPanel(RunPanel):
         return [engine for engine, box in self._boxes.items() if box.value]
 
     def _sweep_chosen(self) -> None:
-        if not self.is_running:
-            with self.errors.reporting():
-                over = self._picker.value if self._over.value == "knobs" else self._over.value
-                self.sweep(over, self._sizes.value * self._sweeps_a_dim())
-
-    def _tune_chosen(self) -> None:
-        with self.errors.reporting():
-            self.tune()
+        over = self._picker.value if self._over.value == "knobs" else self._over.value
+        self.sweep(over, self._sizes.value * self._sweeps_a_dim())
 
     def _tunable(self) -> PrimitiveDesc | None:
         return self.schedules.first_with_knobs(self.problem, self._ticked())
@@ -279,23 +273,23 @@ class ThroughputPanel(RunPanel):
         return self.problem is not None and self._over.value in self.problem.sizes()
 
     def _show_sizes(self) -> None:
-        self._sizes.layout.display = None if self._sweeps_a_dim() else "none"
+        set_visible(self._sizes, self._sweeps_a_dim())
         if self.problem and self._sweeps_a_dim():
             sizes = sweeps.default_sizes(self.problem, self._over.value)
             self._sizes.placeholder = ", ".join(map(str, sizes))
         pd = self._tunable() if self._over.value == "knobs" else None
         self._picker.show(pd._plan.knobs.declared if pd else {})
-        turned = [
+        scheduled = [
             own
             for own in self.schedules.contenders(self.problem, self._ticked())
             if isinstance(own, PrimitiveDesc)
         ]
-        note = " ".join(f"{pd.engine} runs with {schedule_text(pd.asked)}." for pd in turned)
+        note = " ".join(f"{pd.engine} runs with {schedule_text(pd.asked)}." for pd in scheduled)
         self._knob_note.value = note and framed(f'<div class="aside">{html.escape(note)}</div>')
 
     def _show_state(self, note: str = "") -> None:
         super()._show_state(note)
-        self._apply.layout.display = "none" if self._apply.disabled else None
+        set_visible(self._apply, not self._apply.disabled)
 
     def _is_offered(self, control: ipywidgets.Widget) -> bool:
         if control is self._apply:

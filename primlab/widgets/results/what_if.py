@@ -30,6 +30,7 @@ class WhatIfPanel(RunPanel):
     """`answer` is the last `WhatIf`, `value` its timings, and `diff` the comparison on show."""
 
     title = "What if"
+    _name = "what-if"
 
     def __init__(self, problem: Problem | str | None = None) -> None:
         self.max_ms = MAX_MS  # for each change
@@ -61,10 +62,6 @@ class WhatIfPanel(RunPanel):
         self._show_diff()
         if problem is not None:
             self.draw(as_problem(problem))
-
-    @classmethod
-    def name(cls) -> str:
-        return "what-if"
 
     @classmethod
     def applies_to(cls, problem: Problem) -> bool:
