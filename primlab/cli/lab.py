@@ -1,15 +1,19 @@
 """`primlab lab`: the notebooks in a working folder, opened in JupyterLab."""
 
 import argparse
+import contextlib
+import re
 from pathlib import Path
 
 from primlab.errors import InvalidArguments
 from primlab.saving import write
+from primlab.words import counted
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel has the notebooks inside the package, and a checkout has them beside it.
 NOTEBOOKS = (_PACKAGE if (_PACKAGE / "notebooks").is_dir() else _PACKAGE.parent) / "notebooks"
 FIRST_NOTEBOOK = "00_start_here.ipynb"
+_SOLUTIONS = "solutions.ipynb"
 
 
 def main(words: list[str]) -> int:
@@ -31,12 +35,22 @@ def main(words: list[str]) -> int:
     folder = options.notebook_dir.expanduser().resolve()
     copy_notebooks(folder)
     print(f"Your notebooks are in {folder}", flush=True)
+    if lacking := _solved_in(NOTEBOOKS) - _solved_in(folder):
+        cure = "rename it and run this again to get them"
+        print(f"Its {_SOLUTIONS} lacks {counted(len(lacking), 'solution')}: {cure}.", flush=True)
 
     from jupyterlab.labapp import LabApp
 
     first = f"--LabApp.default_url=/lab/tree/{FIRST_NOTEBOOK}"
     LabApp.launch_instance([f"--ServerApp.root_dir={folder}", first, *jupyter_flags])
     return 0
+
+
+def _solved_in(folder: Path) -> set[bytes]:
+    """The exercises that a folder's solutions check, which an upgrade may have added to."""
+    with contextlib.suppress(OSError):
+        return set(re.findall(rb'check\(\\"([\w.]+)', (folder / _SOLUTIONS).read_bytes()))
+    return set()
 
 
 def copy_notebooks(folder: Path) -> None:

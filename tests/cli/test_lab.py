@@ -44,6 +44,18 @@ def test_keeps_edits_and_restores_what_was_deleted(launches):
     assert (edited.read_text(), deleted.read_text()) == ("mine", "packaged")
 
 
+def test_says_if_the_solutions_are_of_an_older_course_and_keeps_them(launches, capsys):
+    shipped = (ROOT / "notebooks" / "solutions.ipynb").read_text(encoding="utf-8")
+    (lab.NOTEBOOKS / "solutions.ipynb").write_text(shipped, encoding="utf-8")
+    main(["lab"])
+    assert "lacks" not in capsys.readouterr().out
+    older = shipped.replace('check(\\"5a.1', "").replace('check(\\"7c.2', "")
+    (own := Path("primlab-notebooks/solutions.ipynb")).write_text(older, encoding="utf-8")
+    main(["lab"])
+    assert "solutions.ipynb lacks 2 solutions" in capsys.readouterr().out
+    assert own.read_text(encoding="utf-8") == older
+
+
 def test_refuses_a_folder_that_cannot_be_made(launches, capsys):
     Path("taken").write_text("a file")
     assert main(["lab", "--notebook-dir=taken"]) == 2
