@@ -2,11 +2,11 @@
 
 from pkgutil import resolve_name
 
-# Class name -> the function that draws it. Both are named, not imported, so that drawing a
-# descriptor loads nothing that only a plot or a table needs.
-_HTML_VIEWS: dict[str, str] = {
-    "MemoryDesc": "values:memory_desc_html",
-    "Memory": "values:memory_html",
+# Class name -> the function that gives its HTML or its picture. Both are named, not imported, so
+# that drawing a descriptor loads nothing that only a plot or a table needs.
+_VIEWS: dict[str, str] = {
+    "MemoryDesc": "values:memory_desc_picture",
+    "Memory": "values:memory_picture",
     "Problem": "values:problem_html",
     "PrimitiveDesc": "values:primitive_desc_html",
     "Primitive": "values:primitive_html",
@@ -18,11 +18,11 @@ _HTML_VIEWS: dict[str, str] = {
     "WhatIf": "results.what_if:to_html",
     "Diff": "results.diff:to_html",
     "RunDiff": "results.run_diff:to_html",
-    "Graph": "graph.partitions:graph_html",
-    "Partitions": "graph.partitions:partitions_html",
-    "Partition": "graph.partitions:partition_html",
-    "Compiled": "graph.partitions:compiled_html",
-    "LayoutId": "graph.layout_ids:layout_id_html",
+    "Graph": "graph.partitions:graph_picture",
+    "Partitions": "graph.partitions:partitions_picture",
+    "Partition": "graph.partitions:partition_picture",
+    "Compiled": "graph.partitions:compiled_picture",
+    "LayoutId": "graph.layout_ids:layout_id_picture",
     "Trace": "trace.page:to_html",
     "Log": "log.tables:to_html",
     "Profile": "profile.page:to_html",
@@ -34,7 +34,8 @@ _HTML_VIEWS: dict[str, str] = {
 def to_html(value: object) -> str:
     """The value as HTML that needs no script and no kernel. A subclass is drawn as its base is."""
     names = (kind.__name__ for kind in type(value).__mro__)
-    view = next((_HTML_VIEWS[name] for name in names if name in _HTML_VIEWS), None)
+    view = next((_VIEWS[name] for name in names if name in _VIEWS), None)
     if view is None:
         raise NotImplementedError(f"there is no view of a {type(value).__name__}")
-    return resolve_name(f"primlab.views.{view}")(value)
+    drawn = resolve_name(f"primlab.views.{view}")(value)
+    return drawn if isinstance(drawn, str) else drawn.to_html()

@@ -1,9 +1,12 @@
 """Pieces of HTML that several views share."""
 
+import re
 from collections.abc import Iterable, Sequence
 from html import escape
 
 from primlab.views.picture import STYLE, framed
+
+SHEET = re.compile(r"<style>(.*?)</style>", re.DOTALL)
 
 
 def row(tag: str, cells: Iterable[str], styles: Sequence[str] = (), extra: str = "") -> str:
@@ -23,3 +26,8 @@ def table(head: Sequence[str], rows: Iterable[Sequence[object]], styles: Sequenc
 def card(title: str, body: str) -> str:
     """Markup under a title, with the styles that it needs."""
     return f"<style>{STYLE}</style>" + framed(f'<div class="title">{escape(title)}</div>{body}')
+
+
+def without_input(markup: str) -> str:
+    """Without the attributes that make an element a button, for when nothing would answer it."""
+    return re.sub(r' (?:(?:data-action|tabindex|aria-pressed)="[^"<>]*"|role="button")', "", markup)

@@ -51,6 +51,14 @@ class Span(NamedTuple):
     size: int
     step: int = 1  # `start` is a multiple of it, unless the span ends the axis
 
+    @property
+    def indices(self) -> range:
+        return range(self.start, self.start + self.extent)
+
+    @property
+    def is_partial(self) -> bool:
+        return self.extent < self.size
+
 
 @dataclass(frozen=True)
 class Picture:

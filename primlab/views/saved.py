@@ -3,6 +3,8 @@
 import base64
 import re
 
+from primlab.views.markup import SHEET, without_input
+
 NOTE = "This is a saved picture. Running the cell again replaces it with the controls."
 
 # JupyterLab puts a line of error text in place of a widget whose kernel is gone. The wait keeps
@@ -17,10 +19,7 @@ _STYLE = """
 .primlab-saved .primlab-image { display: none; }
 """
 _SVG = re.compile(r"<svg .*?</svg>", re.DOTALL)
-_SHEET = re.compile(r"<style>(.*?)</style>", re.DOTALL)
-_FOR_INPUT = re.compile(
-    r' (?:(?:data-key|data-action|tabindex|aria-pressed)="[^"<>]*"|role="button")'
-)
+_KEY = re.compile(r' data-key="[^"<>]*"')
 
 
 def saved_html(markup: str, key: str) -> str:
@@ -29,13 +28,12 @@ def saved_html(markup: str, key: str) -> str:
     A viewer that distrusts a notebook strips its SVG and its style sheets. So each figure is there
     as an image too, which only a style sheet hides.
     """
-    sheets = "".join(dict.fromkeys(_SHEET.findall(markup)))
+    sheets = "".join(dict.fromkeys(SHEET.findall(markup)))
 
     def in_both_forms(match: re.Match[str]) -> str:
-        figure = _FOR_INPUT.sub("", match[0])
-        return f'<div class="primlab-inline" style="display:none">{figure}</div>' + _image(
-            figure, sheets
-        )
+        figure = _KEY.sub("", without_input(match[0]))
+        inline = f'<div class="primlab-inline" style="display:none">{figure}</div>'
+        return inline + _image(figure, sheets)
 
     return (
         f'<div class="primlab-saved mathjax_ignore" id="{key}"><style>{_STYLE}</style>'

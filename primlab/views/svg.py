@@ -72,6 +72,14 @@ def rect(box: Box, style: str, radius: float, extra: str = "") -> str:
     )
 
 
+def button(action: object, label: object, is_pressed: bool) -> str:
+    """The attributes of an element whose click sends `action`."""
+    return (
+        f' data-action="{escape(str(action))}" role="button" tabindex="0"'
+        f' aria-label="{escape(str(label))}" aria-pressed="{str(is_pressed).lower()}"'
+    )
+
+
 def path(steps: Iterable[str], style: str) -> str:
     return f'<path d="{d}" class="{style}"/>' if (d := "".join(steps)) else ""
 

@@ -100,10 +100,7 @@ def _backing(row: Row, box: svg.Box) -> str:
         return ""
     extra = f' data-key="{escape(row.key)}"' * bool(row.key)
     if row.action:
-        extra += (
-            f' data-action="{escape(row.action)}" role="button" tabindex="0"'
-            f' aria-label="{escape(str(row.cells[0]))}" aria-pressed="{str(row.is_marked).lower()}"'
-        )
+        extra += svg.button(row.action, row.cells[0], row.is_marked)
     if row.is_marked:
         return svg.rect(box, "card on", 3, extra)
     return svg.rect(box, "", 3, f' fill-opacity="0"{extra}')

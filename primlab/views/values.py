@@ -16,15 +16,15 @@ from primlab.views.layout.drawing import Tensor, layout_picture
 from primlab.views.layout.operands import operand_of, target_of
 from primlab.views.layout.tag_reading import layout_name
 from primlab.views.markup import card, table
-from primlab.views.picture import Text, paragraph
+from primlab.views.picture import Picture, Text, paragraph
 
 
-def memory_desc_html(md: MemoryDesc) -> str:
-    return layout_picture(Tensor(md)).to_html()
+def memory_desc_picture(md: MemoryDesc) -> Picture:
+    return layout_picture(Tensor(md))
 
 
-def memory_html(memory: Memory) -> str:
-    return layout_picture(Tensor(memory.md, memory=memory)).to_html()
+def memory_picture(memory: Memory) -> Picture:
+    return layout_picture(Tensor(memory.md, memory=memory))
 
 
 def problem_html(problem: Problem) -> str:

@@ -18,7 +18,7 @@ _MEASURED_HERE = (
 )
 
 
-class Page(anywidget.AnyWidget):
+class HtmlView(anywidget.AnyWidget):
     """`act` is told the `data-action` of what was clicked."""
 
     _esm = asset("dom.js", "pages.js")
@@ -32,7 +32,7 @@ class Page(anywidget.AnyWidget):
         self.markup = pieces.framed(body)
 
 
-class StyledPage(Page):
+class StyledHtmlView(HtmlView):
     """It brings the styles of the whole panel."""
 
     _css = STYLES + pieces.STYLE + asset("log.css")

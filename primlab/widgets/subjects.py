@@ -19,9 +19,7 @@ from primlab.ops import drivers
 from primlab.ops.problem import Problem
 from primlab.views.layout.arrays import is_array, tensor_of_array
 from primlab.views.layout.drawing import Tensor
-from primlab.widgets.controls import (
-    LINE_BREAK,
-)
+from primlab.widgets.controls import LINE_BREAK
 
 
 def opened(subject: object) -> object:

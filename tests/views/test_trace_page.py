@@ -12,7 +12,7 @@ from PIL import Image
 import primlab as pl
 from primlab.views.trace.findings import findings
 from primlab.views.trace.maps import COLOURS
-from primlab.views.trace.page import page_of
+from primlab.views.trace.page import page_of, picture_of
 from primlab.widgets.kernel.trace import TracePlayer
 from tests.tracing.walks import by_columns, by_rows
 
@@ -68,6 +68,7 @@ def flat(src, dst):
 def test_any_layout_is_drawn(line):
     page = page_of(trace := pl.trace(line, flat))
     assert f">{trace.accesses['dst']:,}<" in page.markup
+    assert f">{trace.accesses['dst']:,}<" in picture_of(trace).to_svg()
     assert len(json.dumps(page.data)) < 10_000  # regular walks pack into next to nothing
 
 

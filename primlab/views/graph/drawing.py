@@ -82,10 +82,7 @@ def _band(region: Region, note: Sequence[str], top: float, bottom: float, width:
     )
     extra += ' stroke-dasharray="6 4"' * (not region.is_supported)
     if region.action:
-        extra += (
-            f' data-action="{region.action}" role="button" tabindex="0"'
-            f' aria-label="{escape(region.title)}" aria-pressed="{str(region.is_chosen).lower()}"'
-        )
+        extra += svg.button(region.action, region.title, region.is_chosen)
     title = "▸ " * region.is_chosen + region.title
     lines = (
         svg.text(_MARGIN, top + 34 + _LINE * place, line, "small start")

@@ -32,10 +32,6 @@ def layout_id_picture(layout_id: int) -> Picture:
     return Picture([heading, [_bits(index, backend_id, name)], Text(meaning)])
 
 
-def layout_id_html(layout_id: int) -> str:
-    return layout_id_picture(layout_id).to_html()
-
-
 def _bits(index: int, backend_id: int, name: str) -> Figure:
     owner, colour = short(name) or "not registered", colour_of(name, backend_id)
     fields = (

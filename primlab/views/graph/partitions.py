@@ -144,15 +144,7 @@ def saving(parts: Partitions) -> str:
     )
 
 
-def graph_html(graph: Graph) -> str:
-    return graph_picture(graph).to_html()
-
-
-def partitions_html(parts: Partitions) -> str:
-    return partitions_picture(parts).to_html()
-
-
-def compiled_html(compiled: Compiled) -> str:
+def compiled_picture(compiled: Compiled) -> Picture:
     regions = [
         _region(part, f"{place} · ", compiled.tensors)
         for place, part in enumerate(compiled.partitions)
@@ -164,11 +156,7 @@ def compiled_html(compiled: Compiled) -> str:
     reused, apart = compiled.buffer_bytes
     sizes = f"{format_bytes(reused)}, in place of {format_bytes(apart)}"
     note = [Text(f"The tensors between kernels reuse buffers of {sizes}.")] * (reused < apart)
-    return Picture([Text(words, "heading"), *note, *drawn.blocks]).to_html()
-
-
-def partition_html(part: Partition) -> str:
-    return partition_picture(part).to_html()
+    return Picture([Text(words, "heading"), *note, *drawn.blocks])
 
 
 def _size(tensor: Tensor) -> int:

@@ -13,11 +13,11 @@ from svglib.fonts import register_font_family
 from svglib.svglib import svg2rlg
 
 from primlab.locks import new_lock
+from primlab.views.markup import SHEET
 
 DPI = 300
 _MOST_PIXELS = 50e6  # a long listing gets fewer dots an inch
 _FAMILIES = {"sans-serif": "DejaVuSans", "monospace": "DejaVuSansMono"}
-_SHEET = re.compile(r"<style>.*?</style>", re.DOTALL)
 _lock = new_lock()  # neither library may be entered by two threads
 
 
@@ -35,7 +35,7 @@ def to_pdf(svg: str) -> bytes:
 
     with _lock:
         _register_fonts()
-        document = _SHEET.sub(with_own_fonts, svg).encode(errors="replace")
+        document = SHEET.sub(with_own_fonts, svg).encode(errors="replace")
         return renderPDF.drawToString(svg2rlg(io.BytesIO(document)))
 
 

@@ -10,6 +10,7 @@ from html import escape
 from importlib.resources import files
 from typing import Any
 
+from primlab.views.markup import without_input
 from primlab.views.picture import STYLE
 from primlab.words import printable
 
@@ -19,7 +20,6 @@ _SCRIPT, _STYLE = (
 )
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'unsafe-inline'"
 _CLICKABLE = re.compile(r'<[^<>]* data-action="([^"]*)"[^<>]*>')
-_FOR_CLICKS = re.compile(r' (?:(?:data-action|tabindex|aria-pressed)="[^"]*"|role="button")')
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ def page(title: str, parts: Sequence[Part]) -> str:
     def inert(markup: str) -> str:
         """Without the buttons that only Python could answer."""
         return _CLICKABLE.sub(
-            lambda tag: tag[0] if tag[1] in actions else _FOR_CLICKS.sub("", tag[0]), markup
+            lambda tag: tag[0] if tag[1] in actions else without_input(tag[0]), markup
         )
 
     def value(own: Any) -> Any:

@@ -36,9 +36,8 @@ def kernel_picture(pd: PrimitiveDesc, outline: Outline, first: int = 0) -> Pictu
     moved = sum(each.moved * _ways(pd, name) for name, each in traffic.items())
     traffic |= {name: one_pass(md) for name, md in outline.temporaries.items()}
     flops = pd.cost.flops
-    scratch = f" It needs {format_bytes(pd.scratch_bytes)} of scratch." * bool(pd.scratch_bytes)
     blocks: list[Block] = [
-        Text(f"{named(pd)} moves at least **{format_bytes(moved)}** for this {pd.kind}", "heading"),
+        traffic_heading(pd, moved),
         *map(Text, outline.summary.splitlines()),
         *blocks_of(outline.blocking, spots),
     ]
@@ -55,16 +54,20 @@ def kernel_picture(pd: PrimitiveDesc, outline: Outline, first: int = 0) -> Pictu
             more = live(" The slider shows the others.")
             blocks.append(Text(f"These are {shown} of {count} nests.{more}", "aside"))
     work = f"{flops:,} operations, {flops / moved:.3g} a byte. " if flops and moved else ""
-    blocks += (
-        [_traffic(pd, outline, traffic, spots)],
-        Text(
-            f"{work}These are predictions from the layouts, with each line fetched once.{scratch}",
-            "aside",
-        ),
-        READOUT,
-    )
+    method = "These are predictions from the layouts, with each line fetched once."
+    note = Text(work + method + scratch_note(pd), "aside")
+    blocks += [_traffic(pd, outline, traffic, spots)], note, READOUT
     spots["example"] = spots[f"arg {next(iter(traffic))}"]  # its note, with no row lit
     return Picture(blocks, spots, "example", spans)
+
+
+def traffic_heading(pd: PrimitiveDesc, size: int) -> Text:
+    words = f"{named(pd)} moves at least **{format_bytes(size)}** for this {pd.kind}"
+    return Text(words, "heading")
+
+
+def scratch_note(pd: PrimitiveDesc) -> str:
+    return f" It needs {format_bytes(pd.scratch_bytes)} of scratch." * bool(pd.scratch_bytes)
 
 
 def _ways(pd: PrimitiveDesc, name: str) -> int:

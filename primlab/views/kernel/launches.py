@@ -4,7 +4,8 @@ from primlab.engines.outline import Outline
 from primlab.host import format_bytes
 from primlab.runtime.primitive_desc import PrimitiveDesc
 from primlab.views.kernel.blocks import blocks_of
-from primlab.views.kernel.planning import caveats, named
+from primlab.views.kernel.drawing import scratch_note, traffic_heading
+from primlab.views.kernel.planning import caveats
 from primlab.views.kernel.warp import Touch, warp_figure
 from primlab.views.picture import READOUT, Block, Picture, Spot, Text
 from primlab.views.svg import Figure
@@ -16,11 +17,7 @@ _MOST_TOUCHES = 6
 
 def launch_picture(pd: PrimitiveDesc, outline: Outline) -> Picture:
     spots: dict[str, Spot] = {}
-    size = format_bytes(pd.cost.bytes)
-    blocks: list[Block] = [
-        Text(f"{named(pd)} moves at least **{size}** for this {pd.kind}", "heading"),
-        *caveats(pd.engine),
-    ]
+    blocks: list[Block] = [traffic_heading(pd, pd.cost.bytes), *caveats(pd.engine)]
     if not outline.grids:
         return Picture([*blocks, Text("There is nothing to do, so nothing is launched.")])
     blocks += map(Text, outline.summary.splitlines())
@@ -33,8 +30,7 @@ def launch_picture(pd: PrimitiveDesc, outline: Outline) -> Picture:
     elif cuts:
         blocks.append(READOUT)
     blocks.append([_launches(outline), *_facts(outline)])
-    scratch = f" It needs {format_bytes(pd.scratch_bytes)} of scratch." * bool(pd.scratch_bytes)
-    blocks.append(Text(" ".join(outline.remarks) + scratch, "aside"))
+    blocks.append(Text(" ".join(outline.remarks) + scratch_note(pd), "aside"))
     return Picture(blocks, {"example": Spot("")} | spots | cuts, "example")
 
 

@@ -63,7 +63,7 @@ def attention_picture(
     if "h" in spans:
         blocks += Text("Which heads share keys", "heading"), _sharing(attend)
         blocks.append([_heads(attend, spans["h"], spots)])
-    windows = [span for span in spans.values() if span.extent < span.size]
+    windows = [span for span in spans.values() if span.is_partial]
     return Picture([*blocks, *window_note(windows)], spots, example, windows)
 
 
@@ -92,13 +92,9 @@ def _rules(descriptor: AttentionDescriptor) -> Iterator[Text]:
         yield Text("There is no mask, so every query sees every key.")
 
 
-def _indices(span: Span) -> range:
-    return range(span.start, span.start + span.extent)
-
-
 def _scores(attend: Attend, down: Span, across: Span, spots: dict[str, Spot]) -> Figure:
     """Cells that read one element of a mask have its colour, and light up together."""
-    placed, (queries, keys) = [], map(_indices, (down, across))
+    placed, queries, keys = [], down.indices, across.indices
     width = max(_CELL, svg.cell_width([str(keys[-1])]))
     for (row, q), (column, k) in itertools.product(enumerate(queries), enumerate(keys)):
         key, seen = f"scores {q},{k}", attend.keys_seen(q)
@@ -213,7 +209,7 @@ def _sharing(attend: Attend) -> Text:
 
 def _heads(attend: Attend, span: Span, spots: dict[str, Spot]) -> Figure:
     """Under the heads of query, each head of key and of value is as wide as its group."""
-    heads, tensors = _indices(span), (attend.query, attend.key, attend.value)
+    heads, tensors = span.indices, (attend.query, attend.key, attend.value)
     placed, parts = [], []
     for row, tensor in enumerate(tensors):
         group, y = _group(attend, tensor), row * (_CELL + 3)

@@ -59,7 +59,7 @@ def layout_picture(
         return Picture([Text(dims, "heading"), Text(reason)])
     view = _View([tensor, other] if other else [tensor], starts or {}, pin)
     blocks = view.compared() if other else view.alone()
-    spans = [span for span in view.spans if span.extent < span.size]
+    spans = [span for span in view.spans if span.is_partial]
     return Picture([*blocks, *grid.window_note(spans)], view.spots, view.example, spans)
 
 
@@ -107,7 +107,7 @@ class _View:
         if self.shape[self.coloured] == 1:
             self.coloured = self.plane[-1]
         self.spans = [self._span(d) for d in range(self.md.ndims)]
-        self.window = tuple(range(span.start, span.start + span.extent) for span in self.spans)
+        self.window = tuple(span.indices for span in self.spans)
         self.placed = [self._placed(md, self.window) for md in self.mds]
 
     def _wishes(self) -> list[dict[int, int]]:

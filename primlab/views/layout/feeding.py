@@ -96,7 +96,7 @@ class Feeding:
         self.pinned = self._pinned_point(pin)
         self.height = _STACKED_HEIGHT if self._stacked(self.result) else _HEIGHT
         spans = [self._span(axis, extent, starts) for axis, extent in self._shape().items()]
-        self.spans = [s for s in spans if s.extent < s.size and s.axis not in self.parts]
+        self.spans = [s for s in spans if s.is_partial and s.axis not in self.parts]
         self.visible = {span.axis: self._indices(span) for span in spans}
         self.windows = {own: self._window(own, self.visible) for own in names}
 
@@ -163,13 +163,13 @@ class Feeding:
         return grid.span_of(axis, size, extent, group, starts.get(axis, 0), self.pinned.get(axis))
 
     def _indices(self, span: Span) -> Along:
-        group, stop = span.step, span.start + span.extent
-        if span.axis in self.parts and span.extent < span.size:
+        group = span.step
+        if span.axis in self.parts and span.is_partial:
             parts = self.parts[span.axis]
         elif group > _PER_GROUP:
-            parts = [range(first, first + group) for first in range(span.start, stop, group)]
+            parts = [range(first, first + group) for first in span.indices[::group]]
         else:
-            return range(span.start, stop)
+            return span.indices
         drawn = {i for part in parts for i in (*part[:2], part[-1])}
         return tuple(sorted(drawn | {self.pinned.get(span.axis, min(drawn))}))
 

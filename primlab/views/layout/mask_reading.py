@@ -69,10 +69,7 @@ def mask_table(operand: Operand, axes: Sequence[str]) -> Figure:
     meanings = ("reduced", "kept") if operand.is_output else ("repeats", "varies")
     for d, (axis, bit) in enumerate(zip(axes, bits, strict=True)):
         x = left + d * column
-        button = (
-            f' data-action="{d}" role="button" tabindex="0" aria-label="vary along {axis}"'
-            f' aria-pressed="{"true" if bit else "false"}"'
-        ) * operand.is_adjustable
+        button = svg.button(d, f"vary along {axis}", bool(bit)) * operand.is_adjustable
         parts += (
             svg.rect((x + 2, 1, column - 4, _BUTTON - 1), "card on" if bit else "card", 5, button),
             svg.text(x + column / 2, 17, axis, "large mono strong"),

@@ -58,10 +58,10 @@ def sparse_picture(
         grid.span_of(axis, size, extent, 1, starts.get(axis, i - i % extent), pinned)
         for axis, size, extent, i, pinned in zip(axes, dims, shape, first, pins, strict=True)
     ]
-    window = tuple(range(span.start, span.start + span.extent) for span in spans)
+    window = tuple(span.indices for span in spans)
     entries = _entries(coordinates, window)
     figures, spots = _figures(memory, axes, window, entries)
-    spans = [span for span in spans if span.extent < span.size]
+    spans = [span for span in spans if span.is_partial]
     example = key_of([*entries][len(entries) // 2] if entries else [p[0] for p in window])
     blocks += READOUT, enlarged(figures, 330), *grid.window_note(spans)
     return Picture(blocks, spots, example, spans)

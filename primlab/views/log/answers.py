@@ -7,7 +7,7 @@ from primlab.memory.dims import format_dims
 from primlab.ops.slots import stated
 from primlab.views.log import text as words
 from primlab.views.markup import table
-from primlab.views.results.summary import framed, sentences
+from primlab.views.results.pieces import framed, sentences
 from primlab.words import aligned, seconds
 
 _HEAD = "step", "change", "calls", "as logged", "changed"

@@ -20,7 +20,7 @@ from primlab.views.plot import Plot
 from primlab.views.post_ops import precision
 from primlab.views.post_ops.digits import Digits
 from primlab.views.post_ops.sample import Sample
-from primlab.views.post_ops.trace import Trace, TraceRow, follow
+from primlab.views.post_ops.trace import ElementTrace, TraceRow, follow
 from primlab.views.svg import Figure
 from primlab.views.table import Column, Row, table
 
@@ -35,7 +35,7 @@ _CURVE_REACH = 4  # most functions have done all their bending by here
 
 def post_ops_picture(
     problem: Problem, inputs: Mapping[str, Any] | None = None, pin: Dims = (), curve: int = -1
-) -> tuple[Picture, Trace | None]:
+) -> tuple[Picture, ElementTrace | None]:
     """The picture and its trace. `curve` is the stage to plot, if that is an eltwise function."""
     sample = Sample(problem, inputs or {})
     name, dst = sample.descriptor.output.name, sample.descriptor.output.md
@@ -90,7 +90,7 @@ def _origin(sample: Sample, inputs: Mapping[str, Any], count: int) -> str:
     return f"The data is {part}, from {data}."
 
 
-def step_table(trace: Trace, curved: Sequence[int] = (), plotted: int = -1) -> Figure:
+def step_table(trace: ElementTrace, curved: Sequence[int] = (), plotted: int = -1) -> Figure:
     """A click on a step in `curved` sends `curve:` and its place, if there is a choice."""
     has_choice = len(curved) > 1
     rows = [
@@ -106,7 +106,7 @@ def step_table(trace: Trace, curved: Sequence[int] = (), plotted: int = -1) -> F
     return table(_COLUMNS, rows, "One element, step by step", caption)
 
 
-def _steps_and_curve(trace: Trace, curve: int) -> list[Figure]:
+def _steps_and_curve(trace: ElementTrace, curve: int) -> list[Figure]:
     curved = [place for place, stage in enumerate(trace.stages) if stage.function]
     if not curved:
         return [step_table(trace)]

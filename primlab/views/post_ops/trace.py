@@ -53,7 +53,7 @@ class _Draft(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Trace:
+class ElementTrace:
     index: Dims
     stages: tuple[TraceRow, ...]
     digits: Digits = field(repr=False, compare=False)  # prints a value as the stages do
@@ -68,7 +68,7 @@ def _one(values: np.ndarray) -> float:
     return float(np.ravel(values).astype(np.float64)[0])
 
 
-def follow(sample: Sample, index: Dims) -> Trace:
+def follow(sample: Sample, index: Dims) -> ElementTrace:
     descriptor, at = sample.descriptor, tuple(range(i, i + 1) for i in index)
     with np.errstate(all="ignore"):
         later = descriptor.outer_scales + ["bia"] * sample.has("bia")
@@ -81,7 +81,7 @@ def follow(sample: Sample, index: Dims) -> Trace:
             drafts.append(_after(sample, at, step, before, _one(x)))
     drafts += _conversion(descriptor.output.md.dtype, x)
     digits = Digits([draft.calculation for draft in drafts])
-    return Trace(index, tuple(draft.printed(digits) for draft in drafts), digits)
+    return ElementTrace(index, tuple(draft.printed(digits) for draft in drafts), digits)
 
 
 def _given(name: str, words: str, value: float, rule: str) -> _Draft:

@@ -3,7 +3,7 @@
 from primlab.measure.what_if.models import QUESTION, ModelWhatIf
 from primlab.views.picture import Block, Picture, Text
 from primlab.views.results import run_diff
-from primlab.views.results.summary import framed, sentences
+from primlab.views.results.pieces import framed, sentences
 
 _LAYERS = (
     "Layer by layer, from one profile of each copy: before is the model as it is, and after is "

@@ -26,7 +26,7 @@ INK = "#1b1f23"  # in a page, whatever has this colour takes that of the text
 GREY = "#888888"
 # Dark and light take turns, so that neighbours differ in grey too.
 _COLOURS = ("#1f78d1", "#f0a030", "#0f8a63", "#e896cd", "#7a66d9", "#c4b338", "#cf4440", "#55c1d4")
-MARKERS = "osD^vPX*<>h"
+_MARKERS = "osD^vPX*<>h"
 _WIDTH = 8.0  # inches, at 96 pixels each
 FONT = 8.5
 _WIDEST_LINEAR = 20  # times; a CPU further from a GPU would vanish on a linear axis
@@ -110,8 +110,24 @@ def colour_of(place: int) -> str:
     return _COLOURS[place % len(_COLOURS)]
 
 
+def marker_of(place: int) -> str:
+    return _MARKERS[place % len(_MARKERS)]
+
+
 def face_of(points: Sequence[Point], colour: str) -> str:
     return "none" if any(point.row.busy for point in points) else colour
+
+
+def line_with_band(
+    axes: Axes, xs: Sequence[float], points: Sequence[Point], y: str, place: int
+) -> Artist:
+    """The series at this place, with its spread. A point that was not timed leaves a gap."""
+    values = [values_of(point.row, y) if point.row.timing else (np.nan,) * 3 for point in points]
+    (median, low, high), colour = np.transpose(values), colour_of(place)
+    axes.fill_between(xs, low, high, color=colour, alpha=0.22, linewidth=0)
+    face = face_of(points, colour)
+    style = marker_of(place) + (":" if face == "none" else "-")
+    return axes.plot(xs, median, style, color=colour, mfc=face, markersize=4.5)[0]
 
 
 def new_axes(height: float, x_label: str, y_label: str = "") -> Axes:
@@ -206,9 +222,7 @@ def label_freely(axes: Axes, labels: Sequence[tuple[str, tuple[float, float]]]) 
         label.set(color=INK, fontsize=FONT - 1, in_layout=False, ha=side, va="center")
 
 
-def rate(value: float, unit: str = "GFLOP/s") -> str:
-    return (
-        f"{three_digits(value / 1e3)} T{unit[1:]}"
-        if value >= 1e4
-        else f"{three_digits(value)} {unit}"
-    )
+def with_unit(value: float, y: str) -> str:
+    if y == "time":
+        return seconds(value)
+    return f"{three_digits(value / 1e3)} T{y[1:]}" if value >= 1e4 else f"{three_digits(value)} {y}"

@@ -19,11 +19,10 @@ from primlab.views.results.axes import (
     log_ticks,
     needs_logs,
     new_axes,
-    rate,
     tick_format,
     values_of,
+    with_unit,
 )
-from primlab.words import seconds
 
 _MOST_BARS = 200
 
@@ -60,7 +59,7 @@ def bars(points: Sequence[Point], y: str) -> Axes:
             else:
                 axes.barh(at, median, 0.85, facecolor=face, edgecolor=colour)
             axes.plot((low, high), (at, at), color=INK, linewidth=1, marker="|", markersize=5)
-            text = seconds(median) if y == "time" else rate(median, y)
+            text = with_unit(median, y)
             text += f",  {textwrap.shorten(point.series, 48)}" * is_grouped
             annotate(axes, text, (high, at), (5 + 4 * is_log, 0), va="center")
             reach, longest = max(reach, high), max(longest, len(text))

@@ -6,7 +6,7 @@ from html import escape
 from primlab.runtime.diff import Diff, Field
 from primlab.views.markup import table
 from primlab.views.picture import Picture, Text
-from primlab.views.results.summary import framed
+from primlab.views.results.pieces import framed
 from primlab.views.table import plain_table
 from primlab.words import aligned
 

@@ -19,14 +19,13 @@ from primlab.views.results.axes import (
     FONT,
     GREY,
     INK,
-    MARKERS,
     add_legend,
     annotate,
     axis_label,
     by_series,
     colour_of,
-    face_of,
     height_for,
+    line_with_band,
     literal,
     new_axes,
     tick_format,
@@ -107,14 +106,7 @@ def _lines(
                 legend[name] = axes.axhline(values_of(point.row, y)[0], color=colour, ls=dashes)
             continue
         points.sort(key=x_of)
-        xs, face = [x_of(point) for point in points], face_of(points, colour)
-        gap = (np.nan,) * 3
-        median, low, high = np.transpose(
-            [values_of(point.row, y) if point.row.timing else gap for point in points]
-        )
-        axes.fill_between(xs, low, high, color=colour, alpha=0.22, linewidth=0)
-        style = MARKERS[place % len(MARKERS)] + (":" if face == "none" else "-")
-        (legend[name],) = axes.plot(xs, median, style, color=colour, mfc=face, markersize=4.5)
+        legend[name] = line_with_band(axes, list(map(x_of, points)), points, y, place)
         mark(PLANNERS, [point for point in timed if _is_planners(point, [knob])], "s", 14, "none")
         best, words = _best(points)
         mark(words, best, "*", 9, INK)

@@ -19,10 +19,9 @@ from primlab.views.results.axes import (
     literal,
     log_ticks,
     new_axes,
-    rate,
     values_of,
+    with_unit,
 )
-from primlab.words import seconds
 
 
 def is_ladder(points: Sequence[Point]) -> bool:
@@ -61,7 +60,7 @@ def steps(points: Sequence[Point], y: str) -> Axes:
                 axes.barh(at, median - start, 0.3, start, color=colour, alpha=0.45)
         axes.plot(median, at, "o", color=colour, mfc=face_of([point], colour), markersize=8)
         axes.plot((low, high), (at, at), color=INK, linewidth=1, marker="|", markersize=5)
-        text = seconds(median) if y == "time" else rate(median, y)
+        text = with_unit(median, y)
         annotate(axes, text, (median, at), (0, 6), ha="center", va="bottom")
         verdicts.append(_step(row, before[0]) if before else "")
         before = (row, at) if is_rung else before

@@ -6,18 +6,15 @@ from matplotlib.ticker import NullLocator
 
 from primlab.measure.arrangement import Arrangement
 from primlab.views.results.axes import (
-    MARKERS,
     add_legend,
     axis_label,
     by_series,
-    colour_of,
-    face_of,
     height_for,
+    line_with_band,
     log_ticks,
     needs_logs,
     new_axes,
     tick_format,
-    values_of,
 )
 
 
@@ -27,13 +24,7 @@ def lines(timed: Arrangement, y: str) -> Axes:
     axes = new_axes(height_for(list(grouped), 2.7), x_label, axis_label(y, ""))
     for place, points in enumerate(grouped.values()):
         points.sort(key=lambda point: point.x)
-        xs = [point.x for point in points]
-        median, low, high = np.transpose([values_of(point.row, y) for point in points])
-        axes.fill_between(xs, low, high, color=colour_of(place), alpha=0.22, linewidth=0)
-        marker = MARKERS[place % len(MARKERS)]
-        face = face_of(points, colour_of(place))
-        style = marker + (":" if face == "none" else "-")
-        handles += axes.plot(xs, median, style, color=colour_of(place), mfc=face, markersize=4.5)
+        handles.append(line_with_band(axes, [point.x for point in points], points, y, place))
     places = sorted({point.x for point in timed.points})
     if len(set(np.diff(places))) > 1 and places[-1] >= 8 * places[0]:
         axes.set_xscale("log")

@@ -12,13 +12,13 @@ from primlab.measure.precision.verdict import outliers
 from primlab.measure.rows import CHANNEL_KINDS
 from primlab.views.results.axes import (
     GREY,
-    MARKERS,
     annotate,
     axis_label,
     colour_of,
     face_of,
     label_freely,
     log_ticks,
+    marker_of,
     new_axes,
     styled,
     values_of,
@@ -50,7 +50,7 @@ def trade(points: Sequence[Point]) -> Axes:
 
 
 def _style(points: Sequence[Point], place: int) -> dict[str, Any]:
-    colour, marker = colour_of(place), MARKERS[place % len(MARKERS)]
+    colour, marker = colour_of(place), marker_of(place)
     return {"color": colour, "marker": marker, "mfc": face_of([points[place]], colour)}
 
 

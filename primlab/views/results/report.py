@@ -5,7 +5,8 @@ from html import escape
 
 from primlab.measure import stored
 from primlab.measure.results import Results
-from primlab.views.results.summary import STYLE, plot_markup, sentences, table
+from primlab.views.results.pieces import STYLE, sentences
+from primlab.views.results.summary import plot_markup, table
 
 _PAGE_STYLE = """
 :root { color-scheme: light dark; }

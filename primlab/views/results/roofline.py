@@ -12,7 +12,6 @@ from primlab.measure.results import Results
 from primlab.measure.roofs import is_above
 from primlab.views.results.axes import (
     INK,
-    MARKERS,
     add_legend,
     annotate,
     by_series,
@@ -21,9 +20,10 @@ from primlab.views.results.axes import (
     height_for,
     label_freely,
     log_ticks,
+    marker_of,
     new_axes,
-    rate,
     values_of,
+    with_unit,
 )
 from primlab.words import three_digits
 
@@ -47,7 +47,7 @@ def roofline(points: Sequence[Point], results: Results) -> Axes:
     for place, members in enumerate(grouped.values()):
         xs = [point.row.flops / point.row.bytes for point in members]
         ys = [values_of(point.row, "GFLOP/s")[0] for point in members]
-        marker = MARKERS[place % len(MARKERS)]
+        marker = marker_of(place)
         colour, face = colour_of(place), face_of(members, colour_of(place))
         handles += axes.plot(xs, ys, marker, color=colour, mfc=face, alpha=0.85, zorder=3)
         places += xs
@@ -57,7 +57,9 @@ def roofline(points: Sequence[Point], results: Results) -> Axes:
         line = axes.plot(xs, ys, style, color=INK, linewidth=1)
         handles, names = (handles + line, [*names, name]) if name else (handles, names)
         if peak:
-            annotate(axes, f"{peak}: {rate(gflops)}", (right, gflops), (0, 4), ha="right")
+            annotate(
+                axes, f"{peak}: {with_unit(gflops, 'GFLOP/s')}", (right, gflops), (0, 4), ha="right"
+            )
     axes.set(xscale="log", yscale="log", xlim=(left, right))
     axes.set_ylim(top=axes.get_ylim()[1] * 1.6)
     for axis in axes.xaxis, axes.yaxis:

@@ -8,7 +8,7 @@ from primlab.measure.diffs.changes import NOISE, Change, RunDiff
 from primlab.views import markup
 from primlab.views.numbers import duration
 from primlab.views.picture import Block, Text
-from primlab.views.results.summary import framed, sentences
+from primlab.views.results.pieces import framed, sentences
 from primlab.views.svg import Figure
 from primlab.views.table import plain_table
 from primlab.words import aligned, counted, printable

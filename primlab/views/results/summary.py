@@ -6,33 +6,9 @@ from html import escape
 from primlab.measure.arrangement import Point, are_types, arrange, turned_knobs
 from primlab.measure.compare import speed_cell
 from primlab.measure.results import Results
-from primlab.views import picture
+from primlab.views.results.pieces import framed, sentences
 from primlab.words import aligned, relative, seconds, three_digits
 
-STYLE = """
-.primlab-results { color: var(--jp-ui-font-color0, CanvasText); overflow-x: auto;
-  font: 12px/1.45 var(--jp-ui-font-family, system-ui, sans-serif); }
-.primlab-results .verdict { font-size: 13px; margin: 2px 0; }
-.primlab-results .verdict:first-child { font-weight: 600; }
-.primlab-results .doubt { margin: 4px 0; padding: 3px 10px; background: #ff980026;
-  border-left: 3px solid var(--jp-warn-color1, #f57c00); }
-.primlab-results .aside { margin: 4px 0;
-  color: var(--jp-ui-font-color2, color-mix(in srgb, CanvasText 65%, Canvas)); }
-.primlab-results summary { cursor: pointer; }
-.primlab-results.primlab-results code { color: inherit; background: none; padding: 0;
-  font: 11px var(--jp-code-font-family, ui-monospace, monospace); overflow-wrap: anywhere; }
-.primlab-results.primlab-results table { border-collapse: collapse; margin: 4px 0;
-  font-size: 12px; table-layout: auto; color: inherit; }
-.primlab-results.primlab-results tr { background: none; }
-.primlab-results.primlab-results :is(th, td) { padding: 2px 14px 2px 0; text-align: right;
-  white-space: nowrap; border-bottom: 1px solid #8884; font-variant-numeric: tabular-nums; }
-.primlab-results.primlab-results .words { text-align: left; white-space: normal; }
-.primlab-results.primlab-results .wraps { white-space: normal; max-width: 18em; }
-.primlab-results.primlab-results .name { text-align: left; }
-.primlab-results a { color: var(--jp-content-link-color, LinkText); text-decoration: underline; }
-.primlab-stale .primlab-results { opacity: 0.5; }
-.primlab-results .wrong { color: var(--jp-error-color1, #d32f2f); font-weight: 600; }
-"""
 PLOTS = ("auto", "time", "GB/s", "GFLOP/s", "roofline")
 _COLUMNS = (
     "median", "spread", "GB/s", "GFLOP/s", "speed", "error", "max error", "threads",
@@ -148,11 +124,6 @@ def table(results: Results) -> str:
     return f"<table>{''.join(parts)}</table>{more}"
 
 
-def sentences(summary: Sequence[str], doubts: Sequence[str]) -> str:
-    lines = (("doubt" if line in doubts else "verdict", escape(line)) for line in summary)
-    return "".join(f'<div class="{style}">{line}</div>' for style, line in lines)
-
-
 def plot_markup(results: Results, y: str = "auto") -> str:
     """The plot, unless nothing was timed."""
     if not any(row.timing for row in results):
@@ -173,7 +144,3 @@ def to_html(results: Results, plot: str | None = None) -> str:
     plot = plot_markup(results) if plot is None else plot
     verdict = sentences(results.summary(), results._doubts())
     return framed(f'{verdict}{plot}{body}<div class="aside">{line}</div>')
-
-
-def framed(markup: str) -> str:
-    return f"<style>{STYLE}</style>{picture.framed(markup, 'primlab-results')}"

@@ -6,7 +6,7 @@ from html import escape
 from primlab.measure.compare import speed_cell
 from primlab.measure.what_if.problems import Outcome, WhatIf
 from primlab.views.markup import row
-from primlab.views.results.summary import framed, sentences
+from primlab.views.results.pieces import framed, sentences
 from primlab.words import aligned, seconds
 
 _HEAD = "change", "values", "implementation", "median", "speed against the original"

@@ -15,7 +15,7 @@ from primlab.tracing.trace import Trace
 from primlab.views import picture, svg
 from primlab.views.kernel.warp import Touch, warp_figure
 from primlab.views.picture import Text, fragments, framed, paragraph
-from primlab.views.table import Row, columns_for, table
+from primlab.views.table import plain_table
 from primlab.views.trace.findings import findings
 from primlab.views.trace.maps import COLOURS, Map, axes_of, logical_levels, maps_of
 from primlab.words import printable
@@ -65,10 +65,8 @@ def page_of(trace: Trace) -> Page:
 
 def picture_of(trace: Trace) -> picture.Picture:
     """How it ended, for an image."""
-    counts = {kind: trace.counts(kind) for kind in trace.costs}
-    arrays = trace.recording.arrays
-    rows = [Row([a.name, *(f"{own[a.name]:,}" for own in counts.values())]) for a in arrays]
-    columns = columns_for(["array", *counts], ["start", *["end"] * len(counts)], rows)
+    arrays, heads = trace.recording.arrays, ["array", *trace.costs]
+    totals = ([name, *(f"{n:,}" for n in own.values())] for name, own in _totals(trace).items())
     figures = [
         [replace(f, title=f"{array.name}: {f.title}") for f, _ in own]
         for array, own in zip(arrays, _maps(trace), strict=True)
@@ -80,9 +78,9 @@ def picture_of(trace: Trace) -> picture.Picture:
     blocks: list[picture.Block] = [
         Text(f"{trace.name} on {trace.problem.repro()}", "heading"),
         Text(findings(trace)),
-        [table(columns, rows)],
+        [plain_table(heads, totals, range(1, len(heads)))],
         [svg.Figure("".join(marks), x, 13)],
-        *figures,
+        *filter(None, figures),  # an empty array has none
         Text(_method(trace), "aside"),
     ]
     return picture.Picture(blocks, style=_STYLE)
@@ -114,13 +112,15 @@ def _listing(trace: Trace) -> str:
     return _table(trace, rows, "listing", after='<th colspan="2">line</th>')
 
 
-def _counts(trace: Trace) -> str:
+def _totals(trace: Trace) -> dict[str, dict[str, int]]:
+    """Each array's counts, by their kind."""
     counts = {kind: trace.counts(kind) for kind in trace.costs}
-    rows = (
-        f"<td>{escape(array.name)}</td>"
-        f"{_numbers(trace, {kind: own[array.name] for kind, own in counts.items()})}"
-        for array in trace.recording.arrays
-    )
+    names = (array.name for array in trace.recording.arrays)
+    return {name: {kind: own[name] for kind, own in counts.items()} for name in names}
+
+
+def _counts(trace: Trace) -> str:
+    rows = (f"<td>{escape(n)}</td>{_numbers(trace, own)}" for n, own in _totals(trace).items())
     return _table(trace, rows, "totals", before="<th>array</th>")
 
 

@@ -68,7 +68,7 @@ def window_picture(
     if 0 in field.src.dims + field.dst.dims:
         return Picture([*blocks, *formulas, Text("A dim is 0, so there are no cells to draw.")])
     view = _View(field, starts or {}, pin)
-    spans = [span for span in view.spans if span.extent < span.size]
+    spans = [span for span in view.spans if span.is_partial]
     blocks += READOUT, view.figures(), *formulas, *view.in_memory()
     blocks += grid.window_note(spans, "in part")
     return Picture(blocks, view.spots(), view.key(field.placed, view.focus[field.placed]), spans)
@@ -126,7 +126,7 @@ class _View:
         self.spans = [grid.span_of(axis, field.groups, extent, 1, starts.get(axis, 0), group)]
         rooms = _ROOMS[len(field.dims)]
         self.spans += (self._span(d, room, starts) for d, room in enumerate(rooms))
-        groups, *places = (range(span.start, span.start + span.extent) for span in self.spans)
+        groups, *places = (span.indices for span in self.spans)
         pins = self.pinned[slid][2:] if slid in self.pinned else [None] * len(rooms)
         self.along: dict[Side, Sequence[Along]] = {
             placed: places,
@@ -174,7 +174,7 @@ class _View:
             i = index[2 + d]
             if side is field.placed:
                 return grid.span_of(axis, dim.places, extent, 1, span.start, i)
-            if i not in _covered(dim, range(span.start, span.start + extent)):
+            if i not in _covered(dim, span.indices):
                 return grid.span_of(axis, dim.places, extent, 1, span.start, _place_near(dim, i))
         return span
 

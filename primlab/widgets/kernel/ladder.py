@@ -122,9 +122,9 @@ class LadderPanel(RunPanel):
         super().__init__([run, watch], controls, [], _HINT)
         errors, actions, state, *outcome = self.children
         rungs = toolbar(self._rungs)
-        desk = lean(ipywidgets.VBox, [self._editor, self._preamble, actions])
-        self._parts = rungs, desk  # of a problem with a ladder
-        top = rungs, self._idea, self._nearest, desk
+        editing = lean(ipywidgets.VBox, [self._editor, self._preamble, actions])
+        self._parts = rungs, editing  # of a problem with a ladder
+        top = rungs, self._idea, self._nearest, editing
         self.children = *top, state, errors, *outcome, self._player
         self._edits.watch(self._rungs, lambda _: self._open(self.rungs[self._rungs.index]))
 

@@ -21,7 +21,7 @@ from primlab.widgets.controls import Edits, button, set_visible, styled, toolbar
 from primlab.widgets.error_box import ErrorBox
 from primlab.widgets.lifetime import closing_on_error
 from primlab.widgets.log.runs import LogAnswersPanel
-from primlab.widgets.pages import ExplorerBox, Page, StyledPage
+from primlab.widgets.pages import ExplorerBox, HtmlView, StyledHtmlView
 from primlab.widgets.panel import Frame
 from primlab.widgets.picture_panel import live_picture
 from primlab.widgets.pictures.layout import LayoutPanel
@@ -53,8 +53,8 @@ class LogPanel(Frame):
         self._edits.watch(self._encoding, lambda _: self._read(*self._file) if self._file else None)
         self._by = ipywidgets.ToggleButtons(options=[(f"by {name}", name) for name in GROUPINGS])
         self._edits.watch(self._by, lambda _: self._act("row:0"))
-        self._summary = StyledPage(self._act)
-        pages = (Page(self._act) for _ in range(4))
+        self._summary = StyledHtmlView(self._act)
+        pages = (HtmlView(self._act) for _ in range(4))
         self._table, self._facts, self._log_links, self._row_links = pages
         self._row_errors = ErrorBox()
         explore_row = self._row_errors.guarded(self.open_in_explorer)

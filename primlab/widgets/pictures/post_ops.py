@@ -15,7 +15,7 @@ from primlab.ops.slots import stated, stating
 from primlab.views.layout.grid import checked_index, key_of
 from primlab.views.post_ops.drawing import post_ops_picture
 from primlab.views.post_ops.sample import checked_inputs
-from primlab.views.post_ops.trace import Trace
+from primlab.views.post_ops.trace import ElementTrace
 from primlab.widgets.controls import field, set_visible, styled, text_field
 from primlab.widgets.deferred import DeferredPanel
 from primlab.widgets.form.chain import ChainEditor
@@ -30,7 +30,7 @@ class PostOpsPanel(DeferredPanel):
     _settings = "_inputs", "_followed", "_curve"
 
     def __init__(self, problem: Problem | str | None = None) -> None:
-        self._trace: Trace | None = None
+        self._trace: ElementTrace | None = None
         self._inputs: dict[str, Any] = {}
         self._curve = -1
         self._followed: Dims = ()
@@ -45,7 +45,7 @@ class PostOpsPanel(DeferredPanel):
         self.view.observe(self._follow_pin, "pinned")
 
     @property
-    def value(self) -> Trace | None:
+    def value(self) -> ElementTrace | None:
         """The element that is followed, if any: its `index`, `stages` and what is `stored`."""
         self.catch_up()
         return self._trace

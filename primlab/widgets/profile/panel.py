@@ -27,7 +27,7 @@ from primlab.views.profile.tree import GROUPINGS
 from primlab.views.results.run_diff import diff_blocks
 from primlab.widgets.controls import button, set_visible, styled, toolbar
 from primlab.widgets.error_box import ErrorBox
-from primlab.widgets.pages import ExplorerBox, Page, StyledPage
+from primlab.widgets.pages import ExplorerBox, HtmlView, StyledHtmlView
 from primlab.widgets.panel import Frame
 from primlab.widgets.profile.runs import ModelAnswersPanel, RoofsPanel
 from primlab.widgets.results.answers import PrecisionPanel
@@ -65,10 +65,12 @@ class ProfilePanel(Frame):
         self._on_card = profile.device == "cuda" and not CUDA.why_unavailable()
         self.precision = PrecisionPanel(engine=CUDA.name if self._on_card else "cpu")
         set_visible(self.roofs, not (page.why_no_roofs or profile.roofs))
-        self._summary = StyledPage(self._act)
-        self._choices, self._plot, self._table, self._facts = (Page(self._act) for _ in range(4))
+        self._summary = StyledHtmlView(self._act)
+        self._choices, self._plot, self._table, self._facts = (
+            HtmlView(self._act) for _ in range(4)
+        )
         self._changes = ipywidgets.HTML()
-        self._links = Page(self._act)
+        self._links = HtmlView(self._act)
         self._links.show(_LINKS)
         by = ipywidgets.ToggleButtons(options=[(f"by {name}", name) for name in GROUPINGS])
         by.observe(lambda change: self._act(f"by:{change['new']}"), "value")

@@ -24,7 +24,8 @@ from primlab.ops.problem import Problem
 from primlab.runtime.dispatch import threads_of
 from primlab.runtime.engines import CUDA, ENGINES
 from primlab.runtime.primitive_desc import PrimitiveDesc
-from primlab.views.results.summary import PLOTS, framed
+from primlab.views.results.pieces import framed
+from primlab.views.results.summary import PLOTS
 from primlab.widgets.controls import button, dropdown, plain_label, row, set_visible
 from primlab.widgets.results.knob_picker import KnobPicker
 from primlab.widgets.running import RunPanel

@@ -13,14 +13,7 @@ from primlab.runtime.diff import Diff, diff
 from primlab.runtime.engines import ONEDNN
 from primlab.views import to_html
 from primlab.views.results.diff import diff_picture
-from primlab.widgets.controls import (
-    button,
-    dropdown,
-    row,
-    set_options,
-    set_visible,
-    styled,
-)
+from primlab.widgets.controls import button, dropdown, row, set_options, set_visible, styled
 from primlab.widgets.panel import Image
 from primlab.widgets.running import RunPanel
 from primlab.widgets.subjects import problem_of_line
