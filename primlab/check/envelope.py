@@ -7,20 +7,23 @@ the arithmetic is exact, and widens only where kernels may round or approximate 
 
 import itertools
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from primlab.attributes.post_ops import BinaryOp, EltwiseOp, SumOp
 from primlab.check.attention import attention_error
 from primlab.check.intervals import (
+    STEP_ROUNDINGS,
     Accuracy,
     Interval,
     approximation_of,
+    critical_points,
     folded,
     grid_of,
+    minima_of,
     roundings_of_sum,
     unit_of,
 )
@@ -33,7 +36,6 @@ from primlab.ops.convolution import ConvolutionPass
 from primlab.ops.points import Points
 from primlab.ops.reference import PostStep, Reader, operation, steps
 
-_ROUNDINGS = 4  # that a kernel may spend on one step
 _FP8_SUM_BITS = 14  # that Hopper keeps of a running sum
 _PASS_ON_NAN = ("add", "sub", "mul", "div")
 
@@ -84,15 +86,14 @@ class _Nudged(Reader):
         sign = self._signs[name != f"scales.{self.descriptor.tensors[0].name}"]
         is_exact = np.abs(np.frexp(values)[0]) == 0.5
         return np.where(
-            is_exact, values, values * (1 + sign * _ROUNDINGS * unit_of(self._precision))
+            is_exact, values, values * (1 + sign * STEP_ROUNDINGS * unit_of(self._precision))
         )
 
     def eltwise(self, alg: str, x: np.ndarray, alpha: float, beta: float) -> np.ndarray:
         return super().eltwise(alg, x, self._single(alpha), self._single(beta))
 
     def number(self, values: np.ndarray) -> Interval:
-        exact = values.astype(np.float64)
-        return Interval(exact, exact, self._accuracy)
+        return Interval.at(values, self._accuracy)
 
     def fold(self, op: np.ufunc, parts: Iterable[Interval], dims: tuple[int, ...]) -> Interval:
         return folded(op, parts, dims)
@@ -189,30 +190,18 @@ def _rounded(bounds: Envelope, precision: DataType) -> Envelope:
     # Subnormals may become zero, and in oneDNN's exp the lowest normal numbers too.
     flushed = 2.0**precision.min_exponent * (unit_of(precision) if precision is DataType.f16 else 2)
     low, high, *rest = _widened(
-        bounds, inexact * flushed, inexact * _ROUNDINGS * unit_of(precision)
+        bounds, inexact * flushed, inexact * STEP_ROUNDINGS * unit_of(precision)
     )
     low = np.where(low < precision.lowest, -np.inf, np.minimum(low, precision.highest))
     high = np.where(high > precision.highest, np.inf, np.maximum(high, precision.lowest))
     return Envelope(low, high, *rest)
 
 
-def _points(bounds: Envelope, *operands: np.ndarray) -> list[np.ndarray]:
-    """The ends of the intervals, and the places inside where a step may turn or jump."""
-    if np.array_equal(bounds.low, bounds.high, equal_nan=True):
-        return [bounds.low]
-    turns = np.zeros(1), *operands
-    inner = (turn for turn in turns if ((bounds.low < turn) & (turn < bounds.high)).any())
-    return [bounds.low, bounds.high, *(np.clip(turn, bounds.low, bounds.high) for turn in inner)]
-
-
-def _dips(step: PostStep) -> list[np.ndarray]:
-    """Where a curve such as gelu has its minimum, which the ends of an interval do not show."""
-    if not isinstance(op := step.op, EltwiseOp):
-        return []
-    places = {"gelu_tanh": -0.7524614, "gelu_erf": -0.7517915, "mish": -1.1924312}
-    if op.alpha:
-        places |= {"swish": -1.2784645 / op.alpha, "hardswish": -op.beta / (2 * op.alpha)}
-    return [np.array([places[op.alg]])] if op.alg in places else []
+def _turns(step: PostStep, read: Reader, window: Window) -> Sequence[Any]:
+    """Where a step may turn or jump, besides 0."""
+    if isinstance(step.op, BinaryOp):
+        return [read(step.name, window)]
+    return minima_of(step.op) if isinstance(step.op, EltwiseOp) else ()
 
 
 def _passes_on_nan(step: PostStep) -> bool:
@@ -255,9 +244,9 @@ def envelope(read: Reader, name: str, window: Window, precision: DataType) -> En
 
     readers = (read, nudged[0], nudged[-1]) if name == descriptor.output.name else ()
     for step, *others in zip(*(steps(reader, window) for reader in readers), strict=True):
-        operands = [read(step.name, window)] if isinstance(step.op, BinaryOp) else _dips(step)
         x, before = step.apply(x), bounds
-        results = (other.apply(point) for point in _points(before, *operands) for other in others)
+        points = critical_points(before.low, before.high, *_turns(step, read, window))
+        results = (other.apply(point) for point in points for other in others)
         is_free = before.is_free | (before.may_be_nan & (not _passes_on_nan(step)))
         bounds = _hull([x, *results], is_free)
         bounds = bounds._replace(may_be_nan=bounds.may_be_nan | before.may_be_nan)
@@ -268,7 +257,7 @@ def envelope(read: Reader, name: str, window: Window, precision: DataType) -> En
 
 def _converted(bounds: Envelope, x: np.ndarray, dtype: DataType, real: np.dtype) -> Envelope:
     lacks_nan = dtype.is_integer or dtype.bits == 4
-    points = [x, *(point.astype(real) for point in _points(bounds))]
+    points = [x, *(point.astype(real) for point in critical_points(bounds.low, bounds.high))]
     results = (dtype.convert(point).astype(np.float64) for point in points)
     stored = _hull(results, bounds.is_free | (bounds.may_be_nan & lacks_nan))
     if dtype is DataType.s32:  # it may saturate in f32 or as an integer

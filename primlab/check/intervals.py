@@ -6,17 +6,20 @@ Each operation is tried at the ends of its operands' intervals, and widened by i
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
+from primlab.attributes.post_ops import EltwiseOp
+from primlab.memory.dims import Dims
 from primlab.memory.dtypes import DataType
 
+STEP_ROUNDINGS = 4  # that a kernel may spend on one post-op, or one op of a graph
+LONGEST_SUM = 4096  # a longer one is added up in blocks, so its error grows no further
 _ROUNDINGS = 2  # of one operation, since a kernel may multiply by a reciprocal
 _SHORT_SUM = 64  # terms
-_LONGEST_DRIFT = 4096  # roundings, as a very long sum must be taken in blocks
 _ARITHMETIC = (np.multiply, np.divide, np.square, np.sqrt)
 _EXACT = (np.negative, np.absolute, np.sign, np.maximum, np.minimum, np.where, np.clip)
 _TURN_AT_ZERO = (np.square, np.absolute, np.power, np.cosh, np.sqrt, np.log)  # or begin there
@@ -32,34 +35,86 @@ def approximation_of(dtype: DataType) -> float:
     return 1e-11 if dtype is DataType.f64 else 2e-5
 
 
+def minima_of(op: EltwiseOp) -> list[float]:
+    """Where a curve such as gelu has its minimum, which the ends of an interval do not show."""
+    places = {"gelu_tanh": -0.7524614, "gelu_erf": -0.7517915, "mish": -1.1924312}
+    if op.alpha:
+        places |= {"swish": -1.2784645 / op.alpha, "hardswish": -op.beta / (2 * op.alpha)}
+    return [places[op.alg]] if op.alg in places else []
+
+
+def critical_points(low: np.ndarray, high: np.ndarray, *turns: Any) -> list[np.ndarray]:
+    """The ends of some intervals, and the places inside where a function may turn or jump."""
+    if np.array_equal(low, high, equal_nan=True):
+        return [low]
+    inner = (turn for turn in (0, *turns) if ((low < turn) & (turn < high)).any())
+    return [low, high, *(np.clip(turn, low, high) for turn in inner)]
+
+
 class Accuracy(NamedTuple):
     """Relative errors."""
 
-    rounding: float
-    approximation: float  # of a function such as exp
-    statistic: float  # of keeping a fold's result, perhaps in a narrower type
-    tiny: float  # smaller numbers may be flushed to zero
-    huge: float  # and larger ones overflow
+    rounding: float = 0
+    approximation: float = 0  # of a function such as exp
+    statistic: float = 0  # of keeping a fold's result, perhaps in a narrower type
+    tiny: float = 0  # smaller numbers may be flushed to zero
+    huge: float = math.inf  # and larger ones overflow
+
+
+_FLAWLESS = Accuracy()
 
 
 class Interval(NDArrayOperatorsMixin):
-    def __init__(self, low: np.ndarray, high: np.ndarray, accuracy: Accuracy) -> None:
+    """It is NaN where the result must be NaN, and unbounded where anything goes."""
+
+    def __init__(self, low: np.ndarray, high: np.ndarray, accuracy: Accuracy = _FLAWLESS) -> None:
         self.low, self.high, self.accuracy = low, high, accuracy
 
-    def map(self, function: Callable[[np.ndarray], np.ndarray]) -> "Interval":
-        """Rearrange both ends alike."""
-        low = function(self.low)
-        return Interval(low, low if self.low is self.high else function(self.high), self.accuracy)
+    @classmethod
+    def at(cls, values: Any, accuracy: Accuracy = _FLAWLESS) -> "Interval":
+        point = np.asarray(values, np.float64)
+        return cls(point, point, accuracy)
+
+    @property
+    def shape(self) -> Dims:
+        return self.low.shape
 
     @property
     def magnitude(self) -> np.ndarray:
         return np.maximum(np.abs(self.low), np.abs(self.high))
 
-    def widened(self, error: np.ndarray) -> "Interval":
+    @property
+    def is_free(self) -> np.ndarray:
+        return np.isneginf(self.low) & np.isposinf(self.high)
+
+    def admits(self, values: np.ndarray) -> np.ndarray:
+        inside = (self.low <= values) & (values <= self.high)
+        return inside | self.is_free | (np.isnan(self.low) & np.isnan(values))
+
+    def map(self, function: Callable[[np.ndarray], np.ndarray]) -> "Interval":
+        """Apply to both ends a function that rearranges, or that never falls."""
+        low = function(self.low)
+        return Interval(low, low if self.low is self.high else function(self.high), self.accuracy)
+
+    def reshape(self, shape: Sequence[int]) -> "Interval":
+        return self.map(lambda end: end.reshape(shape))
+
+    def __getitem__(self, index: Any) -> "Interval":
+        return self.map(lambda end: np.asarray(end[index]))
+
+    def widened(self, error: Any) -> "Interval":
         error = np.where(np.isfinite(error), error, 0)
         return Interval(self.low - error, self.high + error, self.accuracy)
 
+    def freed(self, where: Any) -> "Interval":
+        if not np.any(where):
+            return self
+        low, high = np.where(where, -np.inf, self.low), np.where(where, np.inf, self.high)
+        return Interval(low, high, self.accuracy)
+
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
+        if method == "reduce" and options.get("keepdims"):
+            return folded(ufunc, [self], options["axis"])
         return NotImplemented if method != "__call__" or options else self._apply(ufunc, operands)
 
     def __array_function__(self, function: Any, types: Any, operands: Any, options: Any) -> Any:
@@ -67,7 +122,7 @@ class Interval(NDArrayOperatorsMixin):
 
     def _apply(self, function: Any, operands: Iterable[Any]) -> "Interval":
         accuracy = self.accuracy
-        intervals = [x if isinstance(x, Interval) else _point(x, accuracy) for x in operands]
+        intervals = [x if isinstance(x, Interval) else Interval.at(x, accuracy) for x in operands]
         if function in (np.add, np.subtract):
             x, y = intervals
             low, high = (y.low, y.high) if function is np.add else (-y.high, -y.low)
@@ -94,12 +149,7 @@ class Interval(NDArrayOperatorsMixin):
         return [self.low, self.high, *[np.clip(0, self.low, self.high)] * turns_at_zero]
 
 
-def _point(value: Any, accuracy: Accuracy) -> Interval:
-    array = np.asarray(value, np.float64)
-    return Interval(array, array, accuracy)
-
-
-def folded(op: np.ufunc, parts: Iterable[Interval], dims: tuple[int, ...]) -> Interval:
+def folded(op: np.ufunc, parts: Iterable[Interval], dims: Dims) -> Interval:
     """The parts of some rows, combined in any order."""
     if op is np.add:
         return _sum(parts, dims)
@@ -123,10 +173,10 @@ def roundings_of_sum(terms: Any) -> Any:
 
 def roundings_of_total(terms: Any) -> Any:
     """In one running total, similar terms also round the same way."""
-    return np.minimum(roundings_of_sum(terms) + terms / 16, _LONGEST_DRIFT)
+    return np.minimum(roundings_of_sum(terms) + terms / 16, LONGEST_SUM)
 
 
-def _sum(parts: Iterable[Interval], dims: tuple[int, ...]) -> Interval:
+def _sum(parts: Iterable[Interval], dims: Dims) -> Interval:
     totals: Any = 0
     grid = math.inf
     for part in parts:
@@ -141,7 +191,7 @@ def _sum(parts: Iterable[Interval], dims: tuple[int, ...]) -> Interval:
     return Interval(low, high, accuracy).widened(error)
 
 
-def _product(parts: Iterable[Interval], dims: tuple[int, ...]) -> Interval:
+def _product(parts: Iterable[Interval], dims: Dims) -> Interval:
     """Of exact factors. It can be anything if some order of them leaves the range of the type."""
     totals: Any = 1
     inexact: Any = 0
@@ -153,5 +203,4 @@ def _product(parts: Iterable[Interval], dims: tuple[int, ...]) -> Interval:
     (value, largest, least), accuracy = totals, part.accuracy
     is_free = (largest > accuracy.huge) | (least < accuracy.tiny)
     error = (inexact * accuracy.rounding + accuracy.statistic) * np.abs(value)
-    low, high = np.where(is_free, -np.inf, value - error), np.where(is_free, np.inf, value + error)
-    return Interval(low, high, accuracy)
+    return Interval(value - error, value + error, accuracy).freed(is_free)

@@ -1,56 +1,31 @@
 """The range of values that a correct kernel can give for one op of a graph.
 
 An interval stays one point while the arithmetic is exact, and widens where kernels may round or
-approximate differently. It is NaN where the result must be NaN, and unbounded where anything goes.
+approximate differently.
 """
 
 import functools
+import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from primlab.check.intervals import Accuracy, Interval, approximation_of, folded, unit_of
+from primlab.check.intervals import (
+    LONGEST_SUM,
+    STEP_ROUNDINGS,
+    Accuracy,
+    Interval,
+    approximation_of,
+    unit_of,
+)
+from primlab.graph.parts import Op
 from primlab.memory.dtypes import DataType
 
-ROUNDINGS = 4  # that a kernel may spend on one op
-LONGEST_SUM = 4096  # a longer one is added up in blocks, so its error grows no further
 
-
-class Bounds(NamedTuple):
-    low: np.ndarray
-    high: np.ndarray
-
-    @classmethod
-    def at(cls, values: np.ndarray) -> "Bounds":
-        point = values.astype(np.float64)
-        return cls(point, point)
-
-    @property
-    def is_free(self) -> np.ndarray:
-        return (self.low == -np.inf) & (self.high == np.inf)
-
-    @property
-    def magnitude(self) -> np.ndarray:
-        return np.maximum(np.abs(self.low), np.abs(self.high))
-
-    def admits(self, values: np.ndarray) -> np.ndarray:
-        inside = (self.low <= values) & (values <= self.high)
-        return inside | self.is_free | (np.isnan(self.low) & np.isnan(values))
-
-    def freed(self, where: Any) -> "Bounds":
-        if not np.any(where):
-            return self
-        return Bounds(np.where(where, -np.inf, self.low), np.where(where, np.inf, self.high))
-
-    def widened(self, error: Any) -> "Bounds":
-        error = np.where(np.isfinite(error), error, 0)
-        return Bounds(self.low - error, self.high + error)
-
-
-def stored(y: Bounds, dtype: DataType) -> Bounds:
-    low, high = (dtype.convert(np.atleast_1d(end)).astype(np.float64) for end in y)
-    return hull([low.reshape(np.shape(y.low)), high.reshape(np.shape(y.high))])
+def stored(y: Interval, dtype: DataType) -> Interval:
+    low, high = (dtype.convert(np.atleast_1d(end)).astype(np.float64) for end in (y.low, y.high))
+    return hull([low.reshape(y.shape), high.reshape(y.shape)])
 
 
 def flushed(dtype: DataType) -> float:
@@ -58,14 +33,14 @@ def flushed(dtype: DataType) -> float:
     return 2.0 ** (dtype.min_exponent + 2)
 
 
-def hull(results: Sequence[np.ndarray]) -> Bounds:
+def hull(results: Sequence[np.ndarray]) -> Interval:
     low, high = functools.reduce(np.minimum, results), functools.reduce(np.maximum, results)
     if not np.isnan(low).any():
-        return Bounds(low, high)
-    return Bounds(low, high).freed(np.isnan(low) & ~np.isnan(functools.reduce(np.fmin, results)))
+        return Interval(low, high)
+    return Interval(low, high).freed(np.isnan(low) & ~np.isnan(functools.reduce(np.fmin, results)))
 
 
-def derived(function: Callable[..., Any], inputs: Sequence[Bounds], real: DataType) -> Bounds:
+def derived(function: Callable[..., Any], inputs: Sequence[Interval], real: DataType) -> Interval:
     """From running a reference on intervals. Anything goes where it meets what is not finite."""
     accuracy = Accuracy(
         unit_of(real), approximation_of(real), unit_of(real), flushed(real), real.highest
@@ -73,20 +48,47 @@ def derived(function: Callable[..., Any], inputs: Sequence[Bounds], real: DataTy
     y = function(*(Interval(x.low, x.high, accuracy) for x in inputs))
     probe = function(*(np.where(np.isfinite(x.magnitude), x.low, np.nan) for x in inputs))
     is_known = np.isfinite(probe) & np.isfinite(y.low) & np.isfinite(y.high)
-    return Bounds(y.low, y.high).freed(~is_known)
+    return y.freed(~is_known)
 
 
-def reshaped(x: Any, shape: Sequence[int]) -> Any:
-    """For a reference, which runs on arrays and on intervals."""
-    return x.map(lambda end: end.reshape(shape)) if isinstance(x, Interval) else x.reshape(shape)
+def product_bounds(
+    op: Op,
+    product: Callable[[Any, Any], np.ndarray],
+    k: int,
+    inputs: Sequence[Interval],
+    fpmath: str,
+) -> Interval:
+    """Of sums of `k` products of the first two inputs, plus any third."""
+    unknown = [~np.isfinite(x.magnitude) for x in inputs[:2]]
+    (a, a_error), (b, b_error) = map(_centred, inputs[:2], unknown)
+    y, error = product(a, b), np.zeros(())
+    for errors, values in ((a_error, np.abs(b) + b_error), (np.abs(a), b_error)):
+        if errors.any() and values.any():
+            # At worst they all add up. Independent errors, or ones all alike, come far short.
+            alike = product(a_error, b) if errors is a_error else product(a, b_error)
+            likely = 2 * np.sqrt(product(errors**2, values**2)) + np.abs(alike)
+            error = error + np.minimum(product(errors, values), likely)
+    types = [tensor.md.dtype for tensor in op.inputs[:2]]
+    rounding, may_overflow = unit_of(op.compute_type), np.zeros((), bool)
+    if not all(dtype.is_integer for dtype in types):
+        share = (STEP_ROUNDINGS + math.sqrt(min(k, LONGEST_SUM))) * rounding
+        share += 2 * unit_of(DataType.bf16) * (not fpmath.startswith("strict"))
+        sizes = product(np.abs(a), np.abs(b))
+        error = error + share * sizes + flushed(op.compute_type)
+        may_overflow = sizes > op.compute_type.highest  # on the way, in some order of adding
+        if min(dtype.bits for dtype in types) < 32:  # tensor cores truncate as they add
+            error = error + k / 8 * rounding * np.abs(y)
+    sums = Interval(y - error, y + error)
+    for bias in inputs[2:]:
+        sums = Interval(sums.low + bias.low, sums.high + bias.high)
+        sums = sums.widened(STEP_ROUNDINGS * rounding * (np.abs(y) + bias.magnitude))
+    if any(mask.any() for mask in unknown):
+        rows, columns = (mask.astype(np.float64) for mask in unknown)
+        sums = sums.freed(product(rows, np.ones_like(b)) + product(np.ones_like(a), columns) > 0)
+    return sums.freed(may_overflow)
 
 
-def dims_of(x: Any) -> tuple[int, ...]:
-    return np.shape(x.low if isinstance(x, Interval) else x)
-
-
-def fold(op: np.ufunc, x: Any, dims: Sequence[int]) -> Any:
-    """As `op.reduce` with keepdims, also of an interval."""
-    if isinstance(x, Interval):
-        return folded(op, [x], tuple(dims))
-    return op.reduce(x, tuple(dims), keepdims=True)
+def _centred(x: Interval, unknown: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The middle and half the width."""
+    low, high = (np.where(unknown, 0, end) for end in (x.low, x.high))
+    return (low + high) / 2, (high - low) / 2

@@ -9,8 +9,8 @@ import numpy as np
 
 from primlab import ops
 from primlab.attributes.post_ops import EltwiseOp
+from primlab.check.intervals import Interval
 from primlab.errors import InvalidArguments
-from primlab.graph.bounds import Bounds, dims_of, fold, reshaped
 from primlab.graph.operands import Operand, channel_of
 from primlab.graph.ops import promotion
 from primlab.graph.ops.attrs import DATA_FORMAT, TRUE, Attrs, word
@@ -76,7 +76,7 @@ class Binary(Elementwise):
     def apply(self, attrs: Attrs, *inputs: Any) -> Any:
         return self.function(*inputs[:-1], _by_channel(attrs, inputs[0], inputs[-1]))
 
-    def _undefined(self, attrs: Attrs, inputs: Sequence[Bounds]) -> Any:
+    def _undefined(self, attrs: Attrs, inputs: Sequence[Interval]) -> Any:
         return self.alg == "div" and may_be_zero(inputs[1])
 
 
@@ -100,9 +100,9 @@ class _SquaredDifference(Binary):
         difference = super().term(op, numbers, *inputs)
         return Apply("mul", (difference, difference))
 
-    def _range(self, attrs: Attrs, inputs: Sequence[Bounds]) -> Bounds:
+    def _range(self, attrs: Attrs, inputs: Sequence[Interval]) -> Interval:
         (x, y), ends = inputs, super()._range(attrs, inputs)
-        return Bounds(np.where((x.low <= y.high) & (y.low <= x.high), 0, ends.low), ends.high)
+        return Interval(np.where((x.low <= y.high) & (y.low <= x.high), 0, ends.low), ends.high)
 
 
 class _Select(Binary):
@@ -122,10 +122,9 @@ class _ByChannel(Binary):
     def shapes(self, attrs: Attrs, *inputs: Dims) -> list[Dims]:
         return [_fitted_by_channel(attrs, *inputs)]
 
-    def bounds(self, op: Op, inputs: Sequence[Bounds], part: Part) -> Bounds:
+    def bounds(self, op: Op, inputs: Sequence[Interval], part: Part) -> Interval:
         x, y = inputs
-        aligned = Bounds(*(_by_channel(op.attrs, x.low, end) for end in y))
-        return super().bounds(op, [x, aligned], part)
+        return super().bounds(op, [x, _by_channel(op.attrs, x, y)], part)
 
 
 class _BiasAdd(_ByChannel):
@@ -177,10 +176,11 @@ class _PReLUBackward(OnFloats):
 
     def reference(self, op: Op, *inputs: Any) -> Sequence[Any]:
         x, given, dy = inputs
-        slopes, rank = _by_channel(op.attrs, x, given), len(dims_of(x))
-        dims = (1,) * (rank - len(dims_of(slopes))) + dims_of(slopes)
-        total = fold(np.add, np.where(x > 0, 0, dy * x), [d for d in range(rank) if dims[d] == 1])
-        return np.where(x > 0, dy, dy * slopes), reshaped(total, dims_of(given))
+        slopes = _by_channel(op.attrs, x, given)
+        dims = (1,) * (len(x.shape) - len(slopes.shape)) + slopes.shape
+        shared = tuple(d for d, size in enumerate(dims) if size == 1)
+        total = np.add.reduce(np.where(x > 0, 0, dy * x), shared, keepdims=True)
+        return np.where(x > 0, dy, dy * slopes), total.reshape(given.shape)
 
     def labels(self, op: Op) -> list[Labels]:
         x = Operand.whole(op.output)
@@ -196,8 +196,8 @@ def _prelu(dir: str, md: Layouts) -> Problem:
 
 def _by_channel(attrs: Attrs, x: Any, y: Any) -> Any:
     """`y`, ready for NumPy to broadcast."""
-    if channel_of(attrs, dims_of(x), dims_of(y)):
-        return reshaped(y, dims_of(y) + (1,) * (len(dims_of(x)) - 2))
+    if channel_of(attrs, x.shape, y.shape):
+        return y.reshape(y.shape + (1,) * (len(x.shape) - 2))
     return y
 
 

@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
+from primlab.check.intervals import Interval
 from primlab.errors import InvalidArguments
-from primlab.graph.bounds import Bounds
 from primlab.graph.operands import Operand
 from primlab.graph.ops.attrs import INTEGER, INTEGERS, NUMBERS, Attrs, in_f32, word
 from primlab.graph.ops.elementwise import Elementwise, Numbers
@@ -94,7 +94,7 @@ class _Quantize(_Scaling):
         scale, zero_point = self._numbers(attrs, *inputs)
         return inputs[0] / scale + zero_point
 
-    def _cancelled(self, attrs: Attrs, x: Bounds) -> Any:
+    def _cancelled(self, attrs: Attrs, x: Interval) -> Any:
         return max(map(abs, attrs["zps"]), default=0)
 
 

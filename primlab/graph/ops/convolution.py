@@ -12,13 +12,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from primlab import ops
+from primlab.check.intervals import Interval
 from primlab.errors import InvalidArguments
-from primlab.graph.bounds import Bounds
+from primlab.graph.bounds import product_bounds
 from primlab.graph.operands import Operand
 from primlab.graph.ops.attrs import INTEGER, INTEGERS, Attrs, word
 from primlab.graph.ops.kind import Kind, Labels, Part, along
 from primlab.graph.ops.lowering import Layouts, Lowering, Takes, tag_of
-from primlab.graph.ops.matmul import product_bounds
 from primlab.graph.ops.shapes import require_shape
 from primlab.graph.ops.windows import (
     WINDOW,
@@ -190,11 +190,8 @@ class _Convolution(OnImages):
 
     def _product(self, op: Op, windows: Sequence[Window], a: Any, b: Any) -> np.ndarray:
         """Of windows of the factors, for a window of the result: a matmul for each tap."""
-        layer, groups, (placed, slid) = (
-            self._layer_of(op),
-            op.attrs["groups"],
-            self._placed_and_slid,
-        )
+        layer, groups = self._layer_of(op), op.attrs["groups"]
+        placed, slid = self._placed_and_slid
         result = np.zeros(tuple(map(len, windows[2])))
         at, views = {}, {}
         for role, window, x in zip(self.roles, windows, (a, b, result), strict=True):
@@ -221,10 +218,10 @@ class _Convolution(OnImages):
             y += along(bias, y, _channel(op))
         return [y]
 
-    def bounds(self, op: Op, inputs: Sequence[Bounds], part: Part) -> Bounds:
+    def bounds(self, op: Op, inputs: Sequence[Interval], part: Part) -> Interval:
         product = functools.partial(self._product, op, [*part.read[:2], part.made])
         a, b, *biases = inputs
-        biases = [Bounds(*(along(end, a.low, _channel(op)) for end in own)) for own in biases]
+        biases = [own.map(lambda end: along(end, a.low, _channel(op))) for own in biases]
         return product_bounds(op, product, self.depth(op, 1), [a, b, *biases], part.fpmath)
 
 

@@ -8,8 +8,14 @@ from typing import Any, Literal, Protocol
 
 import numpy as np
 
-from primlab.check.intervals import approximation_of, unit_of
-from primlab.graph.bounds import ROUNDINGS, Bounds, flushed, hull, stored
+from primlab.check.intervals import (
+    STEP_ROUNDINGS,
+    Interval,
+    approximation_of,
+    critical_points,
+    unit_of,
+)
+from primlab.graph.bounds import flushed, hull, stored
 from primlab.graph.operands import Operand
 from primlab.graph.ops.attrs import Attrs
 from primlab.graph.ops.kind import Kind, Labels, Part
@@ -29,7 +35,6 @@ class Numbers(Protocol):
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Elementwise(Kind):
     error: Literal["none", "one rounding", "roundings", "approximation"] = "roundings"
-    minimum_at: float = 0  # where the function turns, if not only at 0
 
     chooses_first = False
 
@@ -55,7 +60,7 @@ class Elementwise(Kind):
         y = Operand.whole(op.output)
         return [x.labels for x in (*(y.input_of(op, at) for at in range(len(op.inputs))), y)]
 
-    def bounds(self, op: Op, inputs: Sequence[Bounds], part: Part) -> Bounds:
+    def bounds(self, op: Op, inputs: Sequence[Interval], part: Part) -> Interval:
         real, attrs = op.compute_type, self._attrs_in(op, part)
         inputs = as_read(op, inputs)
         y = self._range(attrs, inputs)
@@ -63,9 +68,8 @@ class Elementwise(Kind):
         free = free | self._undefined(attrs, inputs)
         if self.error == "none":
             return y.freed(free)
-        relative = ROUNDINGS * unit_of(real) + approximation_of(real) * (
-            self.error == "approximation"
-        )
+        relative = STEP_ROUNDINGS * unit_of(real)
+        relative += approximation_of(real) * (self.error == "approximation")
         error = relative * (y.magnitude + self._cancelled(attrs, inputs[0])) + flushed(real)
         if real is DataType.f32 and self._rounds_once(attrs):
             error = np.where((y.low == y.high) & (y.low.astype(np.float32) == y.low), 0, error)
@@ -74,22 +78,19 @@ class Elementwise(Kind):
     def _attrs_in(self, op: Op, part: Part) -> Attrs:
         return op.attrs
 
-    def _range(self, attrs: Attrs, inputs: Sequence[Bounds]) -> Bounds:
-        corners = itertools.product(*map(self._points, inputs))
+    def _range(self, attrs: Attrs, inputs: Sequence[Interval]) -> Interval:
+        points = (critical_points(x.low, x.high, *self._minima(attrs)) for x in inputs)
+        corners = itertools.product(*points)
         return hull([np.asarray(self.apply(attrs, *corner), np.float64) for corner in corners])
 
-    def _points(self, x: Bounds) -> list[np.ndarray]:
-        """The ends of the intervals, and the places inside where the function may turn."""
-        if np.array_equal(x.low, x.high):
-            return [x.low]
-        turns = (at for at in {0, self.minimum_at} if ((x.low < at) & (at < x.high)).any())
-        return [x.low, x.high, *(np.clip(at, x.low, x.high) for at in turns)]
+    def _minima(self, attrs: Attrs) -> Sequence[float]:
+        return ()
 
-    def _undefined(self, attrs: Attrs, inputs: Sequence[Bounds]) -> Any:
+    def _undefined(self, attrs: Attrs, inputs: Sequence[Interval]) -> Any:
         """Where kernels may give anything."""
         return False
 
-    def _cancelled(self, attrs: Attrs, x: Bounds) -> Any:
+    def _cancelled(self, attrs: Attrs, x: Interval) -> Any:
         """The size of terms that cancel inside the op, such as the 1 of `1 + erf(x)`."""
         return 0
 
@@ -97,12 +98,12 @@ class Elementwise(Kind):
         return self.error == "one rounding"
 
 
-def as_read(op: Op, inputs: Sequence[Bounds]) -> Sequence[Bounds]:
+def as_read(op: Op, inputs: Sequence[Interval]) -> Sequence[Interval]:
     """An s32 may have more digits than the arithmetic."""
     has_s32 = any(tensor.dtype == "s32" for tensor in op.inputs)
     return [stored(x, op.compute_type) for x in inputs] if has_s32 else inputs
 
 
-def may_be_zero(divisor: Bounds) -> np.ndarray:
+def may_be_zero(divisor: Interval) -> np.ndarray:
     """Then the quotient is unknown, as a zero may have either sign."""
     return (divisor.low <= 0) & (divisor.high >= 0)

@@ -10,8 +10,8 @@ import numpy as np
 
 from primlab import ops
 from primlab.attributes.post_ops import EltwiseOp
+from primlab.check.intervals import Interval, minima_of
 from primlab.errors import InvalidArguments
-from primlab.graph.bounds import Bounds
 from primlab.graph.operands import Operand
 from primlab.graph.ops import promotion
 from primlab.graph.ops.attrs import NUMBER, TRUE, Attrs, word
@@ -78,12 +78,15 @@ class Eltwise(Elementwise):
     def apply(self, attrs: Attrs, *inputs: Any) -> Any:
         return self.function(*inputs, **attrs)
 
-    def _undefined(self, attrs: Attrs, inputs: Sequence[Bounds]) -> Any:
+    def _minima(self, attrs: Attrs) -> Sequence[float]:
+        return minima_of(self.post_op(attrs))
+
+    def _undefined(self, attrs: Attrs, inputs: Sequence[Interval]) -> Any:
         (x,), f = inputs, self.post_op(attrs)
         is_pole = may_be_zero(x) & (f.alg == "pow" and f.beta < 0)
         return is_pole | (np.isinf(x.magnitude) & (self.error != "none"))
 
-    def _cancelled(self, attrs: Attrs, x: Bounds) -> Any:
+    def _cancelled(self, attrs: Attrs, x: Interval) -> Any:
         return self.cancelled(x, **attrs)
 
 
@@ -134,7 +137,7 @@ def _gelu(x: np.ndarray, mode: str) -> np.ndarray:
     return x * tails.reshape(x.shape) / 2
 
 
-def _size(x: Bounds, **_: Any) -> np.ndarray:
+def _size(x: Interval, **_: Any) -> np.ndarray:
     return x.magnitude
 
 
@@ -173,7 +176,6 @@ _FORWARD = [
         alg=EltwiseOp("hardswish", 1 / 6, 0.5),
         function=lambda x: x * np.clip(x * (1 / 6) + 0.5, 0, 1),
         cancelled=_size,
-        minimum_at=-1.5,
     ),
     _approximated("Exp", alg=EltwiseOp("exp"), function=np.exp),
     _approximated("Log", alg=EltwiseOp("log"), function=np.log),
@@ -194,14 +196,12 @@ _FORWARD = [
         alg=lambda mode: EltwiseOp(mode),
         function=_gelu,
         cancelled=_size,
-        minimum_at=-0.752,
     ),
     _approximated(
         "Mish",
         alg=EltwiseOp("mish"),
         function=lambda x: x * np.tanh(np.logaddexp(0, x)),
         cancelled=_size,
-        minimum_at=-1.1924,
     ),
     _approximated(
         "Pow",

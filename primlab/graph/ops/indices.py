@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from primlab.graph.bounds import Bounds
+from primlab.check.intervals import Interval
 from primlab.graph.operands import Operand
 from primlab.graph.ops.attrs import INTEGER, Attrs
 from primlab.graph.ops.kind import Kind, Labels, Part
@@ -44,8 +44,8 @@ class _GenIndex(Kind):
     def labels(self, op: Op) -> list[Labels]:
         return [range(len(op.output.shape))] * 2
 
-    def bounds(self, op: Op, inputs: Sequence[Bounds], part: Part) -> Bounds:
-        return Bounds.at(np.broadcast_to(_indices(op, part.made), shape_of(part.made)))
+    def bounds(self, op: Op, inputs: Sequence[Interval], part: Part) -> Interval:
+        return Interval.at(np.broadcast_to(_indices(op, part.made), shape_of(part.made)))
 
 
 def _indices(op: Op, window: Window) -> np.ndarray:

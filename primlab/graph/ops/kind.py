@@ -6,8 +6,9 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from primlab.check.intervals import Interval
 from primlab.errors import InvalidArguments
-from primlab.graph.bounds import Bounds, derived
+from primlab.graph.bounds import derived
 from primlab.graph.ops.attrs import Attribute, Attrs, checked_attrs
 from primlab.graph.ops.lowering import Lowering
 from primlab.graph.ops.promotion import Given, Types, adapted_types, common_type, is_integer
@@ -129,10 +130,8 @@ class Kind:
         """What a result passes through on its way to the output's type."""
         return op.compute_type
 
-    def bounds(self, op: Op, inputs: Sequence[Bounds], part: Part) -> Bounds:
+    def bounds(self, op: Op, inputs: Sequence[Interval], part: Part) -> Interval:
         """What a correct kernel may give, before it rounds to the output's type."""
-        if self.only_moves:
-            return Bounds(*(self.reference(op, *ends)[0] for ends in zip(*inputs, strict=True)))
         return derived(lambda *x: self.reference(op, *x)[part.place], inputs, op.compute_type)
 
     def labels(self, op: Op) -> list[Labels]:

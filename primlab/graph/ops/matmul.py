@@ -1,17 +1,16 @@
 """MatMul. As in NumPy, a vector is a row on the left and a column on the right."""
 
 import functools
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from primlab import ops
 from primlab.attributes.modes import ACCUMULATION_MODES
-from primlab.check.intervals import unit_of
+from primlab.check.intervals import Interval
 from primlab.errors import InvalidArguments, Unimplemented, about
-from primlab.graph.bounds import LONGEST_SUM, ROUNDINGS, Bounds, flushed
+from primlab.graph.bounds import product_bounds
 from primlab.graph.operands import Axes, Operand, trailing
 from primlab.graph.ops import promotion
 from primlab.graph.ops.attrs import FALSE, Attrs, checked_attrs, word
@@ -112,48 +111,9 @@ class _MatMul(Kind):
             [None if d == depth.get(name) else d for d in x.labels] for name, x in operands.items()
         ]
 
-    def bounds(self, op: Op, inputs: Sequence[Bounds], part: Part) -> Bounds:
+    def bounds(self, op: Op, inputs: Sequence[Interval], part: Part) -> Interval:
         product = functools.partial(_product, op.attrs)
         return product_bounds(op, product, self.depth(op, 1), inputs, part.fpmath)
-
-
-def product_bounds(
-    op: Op, product: Callable[[Any, Any], np.ndarray], k: int, inputs: Sequence[Bounds], fpmath: str
-) -> Bounds:
-    """Of sums of `k` products of the first two inputs, plus any third."""
-    unknown = [~np.isfinite(x.magnitude) for x in inputs[:2]]
-    (a, a_error), (b, b_error) = map(_centred, inputs[:2], unknown)
-    y, error = product(a, b), np.zeros(())
-    for errors, values in ((a_error, np.abs(b) + b_error), (np.abs(a), b_error)):
-        if errors.any() and values.any():
-            # At worst they all add up. Independent errors, or ones all alike, come far short.
-            alike = product(a_error, b) if errors is a_error else product(a, b_error)
-            likely = 2 * np.sqrt(product(errors**2, values**2)) + np.abs(alike)
-            error = error + np.minimum(product(errors, values), likely)
-    types = [tensor.md.dtype for tensor in op.inputs[:2]]
-    rounding, may_overflow = unit_of(op.compute_type), np.zeros((), bool)
-    if not all(dtype.is_integer for dtype in types):
-        share = (ROUNDINGS + math.sqrt(min(k, LONGEST_SUM))) * rounding
-        share += 2 * unit_of(DataType.bf16) * (not fpmath.startswith("strict"))
-        sizes = product(np.abs(a), np.abs(b))
-        error = error + share * sizes + flushed(op.compute_type)
-        may_overflow = sizes > op.compute_type.highest  # on the way, in some order of adding
-        if min(dtype.bits for dtype in types) < 32:  # tensor cores truncate as they add
-            error = error + k / 8 * rounding * np.abs(y)
-    sums = Bounds(y - error, y + error)
-    for bias in inputs[2:]:
-        sums = Bounds(sums.low + bias.low, sums.high + bias.high)
-        sums = sums.widened(ROUNDINGS * rounding * (np.abs(y) + bias.magnitude))
-    if any(mask.any() for mask in unknown):
-        rows, columns = (mask.astype(np.float64) for mask in unknown)
-        sums = sums.freed(product(rows, np.ones_like(b)) + product(np.ones_like(a), columns) > 0)
-    return sums.freed(may_overflow)
-
-
-def _centred(x: Bounds, unknown: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The middle and half the width."""
-    low, high = (np.where(unknown, 0, end) for end in x)
-    return (low + high) / 2, (high - low) / 2
 
 
 def _depth(attrs: Attrs, src: Dims) -> int:

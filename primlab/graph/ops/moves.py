@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from primlab import ops
+from primlab.check.intervals import Interval
 from primlab.errors import InvalidArguments
-from primlab.graph.bounds import Bounds
 from primlab.graph.operands import Operand
 from primlab.graph.ops.attrs import FALSE, INTEGER, INTEGERS, Attrs
 from primlab.graph.ops.kind import Kind, Labels, Part, apart_from
@@ -36,6 +36,10 @@ class _Move(Kind):
 
     def reference(self, op: Op, *inputs: Any) -> Sequence[Any]:
         return inputs
+
+    def bounds(self, op: Op, inputs: Sequence[Interval], part: Part) -> Interval:
+        lows, highs = [x.low for x in inputs], [x.high for x in inputs]
+        return Interval(*self.reference(op, *lows), *self.reference(op, *highs))
 
     def labels(self, op: Op) -> list[Labels]:
         src = Operand.whole(op.inputs[0])
@@ -85,10 +89,9 @@ class _Reshape(_Move):
     def labels(self, op: Op) -> list[Labels]:
         return [[None] * len(op.inputs[0].shape), range(len(op.output.shape))]
 
-    def bounds(self, op: Op, inputs: Sequence[Bounds], part: Part) -> Bounds:
+    def bounds(self, op: Op, inputs: Sequence[Interval], part: Part) -> Interval:
         pairs = zip(_before_reshape(op, part.made), part.read[0], strict=True)
-        index = tuple(at - along.start for at, along in pairs)
-        return Bounds(*(end[index] for end in inputs[0]))
+        return inputs[0][tuple(at - along.start for at, along in pairs)]
 
 
 def _before_reshape(op: Op, made: Window) -> tuple[np.ndarray, ...]:

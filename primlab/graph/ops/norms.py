@@ -12,7 +12,6 @@ import numpy as np
 
 from primlab import ops
 from primlab.errors import InvalidArguments
-from primlab.graph.bounds import dims_of, fold, reshaped
 from primlab.graph.operands import Operand
 from primlab.graph.ops.attrs import DATA_FORMAT, INTEGER, NUMBER, TRUE, Attrs
 from primlab.graph.ops.kind import CHANNELS_WHERE, Kind, Labels, OnFloats, apart_from
@@ -46,7 +45,12 @@ class _Rows(NamedTuple):
 
     def mean(self, x: Any) -> Any:
         """Kernels may sum shifted values, so it divides first: no sum then counts as exact."""
-        return fold(np.add, x / math.prod(self.dims[d] for d in self.shared), self.shared)
+        count = math.prod(self.dims[d] for d in self.shared)
+        return np.add.reduce(x / count, tuple(self.shared), keepdims=True)
+
+    def channel_sums(self, x: Any) -> Any:
+        others = tuple(d for d in range(len(self.dims)) if d not in self.channels)
+        return np.add.reduce(x, others, keepdims=True)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -128,19 +132,14 @@ class _Norm(OnFloats):
         return self._reading([src, *others], asked)
 
     def _tensors(self, op: Op) -> dict[str, Tensor]:
-        pairs = (
-            *zip(self.reads, op.inputs, strict=False),
-            *zip(self.writes, op.outputs, strict=False),
-        )
-        return dict(pairs)
+        read = dict(zip(self.reads, op.inputs, strict=False))
+        return read | dict(zip(self.writes, op.outputs, strict=False))
 
     def _options(self, op: Op) -> dict[str, str]:
         names = self._tensors(op)
         if "diff_dst" in names:
-            dir, flags = (
-                "BWD_DW" if "diff_scale" in names else "BWD_D",
-                "H" * ("diff_shift" in names),
-            )
+            dir = "BWD_DW" if "diff_scale" in names else "BWD_D"
+            flags = "H" * ("diff_shift" in names)
         else:
             dir = "FWD_D" if len(op.outputs) > 1 else "FWD_I"
             flags = "G" * ("mean" in self.reads) + "H" * ("shift" in names)
@@ -153,9 +152,9 @@ class _Norm(OnFloats):
         return {name: tensor for name, tensor in self._tensors(op).items() if name not in unused}
 
     def reference(self, op: Op, *inputs: Any) -> Sequence[Any]:
-        attrs, shapes = op.attrs, [dims_of(x) for x in inputs]
+        attrs, shapes = op.attrs, [x.shape for x in inputs]
         rows = self._rows(attrs, shapes[0])
-        v = {n: reshaped(x, rows.dims_of(n)) for n, x in zip(self.reads, inputs, strict=False)}
+        v = {n: x.reshape(rows.dims_of(n)) for n, x in zip(self.reads, inputs, strict=False)}
         if "mean" not in v:
             v["mean"] = rows.mean(v["src"]) if self.is_centred else 0.0
             variance = rows.mean(np.square(v["src"] - v["mean"]))
@@ -163,17 +162,17 @@ class _Norm(OnFloats):
         deviation = np.sqrt(v["variance"] + attrs["epsilon"])
         y = (v["src"] - v["mean"]) / deviation
         if "diff_dst" in v:
-            dy, others = v["diff_dst"], [d for d in range(len(rows.dims)) if d not in rows.channels]
+            dy = v["diff_dst"]
             scaled = dy * v.get("scale", 1.0)
             v["diff_src"] = (scaled - rows.mean(scaled) - y * rows.mean(scaled * y)) / deviation
-            v["diff_scale"], v["diff_shift"] = (fold(np.add, x, others) for x in (dy * y, dy))
+            v["diff_scale"], v["diff_shift"] = rows.channel_sums(dy * y), rows.channel_sums(dy)
         else:
             v["dst"] = y * v.get("scale", 1.0) + v.get("shift", 0.0)
         for name in ("mean", "variance") * ("momentum" in attrs):
             kept = attrs["momentum"]
             v[f"running_{name}"] = kept * v[f"old_{name}"] + (1 - kept) * v[name]
         made = self.shapes(attrs, *shapes)[: len(op.outputs)]
-        return [reshaped(v[name], shape) for name, shape in zip(self.writes, made, strict=False)]
+        return [v[name].reshape(shape) for name, shape in zip(self.writes, made, strict=False)]
 
 
 class _LayerNorm(_Norm):
@@ -231,12 +230,8 @@ class _ChannelNorm(_Norm):
     def _operands(self, op: Op, least_rank: int = 2) -> dict[str, Operand]:
         """The primitive has the channels second."""
         channel = self._channel(op.attrs, src := op.inputs[0].shape)
-        axes = (
-            0,
-            channel,
-            *(d for d in range(1, len(src)) if d != channel),
-            *[None] * (least_rank - len(src)),
-        )
+        space = (d for d in range(1, len(src)) if d != channel)
+        axes = 0, channel, *space, *[None] * (least_rank - len(src))
         return {
             name: Operand(tensor, axes) if name in _DATA else Operand.whole(tensor)
             for name, tensor in self._arguments(op).items()

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from primlab import ops
-from primlab.check.intervals import roundings_of_sum, unit_of
+from primlab.check.intervals import Interval, roundings_of_total, unit_of
 from primlab.errors import InvalidArguments, Unimplemented
-from primlab.graph.bounds import Bounds, flushed
+from primlab.graph.bounds import flushed
 from primlab.graph.operands import Operand
 from primlab.graph.ops.attrs import DATA_FORMAT, FLAG, INTEGERS, NUMBERS, Attrs, word
 from primlab.graph.ops.kind import Kind, Labels, Part, apart_from
@@ -27,11 +27,7 @@ from primlab.graph.ops.windows import (
     window_options,
 )
 from primlab.graph.parts import Op
-from primlab.memory.dims import (
-    Dims,
-    ceil_div,
-    whole,
-)
+from primlab.memory.dims import Dims, ceil_div, whole
 from primlab.ops.problem import Problem
 from primlab.ops.spatial import Sliding
 
@@ -106,11 +102,12 @@ class _OnPlanes(OnImages):
     def reference(self, op: Op, *inputs: Any) -> Sequence[Any]:
         return [self._on_planes(op, self._planes, inputs)]
 
-    def bounds(self, op: Op, inputs: Sequence[Bounds], part: Part) -> Bounds:
+    def bounds(self, op: Op, inputs: Sequence[Interval], part: Part) -> Interval:
         src, x = [own.low for own in inputs[:-1]], inputs[-1]
-        y = Bounds(*(self.reference(op, *src, end)[0] for end in x))
+        y = x.map(lambda end: self.reference(op, *src, end)[0])
         error = self._on_planes(op, self._error, [*src, x.magnitude]) * unit_of(op.compute_type)
-        is_free = ~np.isfinite(y.magnitude + error) | any((a != b).any() for a, b in inputs[:-1])
+        is_inexact = any((own.low != own.high).any() for own in inputs[:-1])
+        is_free = ~np.isfinite(y.magnitude + error) | is_inexact
         return y.widened(error + flushed(op.compute_type) * (error > 0)).freed(is_free)
 
 
@@ -187,7 +184,7 @@ class _Pool(_OnPlanes):
     def _error(self, op: Op, *sizes: np.ndarray) -> Any:
         is_exact = self.name == "MaxPool"
         terms = math.prod(op.attrs["kernel"])
-        return self._planes(op, *sizes) * (0 if is_exact else roundings_of_sum(terms) + terms / 16)
+        return self._planes(op, *sizes) * (0 if is_exact else roundings_of_total(terms))
 
 
 def _overhangs(attrs: Attrs, src: Dims) -> bool:
@@ -282,7 +279,7 @@ class _Interpolate(_OnPlanes):
         pairs = zip(*self._sizes(op), strict=True)
         terms = math.prod(2 * ceil_div(o, i) if self._is_backward else 2 for i, o in pairs)
         moved = self._planes(op, *sizes, slack=4 * rounding) - exact
-        return exact * (roundings_of_sum(terms) + terms / 16) + moved / rounding
+        return exact * roundings_of_total(terms) + moved / rounding
 
 
 _POOL = WINDOW | {"kernel": INTEGERS}

@@ -11,7 +11,6 @@ import numpy as np
 from primlab import ops
 from primlab.attributes.post_ops import EltwiseOp
 from primlab.errors import InvalidArguments
-from primlab.graph.bounds import dims_of, fold, reshaped
 from primlab.graph.operands import Operand
 from primlab.graph.ops import promotion
 from primlab.graph.ops.attrs import FALSE, INTEGERS, Attrs
@@ -86,13 +85,13 @@ class _Reduce(Kind):
         return Lowering("reduction", operands, problem, Takes.post_ops | Takes.cast)
 
     def reference(self, op: Op, *inputs: Any) -> Sequence[Any]:
-        (x,), shape = inputs, dims_of(inputs[0])
+        (x,), shape = inputs, inputs[0].shape
         dims = _dims(op.attrs, shape)
         terms = (x, np.abs(x), np.square(x))[self.p]
-        y = fold(_FOLDS.get(self.alg, np.add), terms, dims)
+        y = _FOLDS.get(self.alg, np.add).reduce(terms, dims, keepdims=True)
         y = y / math.prod(shape[d] for d in dims) if self.alg == "mean" else y
         y = np.sqrt(np.maximum(y, 0)) if self.p == 2 else y  # an interval may reach below 0
-        return [reshaped(y, _reduced(op.attrs, shape))]
+        return [y.reshape(_reduced(op.attrs, shape))]
 
     def result_type(self, op: Op) -> DataType:
         is_whole = op.inputs[0].md.dtype.is_integer and op.output.dtype == "s32"
@@ -104,8 +103,8 @@ class _Reduce(Kind):
         return [labels, [labels[d] for d in _kept(op.attrs, shape)]]
 
 
-def _dims(attrs: Attrs, shape: Dims) -> list[int]:
-    return sorted({axis % len(shape) for axis in attrs["axes"]})
+def _dims(attrs: Attrs, shape: Dims) -> Dims:
+    return tuple(sorted({axis % len(shape) for axis in attrs["axes"]}))
 
 
 def _kept(attrs: Attrs, shape: Dims) -> list[int]:

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from primlab import ops
-from primlab.check.intervals import approximation_of, unit_of
+from primlab.check.intervals import LONGEST_SUM, STEP_ROUNDINGS, Interval, approximation_of, unit_of
 from primlab.errors import InvalidArguments
-from primlab.graph.bounds import LONGEST_SUM, ROUNDINGS, Bounds, flushed, fold
+from primlab.graph.bounds import flushed
 from primlab.graph.operands import Operand
 from primlab.graph.ops.attrs import INTEGER, Attrs, word
 from primlab.graph.ops.elementwise import as_read
@@ -78,20 +78,19 @@ class _Forward(_AlongAxis):
         y = np.where(largest == -np.inf, 0, y) if inf_as_zero(op) else y
         return [y, largest + total][: len(op.outputs)]
 
-    def bounds(self, op: Op, inputs: Sequence[Bounds], part: Part) -> Bounds:
+    def bounds(self, op: Op, inputs: Sequence[Interval], part: Part) -> Interval:
         (x,), axis, real = as_read(op, inputs), _axis(op), op.compute_type
-        least, most = (np.logaddexp.reduce(end, axis, keepdims=True) for end in x)
-        y = Bounds(x.low - most, np.minimum(x.high - least, 0))  # of the logarithm
-        y = Bounds(least, most) if part.place else y
-        steps = math.sqrt(min(x.low.shape[axis], LONGEST_SUM)) + ROUNDINGS * (
-            y.magnitude + np.abs(most)
-        )
+        least, most = (np.logaddexp.reduce(end, axis, keepdims=True) for end in (x.low, x.high))
+        y = Interval(x.low - most, np.minimum(x.high - least, 0))  # of the logarithm
+        y = Interval(least, most) if part.place else y
+        steps = STEP_ROUNDINGS * (y.magnitude + np.abs(most))
+        steps += math.sqrt(min(x.shape[axis], LONGEST_SUM))
         y = y.widened(approximation_of(real) + steps * unit_of(real))
         if not (self.is_log or part.place):
-            y = Bounds(np.exp(y.low), np.exp(y.high)).widened(flushed(real))
+            y = y.map(np.exp).widened(flushed(real))
         y = y.freed(~(np.isfinite(least) & np.isfinite(most)))
         is_zero = np.isneginf(most) & (inf_as_zero(op) and not part.place)
-        return Bounds(*(np.where(is_zero, 0, end) for end in y))
+        return y.map(lambda end: np.where(is_zero, 0, end))
 
 
 def _stats(op: Op) -> list[Lowering]:
@@ -134,8 +133,8 @@ class _Backward(_AlongAxis, OnFloats):
     def reference(self, op: Op, *inputs: Any) -> Sequence[Any]:
         dy, y = inputs
         if self.is_log:
-            return [dy - np.exp(y) * fold(np.add, dy, [_axis(op)])]
-        return [y * (dy - fold(np.add, y * dy, [_axis(op)]))]
+            return [dy - np.exp(y) * np.add.reduce(dy, (_axis(op),), keepdims=True)]
+        return [y * (dy - np.add.reduce(y * dy, (_axis(op),), keepdims=True))]
 
 
 def _axis(op: Op) -> int:

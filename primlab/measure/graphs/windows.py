@@ -1,14 +1,14 @@
 """The bounds on a window of a partition's output, from only as much of its inputs as that needs."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 
 import numpy as np
 
 from primlab import host
-from primlab.check.intervals import unit_of
+from primlab.check.intervals import Interval, unit_of
 from primlab.graph import bounds
-from primlab.graph.bounds import Bounds
 from primlab.graph.ops import KINDS
 from primlab.graph.ops.kind import Part
 from primlab.graph.parts import Op, Tensor
@@ -26,7 +26,7 @@ def bounds_in(
     stored: Mapping[str, np.ndarray],
     fpmath: str,
     loose: Mapping[str, DataType] = MappingProxyType({}),
-) -> Bounds:
+) -> Interval:
     """What `output` may hold, given what is `stored` of the tensors that the ops read.
 
     A `loose` tensor is within one rounding to that type, but need not be a number of the type.
@@ -42,24 +42,23 @@ def bounds_in(
                 steps.append((op, made, part))
     count = sum(int(np.prod(shape_of(part))) for part in needed.values())
     host.require_memory(count * _BYTES_AN_ELEMENT, "checking this graph against NumPy")
-    known: dict[str, Bounds] = {}
+    known: dict[str, Interval] = {}
 
-    def read(tensor: Tensor, part: Window) -> Bounds:
+    def read(tensor: Tensor, part: Window) -> Interval:
         if tensor.name not in known:
-            return Bounds.at(np.asarray(stored[tensor.name][slices_of(part)]))
-        at = slices_of(_from_corner(part, needed[tensor.name]))
-        return Bounds(*(np.asarray(end[at]) for end in known[tensor.name]))
+            return Interval.at(stored[tensor.name][slices_of(part)])
+        return known[tensor.name][slices_of(_from_corner(part, needed[tensor.name]))]
 
     for op, made, part in reversed(steps):
         inputs = list(map(read, op.inputs, part.read))
         y = _bounds_of(op, inputs, part, made == output, loose.get(made.name))
-        known[made.name] = Bounds(*(np.broadcast_to(end, shape_of(part.made)) for end in y))
+        known[made.name] = y.map(functools.partial(np.broadcast_to, shape=shape_of(part.made)))
     return read(output, window)
 
 
 def _bounds_of(
-    op: Op, inputs: Sequence[Bounds], part: Part, is_stored: bool, loose: DataType | None
-) -> Bounds:
+    op: Op, inputs: Sequence[Interval], part: Part, is_stored: bool, loose: DataType | None
+) -> Interval:
     if (kind := KINDS[op.kind]).only_moves:
         return kind.bounds(op, inputs, part)
     inputs = [x.freed(np.isnan(x.low)) for x in inputs]  # oneDNN promises nothing for a NaN
@@ -69,18 +68,16 @@ def _bounds_of(
     return _rounded(op, y, op.outputs[part.place].md.dtype, is_stored or kind.always_rounds)
 
 
-def _rounded(op: Op, y: Bounds, dtype: DataType, is_stored: bool) -> Bounds:
+def _rounded(op: Op, y: Interval, dtype: DataType, is_stored: bool) -> Interval:
     """To the output's type. Inside a kernel, f16 and bf16 may also stay as they are."""
     if dtype is op.compute_type:
         return y
     ends = bounds.stored(y, dtype)
     if dtype is DataType.s32:  # it may saturate in f32 or as an integer
-        ends = Bounds(
-            np.minimum(ends.low, bounds.stored(bounds.stored(y, op.compute_type), dtype).low),
-            ends.high,
-        )
+        through_float = bounds.stored(bounds.stored(y, op.compute_type), dtype)
+        ends = Interval(np.minimum(ends.low, through_float.low), ends.high)
     if not is_stored and dtype in ("f16", "bf16"):
-        ends = Bounds(np.minimum(ends.low, y.low), np.maximum(ends.high, y.high))
+        ends = Interval(np.minimum(ends.low, y.low), np.maximum(ends.high, y.high))
     overflows = np.isnan(ends.low) | np.isnan(ends.high)  # as f8_e4m3 does
     return ends.freed(y.is_free | (overflows != np.isnan(y.low)))
 
