@@ -152,18 +152,3 @@ def power(x: Value, exponent: Value) -> Value:
     for known, formula in quick.items():
         result = functools.partial(e.choose, exponent.equals(known), formula, result)
     return result()
-
-
-def philox(counter: Value, seed: Value) -> Value:
-    """The first word of Philox4x32-10. Counter, seed and result are 64-bit integers."""
-    low = 0xFFFFFFFF
-    words = [counter & low, counter >> 32, counter & 0, counter & 0]
-    for step in range(10):
-        first, second = words[0] * 0xD2511F53, words[2] * 0xCD9E8D57
-        words = [
-            (second >> 32) ^ words[1] ^ ((seed + step * 0x9E3779B9) & low),
-            second & low,
-            (first >> 32) ^ words[3] ^ (step * 0xBB67AE85 & low),
-            first & low,
-        ]
-    return words[0]

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Sequence
 
 from primlab.codegen.algorithms import algorithm_named
-from primlab.codegen.approximations import philox
 from primlab.codegen.conversions import decode, encode, real_type, rounded_at_random
 from primlab.codegen.ir import I32, I64, Emitter, Value
 from primlab.memory.dtypes import DataType
@@ -66,7 +65,7 @@ class Evaluation:
 
     def _uniform(self, seed: Value) -> Value:
         assert self._index is not None
-        return (philox(self._index(), seed) >> 8).to(I32).to(self._real) * 2.0**-24
+        return (_philox(self._index(), seed) >> 8).to(I32).to(self._real) * 2.0**-24
 
     def _compute(self, term: Term) -> Value:
         match term:
@@ -99,3 +98,18 @@ def evaluate(
     """The code for each store of a map, or of a contraction with its `total`."""
     supply = (lambda _: total()) if total else None
     return Evaluation(e, formula.real, parameters, load, supply, index).stores(formula)
+
+
+def _philox(counter: Value, seed: Value) -> Value:
+    """The first word of Philox4x32-10. Counter, seed and result are 64-bit integers."""
+    low = 0xFFFFFFFF
+    words = [counter & low, counter >> 32, counter & 0, counter & 0]
+    for step in range(10):
+        first, second = words[0] * 0xD2511F53, words[2] * 0xCD9E8D57
+        words = [
+            (second >> 32) ^ words[1] ^ ((seed + step * 0x9E3779B9) & low),
+            second & low,
+            (first >> 32) ^ words[3] ^ (step * 0xBB67AE85 & low),
+            first & low,
+        ]
+    return words[0]

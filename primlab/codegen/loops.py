@@ -195,8 +195,8 @@ def _merged(loops: list[Loop], kept: Digit | None, lane_is_whole: bool) -> list[
 def _access(strides: dict[Digit, int], lane: Digit, row: Digit | None, bits: int) -> Access:
     if strides[lane] in (0, 1):
         return Access.contiguous if strides[lane] else Access.broadcast
-    can_turn = row is not None and strides[row] == 1 and 8 <= bits <= 32
-    return Access.transposed if can_turn else Access.strided
+    can_transpose = row is not None and strides[row] == 1 and 8 <= bits <= 32
+    return Access.transposed if can_transpose else Access.strided
 
 
 def _box(

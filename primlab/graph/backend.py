@@ -84,9 +84,6 @@ class FakeBackend(Backend):
 
     def claim(self, graph: Topology, free: Sequence[Op]) -> Iterable[Claim]:
         for op in free:
-            who = (
-                "No backend that is switched on takes this"
-                if op.kind in KINDS
-                else "primlab has no"
-            )
+            is_known = op.kind in KINDS
+            who = "No backend that is switched on takes this" if is_known else "primlab has no"
             yield Claim([op], f"{who} {op.kind}, so the framework must run it.")

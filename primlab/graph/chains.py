@@ -129,11 +129,9 @@ class _Matcher:
         adds = [op]
         while is_term(op) and len(adds) + 1 < Sum.most_sources:
             tail = adds[-1].output
-            if not (
-                self._private_maker(tail, "Add") and is_term(add := self.graph.consumers(tail)[0])
-            ):
+            if not (self._private_maker(tail, "Add") and is_term(self.graph.consumers(tail)[0])):
                 break
-            adds.append(add)
+            adds += self.graph.consumers(tail)
         return adds
 
     def _private_maker(self, tensor: Tensor, kind: str) -> Op | None:
@@ -271,10 +269,8 @@ class _Matcher:
         if [op.kind for op in readers] != ["Sigmoid", "Multiply"]:
             return []
         sigmoid, product = readers
-        is_gate = (
-            self._private_maker(sigmoid.output, "Sigmoid") and sigmoid.output in product.inputs
-        )
-        return readers if is_gate else []
+        is_private = self._private_maker(sigmoid.output, "Sigmoid")
+        return readers if is_private and sigmoid.output in product.inputs else []
 
     def _check_next(self, chain: Chain, op: Op, changes_values: bool) -> None:
         tail, last = chain.dst.tensor, chain.ops[-1]

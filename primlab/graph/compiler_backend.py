@@ -13,8 +13,7 @@ from primlab.graph.operands import channel_of
 from primlab.graph.ops import KINDS
 from primlab.graph.ops.elementwise import Elementwise
 from primlab.graph.parts import Op
-from primlab.graph.steps import boundary
-from primlab.graph.topology import Topology
+from primlab.graph.topology import Topology, boundary
 
 # Beyond these, a kernel is slow to compile and runs out of registers.
 MAX_OPS = 64
@@ -27,9 +26,7 @@ class CompilerBackend(Backend):
     def claim(self, graph: Topology, free: Sequence[Op]) -> Iterable[Claim]:
         attending = {op for match in attentions_in(graph, free) for op in match.ops}
         free = [op for op in free if op not in attending]
-        heavy = (
-            chain for chain in chains_in(graph, free) if KINDS[chain.anchor.kind].chooses_first
-        )
+        heavy = (own for own in chains_in(graph, free) if KINDS[own.anchor.kind].chooses_first)
         spoken_for = {op for chain in heavy for op in chain.ops}
         ops = [op for op in free if _is_elementwise(op) and op not in spoken_for]
         for group in _merged(graph, ops, _same_shape_groups(graph, ops)):

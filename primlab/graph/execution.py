@@ -15,13 +15,13 @@ from primlab.engines.plan import Launch
 from primlab.errors import Unimplemented, about
 from primlab.graph import binding
 from primlab.graph.backend import Group
+from primlab.graph.bound_partition import BoundPartition
 from primlab.graph.layout_ids import DNNL_BACKEND_ID
 from primlab.graph.operands import Operand
 from primlab.graph.ops.lowering import reorder_between
 from primlab.graph.parts import Tensor
 from primlab.graph.slots import Lifetime, Slots
-from primlab.graph.stage import Stage
-from primlab.graph.steps import Step
+from primlab.graph.steps import IN_PYTHON, Step
 from primlab.memory.buffer import Memory, bytes_needed
 from primlab.memory.desc import MemoryDesc
 from primlab.ops.problem import Problem
@@ -115,10 +115,10 @@ class Compiled(Displayable):
                 used = (*part.inputs, *part.outputs, *(x.tensor for x in step.operands.values()))
                 for tensor in (self.tensors[own.name] for own in used):
                     use(tensor.name, tensor.md)
-                    if tensor.constant or step.impl == "python":
+                    if tensor.constant or step.impl == IN_PYTHON:
                         kept.add(tensor.name)
                 for argument, operand in step.operands.items():
-                    if not (self.tensors[operand.tensor.name].constant or step.impl == "python"):
+                    if not (self.tensors[operand.tensor.name].constant or step.impl == IN_PYTHON):
                         for hop in hops[argument]:
                             use(hop, hop.far)
                 time += 1
@@ -182,7 +182,7 @@ class Compiled(Displayable):
         buffers |= {hop: engine.new_memory(hop.far) for hop in hops if hop not in buffers}
         return binding.memories_for(self, {**buffers, **lent})
 
-    def _stages(self, buffers: Mapping[Any, Memory]) -> Iterator[Stage]:
+    def _bound(self, buffers: Mapping[Any, Memory]) -> Iterator[BoundPartition]:
         """What each call must run. What depends on constants alone is run here."""
         spare: list[Memory] = []  # for partitions that are compiled again
 
@@ -198,7 +198,7 @@ class Compiled(Displayable):
 
         for part in self._kernels:
             scalars = {t: buffers[t.name] for t in (part.recipe.scalars if part.recipe else ())}
-            yield Stage(scalars, functools.partial(launches, part))
+            yield BoundPartition(scalars, functools.partial(launches, part))
 
     def _launches_of(self, partition: Group, buffers: Mapping[Any, Memory]) -> list[Launch]:
         launches = []
@@ -261,23 +261,22 @@ class GraphJob:
         self.compiled, self._export, self._buffers = compiled, export, buffers
         # By tensor, in its real layout; but not those whose bytes are reused.
         self.memories = {n: buffers[n] for n in compiled.tensors if n not in compiled._slots}
-        stages: list[Stage] = []
+        self._partitions = partitions = list[BoundPartition]()
 
         def run() -> None:
-            for stage in stages:
-                stage()
+            for partition in partitions:
+                partition()
 
         def bind() -> Launch:
-            stages[:] = compiled._stages(buffers)
+            partitions[:] = compiled._bound(buffers)
             return run
 
-        self._stages = stages  # one for each partition
         self._run = following(self.memories.values(), bind)
 
     @property
     def launches(self) -> list[Launch]:
         """What a call runs."""
-        return [launch for stage in self._stages for launch in stage.launches]
+        return [launch for partition in self._partitions for launch in partition.launches]
 
     def __call__(self) -> None:
         self._run()

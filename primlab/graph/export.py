@@ -14,10 +14,8 @@ _TYPES = {bool: "bool", int: "s64", float: "f32", str: "string"}
 
 
 def save(graph: Topology, path: str | PathLike[str]) -> None:
-    target, (fpmath, _, to_integers) = (
-        saving.checked_path(path, ".json"),
-        graph.fpmath.partition(":"),
-    )
+    target = saving.checked_path(path, ".json")
+    fpmath, _, to_integers = graph.fpmath.partition(":")
     if held := next((tensor for tensor in graph.inputs if tensor.value is not None), None):
         raise InvalidArguments(
             f"a graph file holds no values, so {held.name} would be lost: "

@@ -127,9 +127,8 @@ class FusedKernel(Recipe):
         primitive_cache._compile(plan)
 
         def bind(memories: Mapping[str, Memory]) -> Launch:
-            return plan.bind(
-                {**memories, **{n: ENGINES[engine].resident(v) for n, v in vectors.items()}}
-            )
+            resident = {name: ENGINES[engine].resident(own) for name, own in vectors.items()}
+            return plan.bind({**memories, **resident})
 
         operands = writer.written | {name: operand for operand, name in writer.read.items()}
         yield Step(generator.name, operands, layouts, bind, writer.written)

@@ -14,7 +14,7 @@ ON_SCORES = "Multiply", "Divide", "Add", "Subtract", *HIDERS, *KEEPERS
 
 def hints_for(ops: Sequence[Op]) -> InputHints:
     known = (op for op in ops if op.kind in KINDS)
-    positive = {op.inputs[place].name for op in known for place in KINDS[op.kind].positive}
+    positive = {op.inputs[at].name for op in known for at in KINDS[op.kind].positive_inputs}
     numbers, scores = _lengths(ops), set()
     for op in reversed(ops):
         if op.kind == "SoftMax" or (op.kind in ON_SCORES and op.output.name in scores):

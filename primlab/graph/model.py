@@ -78,10 +78,8 @@ class Graph(Displayable, Topology):
             if record := KINDS.get(kind):
                 attrs, shapes, types = _checked(record, operands, attrs, dtype)
             elif "shape" in attrs:
-                shapes, types = (
-                    [checked_dims(attrs.pop("shape"))],
-                    promotion.guessed(operands, dtype),
-                )
+                shapes = [checked_dims(attrs.pop("shape"))]
+                types = promotion.guessed(operands, dtype)
             else:
                 raise InvalidArguments(
                     f"{unknown('op kind', kind, KINDS)} "
@@ -194,7 +192,7 @@ class Graph(Displayable, Topology):
                 x = add(CAST.name, [x], [new(place, x.shape, dtype)]).output
             inputs.append(x)
         rest = [
-            new(KINDS[kind].others[place], shape, KINDS[kind].other_type(types.inputs))
+            new(KINDS[kind].other_outputs[place], shape, KINDS[kind].other_type(types.inputs))
             for place, shape in enumerate(others)
         ]
         if types.output == types.result:

@@ -13,8 +13,7 @@ from primlab.graph.backend import Backend, Claim, FakeBackend, Group
 from primlab.graph.execution import Compiled
 from primlab.graph.ordering import runnable_order
 from primlab.graph.parts import Op, Tensor
-from primlab.graph.steps import boundary
-from primlab.graph.topology import Topology
+from primlab.graph.topology import Topology, boundary
 
 Backends = Iterable[str | Backend] | None
 POLICIES = ("fusion", "one-op-each", "debug")

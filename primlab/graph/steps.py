@@ -13,8 +13,7 @@ from primlab.engines.plan import Launch
 from primlab.errors import InvalidArguments, about
 from primlab.graph.operands import Operand, Settled
 from primlab.graph.ops.lowering import Lowering
-from primlab.graph.parts import Op, Tensor
-from primlab.graph.topology import Topology
+from primlab.graph.parts import Tensor
 from primlab.graph.values import logical, stored_values
 from primlab.memory.buffer import Memory
 from primlab.memory.desc import MemoryDesc
@@ -22,6 +21,8 @@ from primlab.memory.dtypes import DataType
 from primlab.ops.problem import Problem
 from primlab.runtime.dispatch import create
 from primlab.runtime.primitive import Primitive
+
+IN_PYTHON = "python"  # the `impl` of a backend's own `run`
 
 
 class Step(NamedTuple):
@@ -63,15 +64,6 @@ class Recipe(ABC):
         """Usually one. A later one sees the layouts that those before it have settled."""
 
 
-def boundary(graph: Topology, ops: Sequence[Op]) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...]]:
-    """What a group of ops reads from the rest of the graph, and what is needed of it."""
-    inside = set(ops)
-    inputs = {t.name: t for op in ops for t in op.inputs if graph.producer(t) not in inside}
-    made = (tensor for op in ops for tensor in op.outputs)
-    outputs = (t for t in made if graph.is_output(t) or not inside.issuperset(graph.consumers(t)))
-    return tuple(inputs.values()), tuple(outputs)
-
-
 def primitive_step(
     problem: Problem, engine: str, operands: Mapping[str, Operand], values: Mapping[str, Any]
 ) -> Step:
@@ -111,7 +103,7 @@ class HostRecipe(Recipe):
         operands = {name: Operand.whole(tensor) for name, tensor in tensors.items()}
         layouts = {n: t.plain_md if t.layout_type == "any" else t.md for n, t in tensors.items()}
         written = [tensor.name for tensor in self.outputs]
-        yield Step("python", operands, layouts, lambda given: lambda: self._call(given), written)
+        yield Step(IN_PYTHON, operands, layouts, lambda given: lambda: self._call(given), written)
 
     def _call(self, memories: Mapping[str, Memory]) -> None:
         results = self.run(*(_read_only(logical(t, memories[t.name])) for t in self.inputs))

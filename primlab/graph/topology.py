@@ -87,3 +87,12 @@ class Topology:
         self._producers |= {tensor.name: op for tensor in made}
         self._ops.append(op)
         return op
+
+
+def boundary(graph: Topology, ops: Sequence[Op]) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...]]:
+    """What a group of ops reads from the rest of the graph, and what is needed of it."""
+    inside = set(ops)
+    inputs = {t.name: t for op in ops for t in op.inputs if graph.producer(t) not in inside}
+    made = (tensor for op in ops for tensor in op.outputs)
+    outputs = (t for t in made if graph.is_output(t) or not inside.issuperset(graph.consumers(t)))
+    return tuple(inputs.values()), tuple(outputs)

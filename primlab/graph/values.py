@@ -88,9 +88,8 @@ def default_memory(tensor: Tensor, md: MemoryDesc, hints: InputHints) -> Memory:
     if tensor.name in hints.numbers:
         memory.fill(np.full(md.dims, hints.numbers[tensor.name]))
         return memory
-    seeded.fill(
-        memory, f"graph {tensor.name}", "positive" if tensor.name in hints.positive else "any"
-    )
+    is_positive = tensor.name in hints.positive
+    seeded.fill(memory, f"graph {tensor.name}", "positive" if is_positive else "any")
     if tensor.dtype == BOOLEAN:
         memory.fill(memory.to_numpy() > 0)
     return memory

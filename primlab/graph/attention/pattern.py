@@ -9,8 +9,7 @@ from primlab.graph.made_up import KEEPERS, ON_SCORES
 from primlab.graph.operands import Operand, trailing
 from primlab.graph.ops import KINDS
 from primlab.graph.parts import Op, Tensor
-from primlab.graph.steps import boundary
-from primlab.graph.topology import Topology
+from primlab.graph.topology import Topology, boundary
 from primlab.memory.dims import Dims
 
 _FLOATS = "f32", "bf16", "f16"

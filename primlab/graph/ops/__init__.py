@@ -6,6 +6,7 @@ from primlab.graph.ops import (
     convolution,
     eltwise,
     indices,
+    interpolate,
     matmul,
     moves,
     norms,
@@ -27,6 +28,7 @@ _FAMILIES = (
     norms,
     convolution,
     pooling,
+    interpolate,
 )
 KINDS: dict[str, Kind] = {kind.name: kind for family in _FAMILIES for kind in family.KINDS}
 

@@ -14,7 +14,7 @@ from primlab.errors import InvalidArguments
 from primlab.graph.operands import Operand, channel_of
 from primlab.graph.ops import promotion
 from primlab.graph.ops.attrs import DATA_FORMAT, TRUE, Attrs, word
-from primlab.graph.ops.elementwise import Elementwise, Numbers, may_be_zero
+from primlab.graph.ops.elementwise import Elementwise, Parameters, may_be_zero
 from primlab.graph.ops.kind import Kind, Labels, OnFloats, Part
 from primlab.graph.ops.lowering import Layouts, Lowering, binary_of, tag_of
 from primlab.graph.ops.promotion import Given, Types, is_integer, is_wide_float
@@ -30,7 +30,7 @@ class Binary(Elementwise):
     alg: str
     function: Callable[..., Any]
 
-    inputs = (2,)
+    input_counts = (2,)
     takes_booleans = True
     post_ops: ClassVar[Sequence[EltwiseOp]] = ()  # that follow `alg`
 
@@ -70,7 +70,7 @@ class Binary(Elementwise):
         x, y = sources.pop("src0"), sources.pop("src1")
         return binary_of(self.alg, x, y, dst, **sources)._replace(post_ops=self.post_ops)
 
-    def term(self, op: Op, numbers: Numbers, *inputs: Term) -> Term:
+    def term(self, op: Op, parameters: Parameters, *inputs: Term) -> Term:
         return Apply(self.alg, (*inputs[-2:], *inputs[:-2]))  # a condition comes last
 
     def apply(self, attrs: Attrs, *inputs: Any) -> Any:
@@ -96,8 +96,8 @@ class _Comparison(Binary):
 class _SquaredDifference(Binary):
     post_ops = (EltwiseOp("square"),)
 
-    def term(self, op: Op, numbers: Numbers, *inputs: Term) -> Term:
-        difference = super().term(op, numbers, *inputs)
+    def term(self, op: Op, parameters: Parameters, *inputs: Term) -> Term:
+        difference = super().term(op, parameters, *inputs)
         return Apply("mul", (difference, difference))
 
     def _range(self, attrs: Attrs, inputs: Sequence[Interval]) -> Interval:
@@ -106,7 +106,7 @@ class _SquaredDifference(Binary):
 
 
 class _Select(Binary):
-    inputs = (3,)
+    input_counts = (3,)
     takes_booleans = False
 
     def output_type(self, inputs: Sequence[str], asked: str | None) -> str:
@@ -151,8 +151,8 @@ class _PReLU(_ByChannel):
 class _PReLUBackward(OnFloats):
     """Of src, the slopes and diff_dst."""
 
-    inputs = (3,)
-    others = ("diff_slope",)
+    input_counts = (3,)
+    other_outputs = ("diff_slope",)
 
     def shapes(self, attrs: Attrs, *inputs: Dims) -> list[Dims]:
         src, slopes, diff_dst = inputs

@@ -8,7 +8,7 @@ from primlab.check.intervals import Interval
 from primlab.errors import InvalidArguments
 from primlab.graph.operands import Operand
 from primlab.graph.ops.attrs import INTEGER, INTEGERS, NUMBERS, Attrs, in_f32, word
-from primlab.graph.ops.elementwise import Elementwise, Numbers
+from primlab.graph.ops.elementwise import Elementwise, Parameters
 from primlab.graph.ops.kind import Kind, Part, along
 from primlab.graph.ops.lowering import Lowering, Takes, copy
 from primlab.graph.ops.shapes import check_axis
@@ -28,7 +28,7 @@ class _TypeCast(Elementwise):
     def lower(self, op: Op) -> Lowering:
         return copy(Operand.whole(op.inputs[0]), Operand.whole(op.output), Takes.dst_layout)
 
-    def term(self, op: Op, numbers: Numbers, *inputs: Term) -> Term:
+    def term(self, op: Op, parameters: Parameters, *inputs: Term) -> Term:
         return inputs[0]
 
     def apply(self, attrs: Attrs, *inputs: Any) -> Any:
@@ -86,9 +86,9 @@ class _Scaling(Elementwise):
 class _Quantize(_Scaling):
     codes, default_type = "dst", "u8"
 
-    def term(self, op: Op, numbers: Numbers, *inputs: Term) -> Term:
-        scaled = Apply("div", (*inputs, numbers.per_channel(op, "scales")))
-        return Apply("add", (scaled, numbers.per_channel(op, "zps")))
+    def term(self, op: Op, parameters: Parameters, *inputs: Term) -> Term:
+        scaled = Apply("div", (*inputs, parameters.per_channel(op, "scales")))
+        return Apply("add", (scaled, parameters.per_channel(op, "zps")))
 
     def apply(self, attrs: Attrs, *inputs: Any) -> Any:
         scale, zero_point = self._numbers(attrs, *inputs)
@@ -101,9 +101,9 @@ class _Quantize(_Scaling):
 class _Dequantize(_Scaling):
     codes, default_type = "src", "f32"
 
-    def term(self, op: Op, numbers: Numbers, *inputs: Term) -> Term:
-        shifted = Apply("sub", (*inputs, numbers.per_channel(op, "zps")))
-        return Apply("mul", (shifted, numbers.per_channel(op, "scales")))
+    def term(self, op: Op, parameters: Parameters, *inputs: Term) -> Term:
+        shifted = Apply("sub", (*inputs, parameters.per_channel(op, "zps")))
+        return Apply("mul", (shifted, parameters.per_channel(op, "scales")))
 
     def apply(self, attrs: Attrs, *inputs: Any) -> Any:
         scale, zero_point = self._numbers(attrs, *inputs)

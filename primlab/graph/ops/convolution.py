@@ -57,7 +57,7 @@ class _Convolution(OnImages):
     is_transposed: bool = False
 
     @property
-    def inputs(self) -> Sequence[int]:  # type: ignore[override]
+    def input_counts(self) -> Sequence[int]:  # type: ignore[override]
         return (2, 3) if self.roles[2] == "dst" else (2,)
 
     @property

@@ -24,7 +24,7 @@ from primlab.memory.dtypes import DataType
 from primlab.ops.formula import Term
 
 
-class Numbers(Protocol):
+class Parameters(Protocol):
     """How a generated kernel gets an op's attributes."""
 
     def parameter(self, value: float) -> Term: ...
@@ -42,7 +42,7 @@ class Elementwise(Kind):
         """The result in NumPy, computed in the type of the inputs."""
         raise NotImplementedError
 
-    def term(self, op: Op, numbers: Numbers, *inputs: Term) -> Term:
+    def term(self, op: Op, parameters: Parameters, *inputs: Term) -> Term:
         """The result as a term of a generated kernel's formula."""
         raise NotImplementedError
 

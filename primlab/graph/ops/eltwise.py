@@ -15,7 +15,7 @@ from primlab.errors import InvalidArguments
 from primlab.graph.operands import Operand
 from primlab.graph.ops import promotion
 from primlab.graph.ops.attrs import NUMBER, TRUE, Attrs, word
-from primlab.graph.ops.elementwise import Elementwise, Numbers, may_be_zero
+from primlab.graph.ops.elementwise import Elementwise, Parameters, may_be_zero
 from primlab.graph.ops.kind import Kind, Labels, OnFloats
 from primlab.graph.ops.lowering import Layouts, Lowering, Takes, tag_of
 from primlab.graph.ops.promotion import Given, Types
@@ -71,9 +71,9 @@ class Eltwise(Elementwise):
         problem = functools.partial(eltwise_problem, self.post_op(op.attrs))
         return Lowering("eltwise", operands, problem, Takes.binary)
 
-    def term(self, op: Op, numbers: Numbers, *inputs: Term) -> Term:
+    def term(self, op: Op, parameters: Parameters, *inputs: Term) -> Term:
         f = self.post_op(op.attrs)
-        return Apply(f.alg, (*inputs, numbers.parameter(f.alpha), numbers.parameter(f.beta)))
+        return Apply(f.alg, (*inputs, parameters.parameter(f.alpha), parameters.parameter(f.beta)))
 
     def apply(self, attrs: Attrs, *inputs: Any) -> Any:
         return self.function(*inputs, **attrs)
@@ -96,7 +96,7 @@ class EltwiseBackward(OnFloats):
 
     forward: Eltwise
 
-    inputs = (2,)
+    input_counts = (2,)
 
     def _algorithm(self, attrs: Attrs) -> EltwiseOp:
         f = self.forward.post_op({name: attrs[name] for name in self.forward.attrs})

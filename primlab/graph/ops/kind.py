@@ -43,10 +43,10 @@ class Kind:
     layout: str = "any"  # of its output, unless the user gives one
     shape_attr: str = ""  # the attribute that holds its output's shape, if the inputs do not tell
 
-    inputs: ClassVar[Sequence[int]] = (1,)  # the counts that it takes
-    others: ClassVar[Sequence[str]] = ()  # the names of the outputs after the first
+    input_counts: ClassVar[Sequence[int]] = (1,)
+    other_outputs: ClassVar[Sequence[str]] = ()  # the names of those after the first
     has_optional_outputs: ClassVar[bool] = False  # a file may leave out the last ones
-    positive: ClassVar[Sequence[int]] = ()  # the inputs for which made-up data is positive
+    positive_inputs: ClassVar[Sequence[int]] = ()  # for which made-up data must be so
     takes_booleans: ClassVar[bool] = False
     only_moves: ClassVar[bool] = False  # values, so that it rounds nothing
     always_rounds: ClassVar[bool] = False  # to its output's type, even inside a kernel
@@ -60,8 +60,8 @@ class Kind:
         return {**self.usual, **given}
 
     def check_count(self, count: int) -> None:
-        if count not in self.inputs:
-            wanted = " or ".join(map(str, self.inputs)) if len(self.inputs) < 9 else "1 or more"
+        if count not in (counts := self.input_counts):
+            wanted = " or ".join(map(str, counts)) if len(counts) < 9 else "1 or more"
             raise InvalidArguments(
                 f"{self.name} takes {wanted} input{'s' * (wanted != '1')}, not {count}"
             )

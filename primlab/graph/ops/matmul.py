@@ -34,7 +34,7 @@ def sums_fit_s32(k: int, largest_src: float, largest_wei: float) -> bool:
 
 
 class _MatMul(Kind):
-    inputs = (2, 3)
+    input_counts = (2, 3)
 
     def parsed(self, given: Attrs) -> dict[str, Any]:
         """oneDNN's default accumulation is what a graph does anyway, so the op does not keep it."""

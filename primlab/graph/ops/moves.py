@@ -101,7 +101,7 @@ def _before_reshape(op: Op, made: Window) -> tuple[np.ndarray, ...]:
 
 
 class _Concat(_Move):
-    inputs = range(1, sys.maxsize)
+    input_counts = range(1, sys.maxsize)
     chooses_first = True
 
     def shapes(self, attrs: Attrs, *inputs: Dims) -> list[Dims]:

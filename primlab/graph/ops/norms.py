@@ -26,6 +26,7 @@ from primlab.ops.problem import Problem
 _DATA = ("src", "dst", "diff_dst", "diff_src")
 _WEIGHTS = ("scale", "shift", "diff_scale", "diff_shift")
 _SPELLED = {"scale": "gamma", "shift": "beta", "old_mean": "mean", "old_variance": "variance"}
+_SPELLED |= {"diff_scale": "diff_gamma", "diff_shift": "diff_beta"}
 
 
 class _Rows(NamedTuple):
@@ -61,15 +62,15 @@ class _Norm(OnFloats):
     is_centred: bool = True
 
     @property
-    def inputs(self) -> Sequence[int]:  # type: ignore[override]
+    def input_counts(self) -> Sequence[int]:  # type: ignore[override]
         return self.counts
 
     @property
-    def others(self) -> Sequence[str]:  # type: ignore[override]
-        return [name.replace("scale", "gamma").replace("shift", "beta") for name in self.writes[1:]]
+    def other_outputs(self) -> Sequence[str]:  # type: ignore[override]
+        return [_SPELLED.get(name, name) for name in self.writes[1:]]
 
     @property
-    def positive(self) -> Sequence[int]:  # type: ignore[override]
+    def positive_inputs(self) -> Sequence[int]:  # type: ignore[override]
         return [place for place, name in enumerate(self.reads) if name.endswith("variance")]
 
     @property
@@ -111,9 +112,8 @@ class _Norm(OnFloats):
             require_shape(_SPELLED.get(name, name), shape, *allowed(name))
         if "diff_scale" in self.writes:
             return [src, *[inputs[self.reads.index("scale")]] * 2] if has_scale else [src]
-        return [
-            allowed(name)[0] for name in self.writes[: None if attrs.get("keep_stats", 1) else 1]
-        ]
+        written = self.writes if attrs.get("keep_stats", True) else self.writes[:1]
+        return [allowed(name)[0] for name in written]
 
     def _type(self, inputs: Sequence[str], asked: str | None) -> str:
         if inputs[0] == "f64" or asked == "f64":
@@ -128,7 +128,7 @@ class _Norm(OnFloats):
         src, *others = super().promoted(given[:1], attrs, asked).inputs
         for x in given[1:]:
             own = own_type(x) or "f32"
-            others.append(own if own == BOOLEAN or own in ("bf16", "f16") else "f32")
+            others.append(own if own in (BOOLEAN, "bf16", "f16") else "f32")
         return self._reading([src, *others], asked)
 
     def _tensors(self, op: Op) -> dict[str, Tensor]:

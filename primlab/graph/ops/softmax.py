@@ -117,7 +117,7 @@ def inf_as_zero(op: Op) -> bool:
 class _Backward(_AlongAxis, OnFloats):
     """Of diff_dst, and of the forward op's result."""
 
-    inputs = (2,)
+    input_counts = (2,)
 
     def lower(self, op: Op) -> Lowering:
         tensors = zip(("diff_dst", "dst", "diff_src"), (*op.inputs, op.output), strict=True)

@@ -49,7 +49,7 @@ class OnImages(OnFloats):
         return attrs | {name: attrs[name] * (len(shapes[0]) - 2) for name in single}
 
     def check_count(self, count: int) -> None:
-        if self.shape_attr and count == max(self.inputs) + 1:
+        if self.shape_attr and count == max(self.input_counts) + 1:
             raise InvalidArguments(f"a shape is no input here: give it as {self.shape_attr}")
         super().check_count(count)
 

@@ -12,6 +12,7 @@ from primlab.graph.execution import GraphJob
 from primlab.graph.model import Graph
 from primlab.graph.ops import KINDS
 from primlab.graph.partitioning import Backends
+from primlab.graph.steps import IN_PYTHON
 from primlab.measure.graphs.check import checked_job
 from primlab.measure.results import Results
 from primlab.measure.rows import BACKEND_IMPL, GRAPH_LINE, Machine, Row
@@ -79,7 +80,8 @@ def _checked(
 def _kernels(job: GraphJob) -> str:
     """How many of primlab's kernels a call launches, and which other backends it runs."""
     parts = zip(job.compiled.partitions, job.compiled.impls, strict=True)
-    others = [p for p, impl in parts if impl == "python" and not all(t.constant for t in p.outputs)]
+    in_python = (part for part, impl in parts if impl == IN_PYTHON)
+    others = [part for part in in_python if not all(tensor.constant for tensor in part.outputs)]
     own = len(job.launches) - len(others)
     names = dict.fromkeys(BACKEND_IMPL + printable(part.backend) for part in others)
     return " + ".join([*[counted(own, "kernel")] * (own > 0 or not names), *names])

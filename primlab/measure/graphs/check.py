@@ -72,9 +72,9 @@ def _drawn(graph: Graph, tensor: Tensor, trial: Trial, hints: InputHints) -> np.
 def _verdict(graph: Graph, job: GraphJob, limit: int) -> Verdict:
     """Each partition is judged as soon as it has run, since later ones reuse its buffers."""
     compared = elements = 0
-    for part, stage in zip(job.compiled.partitions, job._stages, strict=True):
+    for part, run in zip(job.compiled.partitions, job._partitions, strict=True):
         with np.errstate(all="ignore"):  # a backend in NumPy would warn of inputs that we chose
-            stage()
+            run()
         ends = (*part.inputs, *part.outputs)
         loose = part.recipe.loosely_rounded if part.recipe else {}
         stored = {t.name: values.logical(t, job._buffers[t.name]) for t in ends}
@@ -100,15 +100,10 @@ def _windows(part: Group, tensor: Tensor, limit: int) -> list[Window]:
     shape = tensor.shape
     if not shape or not tensor.md.count:
         return [()] * tensor.md.count
-    rows = {
-        d
-        for op in part.ops
-        for made, labels in zip(
-            op.outputs, KINDS[op.kind].labels(op)[len(op.inputs) :], strict=True
-        )
-        for d, label in enumerate(labels)
-        if made.shape == shape and label is None
-    }
+    rows: set[int] = set()
+    for op in part.ops:
+        for made, own in zip(op.outputs, KINDS[op.kind].labels(op)[len(op.inputs) :], strict=True):
+            rows |= {d for d, label in enumerate(own) if made.shape == shape and label is None}
     largest = max(made.md.count for op in part.ops for made in op.outputs)
     limit = max(1, limit * tensor.md.count // largest)  # a row of attention needs all its scores
     return sample(shape, shape, limit, tuple(rows))

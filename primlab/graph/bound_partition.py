@@ -8,7 +8,7 @@ from primlab.graph.values import number_in
 from primlab.memory.buffer import Memory
 
 
-class Stage:
+class BoundPartition:
     """Its launches are bound for the values of some scalars, and again when those change."""
 
     def __init__(
