@@ -2,7 +2,7 @@
 
 from primlab.locks import imported
 from primlab.memory.dtypes import DataType
-from primlab.ops.attention import AttentionDescriptor
+from primlab.ops.attention_descriptor import AttentionDescriptor
 from primlab.ops.descriptor import Descriptor
 
 ENGINES = "onednn", "torch"  # that have such kernels

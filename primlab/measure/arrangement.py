@@ -107,38 +107,38 @@ def _resizes_all(axis: str, others: Collection[str], rows: Sequence[Row]) -> boo
     return all(numbers.get(other) == 2 for numbers in resized for other in others)
 
 
-def _turned(rows: Sequence[Row]) -> list[list[str]]:
+def _varied(rows: Sequence[Row]) -> list[list[str]]:
     """For each row, the knobs that its run set in several ways for its contender and problem."""
     groups = [(row.started, row.repro, row.engine, row.variant) for row in rows]
     asked = defaultdict(list)
     for group, row in zip(groups, rows, strict=True):
         asked[group].append(row.asked)
-    turned = {group: _varying(tables) for group, tables in asked.items()}
-    return [turned[group] for group in groups]
+    varied = {group: _varying(tables) for group, tables in asked.items()}
+    return [varied[group] for group in groups]
 
 
-def turned_knobs(rows: Sequence[Row]) -> list[str]:
-    return [*dict.fromkeys(knob for knobs in _turned(rows) for knob in knobs)]
+def swept_knobs(rows: Sequence[Row]) -> list[str]:
+    return [*dict.fromkeys(knob for knobs in _varied(rows) for knob in knobs)]
 
 
 def setting_of(row: Row, knob: str) -> Setting | None:
     return row.asked.get(knob, row.schedule.get(knob))
 
 
-def _schedule_case(row: Row, turned: Sequence[str]) -> str:
-    if asked := {knob: row.asked[knob] for knob in turned if knob in row.asked}:
+def _schedule_case(row: Row, varied: Sequence[str]) -> str:
+    if asked := {knob: row.asked[knob] for knob in varied if knob in row.asked}:
         return schedule_text(asked)
-    chosen = {knob: row.schedule[knob] for knob in turned if knob in row.schedule}
-    return PLANNERS * bool(turned) + f" ({schedule_text(chosen)})" * (0 < len(chosen) <= 2)
+    chosen = {knob: row.schedule[knob] for knob in varied if knob in row.schedule}
+    return PLANNERS * bool(varied) + f" ({schedule_text(chosen)})" * (0 < len(chosen) <= 2)
 
 
-def _series(rows: Sequence[Row], turned: Sequence[Sequence[str]]) -> list[str]:
+def _series(rows: Sequence[Row], varied: Sequence[Sequence[str]]) -> list[str]:
     impls: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
     for row in rows:
         impls[row.engine, row.variant] |= {row.impl: None} if row.impl else {}
     show_cache = any(row.cache == "cold" for row in rows)
     names = []
-    for row, knobs in zip(rows, turned, strict=True):
+    for row, knobs in zip(rows, varied, strict=True):
         impl = ", ".join(impls[row.engine, row.variant])
         engine = row.engine.partition(":")[0] if impl and not row.maker else row.engine
         who = "on " * bool(row.variant) + (f"{engine} ({impl})" if impl else engine)
@@ -175,10 +175,10 @@ def arrange(rows: Sequence[Row]) -> Arrangement:
     is_one_job = same_dims and len({row.variant for row in rows} - {""}) == len(rows)
     cases = dict.fromkeys(repros, "") if is_one_job else _cases(repros)
     swept = _swept(rows)
-    turned = [[] for _ in rows] if swept else _turned(rows)  # along a size, a schedule is a line
+    varied = [[] for _ in rows] if swept else _varied(rows)  # along a size, a schedule is a line
     points = [
         Point(row, name, f"{cases[row.repro]} {_schedule_case(row, knobs)}".strip())
-        for row, name, knobs in zip(rows, _series(rows, turned), turned, strict=True)
+        for row, name, knobs in zip(rows, _series(rows, varied), varied, strict=True)
     ]
     if swept and (lines := _along(points, swept)):
         return Arrangement(_numbered(lines), swept, same_dims)

@@ -4,27 +4,24 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from primlab import host
 from primlab.errors import InvalidArguments, quoted, unknown
 from primlab.interop.benchdnn.reader import parse_all
-from primlab.measure.ceilings import measure_card_ceilings, measure_ceilings
+from primlab.measure.buffers import checked_inputs
+from primlab.measure.ceilings import with_ceilings
 from primlab.measure.contender import Contender
 from primlab.measure.entrants import (
-    Engine,
+    Entrant,
     Entrants,
     checked_entrants,
     engine_of,
     entries,
     with_names,
 )
-from primlab.measure.own_inputs import checked_inputs
 from primlab.measure.own_kernels.own_kernel import Kernel, kernel_name
 from primlab.measure.results import Results
-from primlab.measure.rows import most_threads
 from primlab.measure.session import Entry, measure
 from primlab.measure.timing import Effort
 from primlab.ops.problem import Problem
-from primlab.runtime.engines import CUDA
 from primlab.runtime.primitive_desc import PrimitiveDesc
 from primlab.words import listed
 
@@ -38,7 +35,7 @@ _USUAL_ENGINES = ("cpu", "numpy")
 
 def bench(
     problems: "Problem | str | Iterable[Problem | str] | Graph",
-    engines: Engine | Iterable[Engine] | Mapping[str, Engine] = _USUAL_ENGINES,
+    engines: Entrant | Iterable[Entrant] | Mapping[str, Entrant] = _USUAL_ENGINES,
     inputs: Mapping[str, Any] | None = None,
     *,
     cache: str = "warm",
@@ -98,23 +95,6 @@ def _hand_out(inputs: Mapping[str, Any], problems: list[Problem], group: list[En
             entry.contender.inputs = memories
 
 
-def with_ceilings(results: Results) -> Results:
-    """Measure the roofs that it lacks: the CPU's, the GPU's or both, by where its rows ran.
-
-    Those of a busy machine, or for fewer threads than its rows used, are measured anew.
-    """
-    on_host = [r for r in results if r.timing and not r.card and r.machine.cpu == host.cpu_name()]
-    threads = most_threads(on_host)
-    covered = 0 if results.busy_ceilings else max((r.threads for r in results.ceilings), default=0)
-    if on_host and covered < threads:
-        roof, was_busy = measure_ceilings(threads)
-        results = replace(results, ceilings=(roof,), busy_ceilings=was_busy)
-    cards = {row.card for row in results} - {"", *(roof.card for roof in results.card_ceilings)}
-    if cards and not CUDA.why_unavailable() and CUDA.card_name in cards:
-        results = replace(results, card_ceilings=(*results.card_ceilings, measure_card_ceilings()))
-    return results
-
-
 def _problems(given: object) -> list[Problem]:
     items = [given] if isinstance(given, str) or not isinstance(given, Iterable) else given
     problems: list[Problem] = []
@@ -165,7 +145,7 @@ def _code(
     )
 
 
-def _expression(engine: Engine) -> str:
+def _expression(engine: Entrant) -> str:
     if not isinstance(engine, PrimitiveDesc):
         return _variable(engine) if callable(engine) else repr(engine)
     given = engine.problem.repro(), *engine_of(engine).split(":")

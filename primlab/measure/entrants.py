@@ -19,8 +19,8 @@ from primlab.runtime.engines import ENGINES, find_engine
 from primlab.runtime.grids import is_cuda
 from primlab.runtime.primitive_desc import PrimitiveDesc
 
-Engine = str | Kernel | PrimitiveDesc
-Entrants = Sequence[Engine] | Mapping[str, Engine]
+Entrant = str | Kernel | PrimitiveDesc
+Entrants = Sequence[Entrant] | Mapping[str, Entrant]
 BASELINES = (*LIBRARIES, TORCH_ON_CARD, *CPU_BACKENDS, *CARD_BACKENDS)
 
 
@@ -34,10 +34,10 @@ def entries(problem: Problem, engines: Entrants, unfused: bool = False) -> list[
                 maker = maker_of(entry.engine) * bool(name)
                 found.append(entry._replace(engine=name or entry.engine, maker=maker))
                 continue
-            label = kernel_name(engine) if callable(engine) else engine
-            maker = (
-                kernel_maker(engine, problem) if callable(engine) else maker_of(label) * bool(name)
-            )
+            if callable(engine):
+                label, maker = kernel_name(engine), kernel_maker(engine, problem)
+            else:
+                label, maker = engine, maker_of(engine) * bool(name)
             for variant, make in _variants(problem, engine, unfused).items():
                 found.append(enter(problem, name or label, variant, make)._replace(maker=maker))
     return found
@@ -48,7 +48,7 @@ def engine_of(pd: PrimitiveDesc) -> str:
     return pd.engine + f":{pd.impl.partition(':')[0]}" * bool(pd.rejected)
 
 
-def with_names(engines: Entrants) -> list[tuple[str, Engine]]:
+def with_names(engines: Entrants) -> list[tuple[str, Entrant]]:
     return [*engines.items()] if isinstance(engines, Mapping) else [("", e) for e in engines]
 
 
@@ -56,9 +56,8 @@ def _variants(
     problem: Problem, engine: str | Kernel, unfused: bool
 ) -> dict[str, Callable[[], Contender]]:
     if callable(engine):
-        return {
-            "": functools.partial(CudaKernel if is_cuda(engine) else OwnKernel, problem, engine)
-        }
+        own = CudaKernel if is_cuda(engine) else OwnKernel
+        return {"": functools.partial(own, problem, engine)}
     if engine in BASELINES:
         return {"": functools.partial(baseline, problem, engine)}
     name, _, impl = engine.partition(":")
@@ -84,19 +83,14 @@ def checked_entrants(given: object) -> Entrants:
     return dict(zip(given, checked_engines(given.values()), strict=True))
 
 
-def checked_engines(given: object) -> list[Engine]:
+def checked_engines(given: object) -> list[Entrant]:
     if isinstance(given, str):
         given = given.replace(",", " ").split()
     engines: list[Any] = list(given) if isinstance(given, Iterable) else [given]
     if not engines:
         raise InvalidArguments('there is no engine to time: give one, as in ["cpu", "numpy"]')
     for engine in engines:
-        name = str(engine).partition(":")[0]
-        if not (
-            callable(engine)
-            or isinstance(engine, PrimitiveDesc)
-            or find_engine(name)
-            or str(engine) in BASELINES
-        ):
+        is_named = find_engine(str(engine).partition(":")[0]) or str(engine) in BASELINES
+        if not (is_named or callable(engine) or isinstance(engine, PrimitiveDesc)):
             raise unknown("engine", engine, [*ENGINES, *BASELINES])
     return engines

@@ -56,8 +56,8 @@ def over_knobs(pd: PrimitiveDesc, swept: Mapping[str, Values]) -> list[Schedule]
     ]
     if (count := math.prod(map(len, axes))) > MOST_SCHEDULES:
         raise InvalidArguments(f"a sweep takes up to {MOST_SCHEDULES} schedules, not {count}")
-    turned = (dict(zip(swept, values, strict=True)) for values in itertools.product(*axes))
-    return [base | ({} if own in planners else own) for own in turned]
+    pairings = (dict(zip(swept, values, strict=True)) for values in itertools.product(*axes))
+    return [base | ({} if own in planners else own) for own in pairings]
 
 
 def bench_schedules(pd: PrimitiveDesc, schedules: Iterable[Schedule], max_ms: float) -> Results:

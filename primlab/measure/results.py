@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Self
 from primlab.display import Displayable, view
 from primlab.errors import about
 from primlab.measure import stored
-from primlab.measure.compare import doubts, findings, transfers
+from primlab.measure.findings import doubts, findings, transfers
 from primlab.measure.roofs import roof_doubts
 from primlab.measure.rows import CardCeilings, Ceilings, Row
 from primlab.saving import checked_path, read, write

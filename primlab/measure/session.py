@@ -14,7 +14,8 @@ from primlab.check.execution import Check, check, working_bytes
 from primlab.engines.knobs import Schedule
 from primlab.errors import Unimplemented, about
 from primlab.measure import progress
-from primlab.measure.contender import Buffers, Contender, EngineContender, Runner, try_out
+from primlab.measure.buffers import Buffers
+from primlab.measure.contender import Contender, EngineContender, Runner
 from primlab.measure.exclusive import exclusive
 from primlab.measure.load import Watch
 from primlab.measure.own_kernels.faults import KernelFailed
@@ -22,6 +23,7 @@ from primlab.measure.own_kernels.first_run import Guard
 from primlab.measure.own_kernels.own_kernel import OwnKernel
 from primlab.measure.rows import Machine, Row
 from primlab.measure.timing import Effort, Evictor, Timer, eviction_bytes, race
+from primlab.measure.trials import try_out
 from primlab.ops.problem import Problem
 
 # A heat is a batch of neighbouring problems that are in memory together and are timed in turns.
@@ -77,10 +79,7 @@ def peak_bytes(entries: Sequence[Entry], caches: Sequence[str] = ()) -> int:
 @contextmanager
 def own_turn() -> Iterator[progress.Listener]:
     """Wait for other measurements to end. Gives the listener that progress goes to."""
-    with (
-        progress.reporter() as report,
-        exclusive(lambda: report(0, progress.WAITING)),
-    ):
+    with progress.reporter() as report, exclusive(lambda: report(0, progress.WAITING)):
         yield report
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from primlab import host
 from primlab.errors import InvalidArguments, PrimlabError, quoted
-from primlab.measure.entrants import Engine, entries
+from primlab.measure.entrants import Entrant, entries
 from primlab.measure.session import peak_bytes
 from primlab.ops import Attention, Matmul, Reorder
 from primlab.ops.changes import activations_in
@@ -67,7 +67,7 @@ def parse_sizes(text: str, lowest: int = 1) -> list[int]:
 
 
 def over_sizes(
-    problem: Problem, axis: str, sizes: Sequence[int], engines: Sequence[Engine]
+    problem: Problem, axis: str, sizes: Sequence[int], engines: Sequence[Entrant]
 ) -> list[Problem]:
     """Given sizes are taken as they are. Of the default ones, those that cannot run are dropped."""
     if sizes:

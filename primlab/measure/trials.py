@@ -10,6 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from primlab.check.execution import Check, Runnable, check
+from primlab.measure.buffers import Buffers
+from primlab.measure.contender import Contender, Runner
 from primlab.memory.buffer import Memory, fill_repeating
 from primlab.memory.dims import Dims, Window, shape_of, windows
 from primlab.memory.dtypes import DataType
@@ -168,3 +170,27 @@ class Candidate(NamedTuple):
             if not verdict.passed:
                 return verdict._replace(message=f"on inputs with {trial.name}, {verdict.message}")
         return verdict._replace(message=caveat)
+
+
+def try_out(contender: Contender) -> tuple[Check, float]:
+    """Its verdict on the trials, and the seconds that it took to compile for the first."""
+    seconds = []
+
+    def bind(memories: Mapping[str, Memory]) -> Runner:
+        runner = Buffers().bind(contender, memories)
+        seconds.append(runner.compile_seconds)
+        return runner
+
+    if not contender.faces_trials:
+        bind({})()  # so that one that cannot run leaves before the race
+        return Check(0, 0, 0), seconds[0]
+    common = contender.problem._common_values()
+    candidate = Candidate(
+        contender.descriptor, common, bind, contender.precision, contender.may_saturate
+    )
+    verdict = candidate.verdict()
+    if not verdict.passed and contender.inputs:  # it may be meant for such values only
+        verdict = Check(0, 0, 0, f"it is right on your inputs, but {verdict.message}")
+    elif verdict.passed and (note := contender.accuracy_note()):
+        verdict = verdict._replace(message=note)
+    return verdict, seconds[0]

@@ -12,7 +12,7 @@ import ipywidgets
 from primlab.cancel import Cancelled, cancellable
 from primlab.errors import InvalidArguments
 from primlab.locks import new_lock
-from primlab.measure.bench import with_ceilings
+from primlab.measure.ceilings import with_ceilings
 from primlab.measure.progress import WAITING, listening
 from primlab.measure.results import Results
 from primlab.ops.problem import Problem

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from primlab.engines.knobs import Schedule, Setting
 from primlab.errors import Unimplemented
-from primlab.measure.entrants import Engine
+from primlab.measure.entrants import Entrant
 from primlab.ops.problem import Problem
 from primlab.runtime.engines import ENGINES
 from primlab.runtime.primitive_desc import PrimitiveDesc
@@ -32,7 +32,7 @@ class Schedules:
         pd = self._planned(problem, engine) if self.of(engine) else None
         return pd.asked if pd else {}
 
-    def contenders(self, problem: Problem | None, engines: Sequence[Engine]) -> list[Engine]:
+    def contenders(self, problem: Problem | None, engines: Sequence[Entrant]) -> list[Entrant]:
         """An engine whose knobs are set gives way to the primitive descriptor that has them."""
         planned = (
             self._planned(problem, e) if isinstance(e, str) and self.of(e) else None
@@ -41,7 +41,7 @@ class Schedules:
         return [pd if pd and pd.asked else e for e, pd in zip(engines, planned, strict=True)]
 
     def first_with_knobs(
-        self, problem: Problem | None, engines: Sequence[Engine]
+        self, problem: Problem | None, engines: Sequence[Entrant]
     ) -> PrimitiveDesc | None:
         own = (name for name, engine in ENGINES.items() if engine.is_own and name in engines)
         planned = (self._planned(problem, name) for name in own)

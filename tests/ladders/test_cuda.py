@@ -10,9 +10,10 @@ from primlab.check.execution import check
 from primlab.engines.cuda import driver
 from primlab.ladders.ladder import idea_of
 from primlab.ladders.source import source_of
-from primlab.measure.contender import Buffers, try_out
+from primlab.measure.buffers import Buffers
 from primlab.measure.own_kernels.cuda_kernel import CudaKernel
 from primlab.measure.own_kernels.own_kernel import as_array
+from primlab.measure.trials import try_out
 from tests.engines.cuda.conftest import gpu  # noqa: F401
 
 # One for each ladder, with every optional array, and with more than one block where that is quick.

@@ -6,8 +6,8 @@ import primlab as pl
 from primlab.measure import answers, sweeps
 from primlab.measure.arrangement import arrange
 from primlab.measure.chains.unfused import taken_apart
-from primlab.measure.contender import try_out
 from primlab.measure.entrants import baseline
+from primlab.measure.trials import try_out
 from tests.engines.cuda.conftest import gpu  # noqa: F401
 from tests.measure.test_baselines import fault
 

@@ -14,9 +14,9 @@ from primlab.measure.baselines import baseline
 from primlab.measure.baselines.baseline import Baseline
 from primlab.measure.baselines.libraries import LIBRARIES, NumPy
 from primlab.measure.baselines.program import Program
+from primlab.measure.buffers import Buffers
 from primlab.measure.chains.reordered import Reordered
 from primlab.measure.chains.unfused import Unfused
-from primlab.measure.contender import Buffers
 from primlab.ops.reduction import ALGORITHMS
 
 CURVES = [":".join([name, *map(str, entry.typical)]) for name, entry in ELTWISE.items()]

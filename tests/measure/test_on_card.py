@@ -11,10 +11,11 @@ import primlab as pl
 from primlab.check.execution import check
 from primlab.engines.cuda import ceilings, compiler, driver
 from primlab.engines.cuda.card import AMPERE, HOPPER, Card
-from primlab.measure import contender
+from primlab.measure import buffers
 from primlab.measure.baselines.on_card import CardBaseline, TorchOnCard
 from primlab.measure.baselines.program import Program
-from primlab.measure.contender import Buffers, EngineContender
+from primlab.measure.buffers import Buffers
+from primlab.measure.contender import EngineContender
 from tests.engines.cuda.conftest import cuda, emulated, gpu  # noqa: F401
 from tests.measure.test_baselines import CHAINS, CURVES, LAYERS, PLAIN, WINDOWS, fault
 from tests.ops import test_softmax
@@ -60,10 +61,10 @@ def test_timing_copies_nothing_and_a_cold_run_empties_the_cards_cache(emulated):
 
 
 def test_a_kernel_that_writes_nothing_is_wrong_after_one_that_was_right(emulated):  # noqa: F811
-    buffers, entrant = Buffers(), EngineContender(pl.parse(FUSED), "cuda")
-    assert check(buffers.bind(entrant)).passed
+    shared, entrant = Buffers(), EngineContender(pl.parse(FUSED), "cuda")
+    assert check(shared.bind(entrant)).passed
     emulated.cuGraphLaunch = lambda *arguments: (0, None)
-    assert not check(buffers.bind(entrant)).passed
+    assert not check(shared.bind(entrant)).passed
 
 
 def test_without_a_gpu_both_decline_with_the_cure(monkeypatch):
@@ -73,8 +74,8 @@ def test_without_a_gpu_both_decline_with_the_cure(monkeypatch):
 
 
 def test_large_inputs_repeat_but_keep_their_padding_clear(monkeypatch):
-    monkeypatch.setattr(contender, "_MOST_DRAWN", 10)
-    monkeypatch.setattr(contender, "_PERIOD", 13)
+    monkeypatch.setattr(buffers, "_MOST_DRAWN", 10)
+    monkeypatch.setattr(buffers, "_PERIOD", 13)
     entrant = EngineContender(pl.parse("--reorder --stag=aBx8b --sdt=bf16 2x11x3"), "cpu", "ref")
     source = Buffers().memories_for(entrant)["src"]
     assert np.count_nonzero(source.buffer.view(np.uint16)) == 66

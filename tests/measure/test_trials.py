@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 import primlab as pl
-from primlab.measure.contender import EngineContender, try_out
+from primlab.measure.contender import EngineContender
+from primlab.measure.trials import try_out
 
 
 def through(dtype):

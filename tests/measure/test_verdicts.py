@@ -10,7 +10,7 @@ import pytest
 
 import primlab as pl
 from primlab import host
-from primlab.measure import answers, bench
+from primlab.measure import answers, ceilings
 from primlab.measure.compare import comparison, speed_cell, speedup
 from primlab.measure.load import Load
 from primlab.measure.rows import Ceilings
@@ -175,11 +175,11 @@ def test_the_doubts_about_a_roofline_fit_above_it():
 
 
 def test_roofs_are_measured_anew_if_they_cannot_cover_the_rows(monkeypatch):
-    monkeypatch.setattr(bench, "measure_ceilings", lambda n: (Ceilings(n, 9, 9, 9), False))
+    monkeypatch.setattr(ceilings, "measure_ceilings", lambda n: (Ceilings(n, 9, 9, 9), False))
     monkeypatch.setattr(host, "cpu_name", lambda: row(ADD, 1).machine.cpu)
     for threads, was_busy, gflops in (2, False, 1), (2, True, 9), (1, False, 9):
         old = results(row(ADD, 1), ceilings=(Ceilings(threads, 1, 1, 1),), busy_ceilings=was_busy)
-        new = bench.with_ceilings(old)
+        new = ceilings.with_ceilings(old)
         assert (max(new.ceilings)[:2], new.busy_ceilings) == ((2, gflops), False)
 
 

@@ -80,10 +80,8 @@ def _torch(descriptor: AttentionDescriptor, a: Arrays, torch: Any) -> Call:
 def _remarks(descriptor: AttentionDescriptor) -> list[str]:
     attend = descriptor.attend
     vectors = (attend.query, -1), (attend.key, -2), (attend.value, -1)
-    if moved := [own.name for own, d in vectors if attend.strides(own)[d] > 1]:
-        remarks = [f"it gets {listed(moved)} with each vector contiguous, outside the timing"]
-    else:
-        remarks = []
+    moved = listed([own.name for own, d in vectors if attend.strides(own)[d] > 1])
+    remarks = [f"it gets {moved} with each vector contiguous, outside the timing"] * bool(moved)
     return remarks + ["it gets the causal mask as a buffer"] * _needs_buffer(attend)
 
 
@@ -100,7 +98,7 @@ def _torch_scratch(descriptor: AttentionDescriptor, backend: str) -> int:
     return 5 * _scores(descriptor) if is_math else 4 * masks
 
 
-ATTENTION = Layer(
+_LAYER = Layer(
     _numpy,
     _torch,
     parameters=("mask",),
@@ -109,3 +107,4 @@ ATTENTION = Layer(
     torch_scratch=_torch_scratch,
     torch_remarks=_remarks,
 )
+LAYERS = {AttentionDescriptor: _LAYER}

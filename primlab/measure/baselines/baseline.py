@@ -1,9 +1,7 @@
 """A library's program bound to buffers, in slices that Cancel can come between."""
 
 import functools
-import itertools
-import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -15,10 +13,10 @@ from primlab.measure.baselines import pieces
 from primlab.measure.baselines.layer import Arrays, Layer, dims_by_stride
 from primlab.measure.baselines.libraries import Library
 from primlab.measure.baselines.program import Operation, Program
+from primlab.measure.baselines.slices import Views, padding_of, slices
 from primlab.measure.contender import Contender, Runner
 from primlab.measure.timing import host_timer
 from primlab.memory.buffer import Memory, bytes_needed
-from primlab.memory.dims import Dims, slices_of, whole, window_shape, windows
 from primlab.ops.problem import Problem
 from primlab.runtime.dispatch import threads_of
 from primlab.words import listed
@@ -28,8 +26,6 @@ _SLICE_ELEMENTS = 1 << 24
 _SLICE_FLOPS = 1 << 34  # for each thread
 _SLICE_SECONDS = 0.25
 _TRIAL_FLOPS = 1 << 27
-_PRODUCTS = ("matmul", "addmm", "int_mm", "scaled_mm")
-_Views = dict[str, np.ndarray]
 _Call = Callable[[], object]
 _AsArray = Callable[[str, np.ndarray], Any]  # a view of the named memory as the library takes it
 
@@ -39,35 +35,41 @@ class Baseline(Contender):
 
     def __init__(self, problem: Problem, library: Library) -> None:
         self.problem, self.descriptor = problem, problem.describe()
-        self._library = library
-        self._program = program = Program(self.descriptor, self._library)
-        self.impl, self.note = self._library.version, program.note
-        is_attention = self.descriptor.kind == "sdpa"
+        self._library, self._program = library, Program(self.descriptor, library)
+        program, is_attention = self._program, self.descriptor.kind == "sdpa"
         if library.backend and not is_attention:
             raise Unimplemented(f"{library.backend} is a backend of attention: leave it out")
+        self.impl, self.note = library.version, program.note
         is_threaded = library.is_tuned or self.descriptor.is_contraction or is_attention
         self.threads = threads_of(problem) if is_threaded else 1
         self.precision = program.real if program.real.bits == 16 else None
-        unseen = min(self.descriptor.output.md.count, _SLICE_ELEMENTS) * 8  # a library's temporary
-        if program.layer:  # which is not sliced, and may hold several whole tensors of its own
-            count = 4 * max(own.md.count for own in self.descriptor.tensors)
-            count += program.layer.numpy_scratch(self.descriptor) * (library.name == "numpy")
-            if library.name == "torch":
-                count += program.layer.torch_scratch(self.descriptor, library.backend)
-                for remark in program.layer.torch_remarks(self.descriptor):
-                    self._remark(remark)
-                self._leave_unchecked(program.layer.kept_by_torch)
-                self._narrow(program.layer.narrowed_by_torch)
-                self._remark_on_choices()
-                if self.precision and self.descriptor.is_backward:
-                    self.suspicion = f"torch may keep a gradient's partial sums in {program.real}"
-            unseen = program.real.bytes_for(count)
-        self.scratch_bytes = sum(map(bytes_needed, program.temporaries.values())) + unseen
-        self._functions = {op: self._library.function(op.function) for op in program.operations}
-        self._steps = {
-            op: pieces.block_steps([program.md(name) for name in _array_names(op)])
-            for op in program.operations
-        }
+        temporaries = sum(map(bytes_needed, program.temporaries.values()))
+        self.scratch_bytes = temporaries + self._unseen_bytes()
+        if program.layer and library.name == "torch":
+            self._make_allowances_for_torch(program.layer)
+        self._functions = {op: library.function(op.function) for op in program.operations}
+        for op in program.operations:  # it declines blocks that do not nest
+            pieces.block_steps([program.md(name) for name in op.arrays])
+
+    def _unseen_bytes(self) -> int:
+        """What the library allocates itself. A layer is not sliced, so that is whole tensors."""
+        descriptor, layer, library = self.descriptor, self._program.layer, self._library
+        if not layer:
+            return min(descriptor.output.md.count, _SLICE_ELEMENTS) * 8
+        count = 4 * max(own.md.count for own in descriptor.tensors)
+        if library.name == "torch":
+            count += layer.torch_scratch(descriptor, library.backend)
+        else:
+            count += layer.numpy_scratch(descriptor)
+        return self._program.real.bytes_for(count)
+
+    def _make_allowances_for_torch(self, layer: Layer) -> None:
+        for remark in layer.torch_remarks(self.descriptor):
+            self._remark(remark)
+        self._leave_unchecked(layer.kept_by_torch)
+        self._narrow(layer.narrowed_by_torch)
+        if self.precision and self.descriptor.is_backward:
+            self.suspicion = f"torch may keep a gradient's partial sums in {self.precision}"
 
     def _leave_unchecked(self, names: Sequence[str]) -> None:
         tensors = self.descriptor.tensors
@@ -83,13 +85,6 @@ class Baseline(Contender):
             for name in wide:
                 self.descriptor = self.descriptor._with_md(name, args[name].md.with_dtype(real))
             self._remark(f"it has {listed(wide)} in {real}")
-
-    def _remark_on_choices(self) -> None:
-        weights = self.descriptor.args.get("wei")
-        if self.descriptor.is_contraction and weights and weights.given.tag != "any":
-            self._remark("it lays out wei as it likes, outside the timing")
-        if self.descriptor.is_contraction and self.descriptor.alg == "wino":
-            self._remark("it chooses its own algorithm")
 
     def _remark(self, text: str) -> None:
         if text not in self.note:
@@ -123,16 +118,13 @@ class Baseline(Contender):
         steps = [self._late_call(op) for op in program.operations]
         before, after = steps[: program.loads], steps[program.loads :]
         given = {name: arrays[own] for name, own in wiring.items() if own in arrays}
-        spell = functools.partial(
-            getattr(layer, library.name), self.descriptor, given, library.module
-        )
-        call = None
+        spell, call = getattr(layer, library.name), None
 
         def timed() -> Arrays:
             nonlocal call
             for step in before:
                 step(arrays)
-            call = call or spell()
+            call = call or spell(self.descriptor, given, library.module)
             found = arrays | {wiring[name]: own for name, own in call().items()}
             for step in after:
                 step(found)
@@ -151,13 +143,14 @@ class Baseline(Contender):
 
         return launch, timed
 
+    def _arguments(self, op: Operation) -> list[Any]:
+        """Arrays by name, and constants as the library takes them."""
+        constant, real = self._library.constant, self._program.real
+        return [a if isinstance(a, str) else constant(op.function, a, real) for a in op.arguments]
+
     def _late_call(self, op: Operation) -> Callable[[Arrays], object]:
         """An operation on whole arrays, which it looks up when it runs."""
-        function, real = self._functions[op], self._program.real
-        arguments = [
-            a if isinstance(a, str) else self._library.constant(op.function, a, real)
-            for a in op.arguments
-        ]
+        function, arguments = self._functions[op], self._arguments(op)
         return lambda arrays: function(
             *(arrays[a] if isinstance(a, str) else a for a in arguments), out=arrays[op.result]
         )
@@ -168,91 +161,26 @@ class Baseline(Contender):
     def _all_calls(self, known: Mapping[str, Memory], array: _AsArray) -> list[_Call]:
         calls: list[_Call] = []
         for op in self._program.operations:
-            size = self._slice_size(op, known)
-            if op.function in _PRODUCTS:
-                slices = _product_slices(op, known, size)
-            elif op.axis is not None:
-                slices = _row_slices(op, known, size)
-            else:
-                slices = _elementwise_slices(op, known, self._steps[op], size)
-            calls += (self._call(op, views, array) for views in slices)
+            for views in slices(op, known, self._slice_size(op, known)):
+                calls.append(self._call(op, views, array))
         zero = self._library.function("zero")
-        return calls + [functools.partial(zero, array("dst", v)) for v in _padding(known["dst"])]
+        return calls + [functools.partial(zero, array("dst", v)) for v in padding_of(known["dst"])]
 
-    def _call(self, op: Operation, views: _Views, array: _AsArray) -> _Call:
-        library, real = self._library, self._program.real
+    def _call(self, op: Operation, views: Views, array: _AsArray) -> _Call:
         arrays = {name: array(name, view) for name, view in views.items()}
-        arguments = (
-            arrays[a] if isinstance(a, str) else library.constant(op.function, a, real)
-            for a in op.arguments
-        )
+        arguments = (arrays[a] if isinstance(a, str) else a for a in self._arguments(op))
         axis = [] if op.axis is None else [self._program.md(op.result).layout.order.index(op.axis)]
         return functools.partial(self._functions[op], *arguments, *axis, out=arrays[op.result])
 
     def _slice_size(self, op: Operation, known: Mapping[str, Memory]) -> int:
-        """In elements, or for a product in flops.
-
-        Where a CPU lacks 16-bit arithmetic, torch is up to 100 times slower: a trial tells.
-        """
-        if op.function not in _PRODUCTS:
+        """Where a CPU lacks 16-bit arithmetic, torch is up to 100 times slower: a trial tells."""
+        if not op.is_product:
             return _SLICE_ELEMENTS
         usual = _SLICE_FLOPS * self.threads
         if self._program.real.bits > 16 or self.descriptor.cost.flops <= _TRIAL_FLOPS:
             return usual
-        views = next(_product_slices(op, known, _TRIAL_FLOPS))
+        views = next(slices(op, known, _TRIAL_FLOPS))
         trial = host_timer(self._call(op, views, self._array))
         with self._library.threads(self.threads):
             seconds = min(trial(1), trial(1))
         return min(usual, int(_TRIAL_FLOPS * _SLICE_SECONDS / seconds))
-
-
-def _array_names(op: Operation) -> list[str]:
-    return [op.result, *(argument for argument in op.arguments if isinstance(argument, str))]
-
-
-def _elementwise_slices(
-    op: Operation, known: Mapping[str, Memory], steps: Sequence[Dims], elements: int
-) -> Iterator[_Views]:
-    """They take in the padding if all the arrays have it, since whole blocks are quicker."""
-    memories, md = {name: known[name] for name in _array_names(op)}, known[op.result].md
-    dims = tuple(
-        min(m.md.padded_dims[d] for m in memories.values() if m.md.dims[d] == size)
-        for d, size in enumerate(md.dims)
-    )
-    order = md.layout.order  # slices follow the result's addresses
-    sides = window_shape(tuple(dims[d] for d in order), elements)
-    for window in windows(dims, tuple(sides[order.index(d)] for d in range(md.ndims))):
-        for piece in pieces.pieces(window, steps):
-            yield {name: pieces.view(memory, piece, md.dims) for name, memory in memories.items()}
-
-
-def _row_slices(op: Operation, known: Mapping[str, Memory], elements: int) -> Iterator[_Views]:
-    """Dims are in the order of the addresses, so that each slice is contiguous, as torch wants."""
-    order = known[op.result].md.layout.order
-    arrays = {name: known[name].to_numpy().transpose(order) for name in _array_names(op)}
-    shape, place = arrays[op.result].shape, order.index(op.axis)
-    outer, slab = shape[:place], math.prod(shape[place:])
-    for window in windows(outer, window_shape(outer, max(1, elements // slab))):
-        yield {name: array[slices_of(window)] for name, array in arrays.items()}
-
-
-def _product_slices(op: Operation, known: Mapping[str, Memory], flops: int) -> Iterator[_Views]:
-    arrays = {name: known[name].to_numpy() for name in _array_names(op)}
-    rows, weights = arrays[op.result].shape[:-1], str(op.arguments[-1])
-    row_flops = max(1, 2 * math.prod(arrays[weights].shape[-2:]))
-    for window in windows(rows, window_shape(rows, max(1, flops // row_flops))):
-        views = {}
-        for name, array in arrays.items():
-            cuts = slices_of(window[:-1] if name == weights else window)
-            kept = (cut if array.shape[d] != 1 else slice(None) for d, cut in enumerate(cuts))
-            views[name] = array[tuple(kept)]
-        yield views
-
-
-def _padding(dst: Memory) -> Iterator[np.ndarray]:
-    md, steps = dst.md, pieces.block_steps([dst.md])
-    beyond = (range(size, padded) for size, padded in zip(md.dims, md.padded_dims, strict=True))
-    box = whole(md.padded_dims)
-    slabs = ((*box[:d], part, *box[d + 1 :]) for d, part in enumerate(beyond))
-    for piece in itertools.chain.from_iterable(pieces.pieces(slab, steps) for slab in slabs):
-        yield pieces.view(dst, piece, md.dims)

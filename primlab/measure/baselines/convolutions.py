@@ -1,5 +1,6 @@
 """Convolution, deconvolution and inner product in NumPy and torch, in every direction."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -9,7 +10,8 @@ import numpy as np
 from primlab.measure.baselines.layer import Arrays, Call, Layer, dims_by_stride
 from primlab.measure.baselines.windows import padded, taps_of, windows_of
 from primlab.ops.contraction import Contraction
-from primlab.ops.convolution import ConvolutionPass
+from primlab.ops.convolution import Conv, ConvolutionPass
+from primlab.ops.inner_product import InnerProduct
 from primlab.ops.spatial import Sliding
 
 
@@ -131,9 +133,8 @@ def _torch_convolution(conv: ConvolutionPass, a: Arrays, torch: Any) -> Call:
             return {result: cut(dx, not conv.is_transposed)}
         dw = dw.unflatten(0, (groups, -1))
         dw = dw.transpose(1, 2) if conv.is_transposed else dw
-        return {result: dw if wei.ndim > src.ndim else dw[0]} | (
-            {"diff_bias": db} if "diff_bias" in a else {}
-        )
+        by_bias = {"diff_bias": db} if "diff_bias" in a else {}
+        return {result: dw if wei.ndim > src.ndim else dw[0], **by_bias}
 
     return call
 
@@ -168,8 +169,17 @@ def _inner_product(descriptor: Contraction, a: Arrays, module: Any) -> Call:
     return call
 
 
-_BIAS: dict[str, Any] = dict.fromkeys(("parameters", "narrowed_by_torch"), ("bia", "diff_bias"))
-CONVOLUTION = Layer(
-    _numpy_convolution, _torch_convolution, _refusal, numpy_scratch=_unfolded_count, **_BIAS
+def _remarks(descriptor: Contraction) -> list[str]:
+    weights = descriptor.args.get("wei")
+    is_laid_out = bool(weights and weights.given.tag != "any")
+    remarks = ["it lays out wei as it likes, outside the timing"] * is_laid_out
+    return remarks + ["it chooses its own algorithm"] * (descriptor.alg == "wino")
+
+
+_BIAS = "bia", "diff_bias"
+_layer = functools.partial(
+    Layer, refusal=_refusal, parameters=_BIAS, narrowed_by_torch=_BIAS, torch_remarks=_remarks
 )
-INNER_PRODUCT = Layer(_inner_product, _inner_product, _refusal, **_BIAS)
+_CONVOLUTION = _layer(_numpy_convolution, _torch_convolution, numpy_scratch=_unfolded_count)
+LAYERS: dict[type, Layer] = dict.fromkeys(Conv.descriptors, _CONVOLUTION)
+LAYERS |= dict.fromkeys(InnerProduct.descriptors, _layer(_inner_product, _inner_product))

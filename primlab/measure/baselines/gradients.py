@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from primlab.measure.baselines.layer import Arrays, Call, Layer
-from primlab.ops.eltwise import EltwiseDescriptor
-from primlab.ops.softmax import SoftmaxDescriptor
+from primlab.ops.eltwise import EltwiseBackwardDescriptor, EltwiseDescriptor
+from primlab.ops.softmax import SoftmaxBackwardDescriptor, SoftmaxDescriptor
 
 
 def _logistic(x: np.ndarray) -> np.ndarray:
@@ -96,5 +96,7 @@ def _torch_softmax(softmax: SoftmaxDescriptor, a: Arrays, torch: Any) -> Call:
     return lambda: {"diff_src": kernel(a["diff_dst"], a["dst"], softmax.axis, a["dst"].dtype)}
 
 
-ELTWISE_BACKWARD = Layer(_numpy_eltwise, _torch_eltwise, _eltwise_refusal)
-SOFTMAX_BACKWARD = Layer(_numpy_softmax, _torch_softmax)
+LAYERS = {
+    EltwiseBackwardDescriptor: Layer(_numpy_eltwise, _torch_eltwise, _eltwise_refusal),
+    SoftmaxBackwardDescriptor: Layer(_numpy_softmax, _torch_softmax),
+}

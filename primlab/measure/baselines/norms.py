@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 
 from primlab.measure.baselines.layer import Arrays, Call, Layer, Spelling
+from primlab.ops.batch_norm import BatchNormBackwardDescriptor, BatchNormDescriptor
 from primlab.ops.group_norm import GroupNormBackwardDescriptor, GroupNormDescriptor
+from primlab.ops.layer_norm import LayerNormBackwardDescriptor, LayerNormDescriptor
 from primlab.ops.norm import STATISTICS, WEIGHTS, NormDescriptor
 
 _GRADIENTS = ("diff_src", "diff_scale", "diff_shift")
@@ -190,13 +192,15 @@ def _refusal(norm: NormDescriptor, library: str) -> str:
     return ""
 
 
-def _norm(numpy: Spelling, torch: Spelling, **rest: Any) -> Layer:
-    return Layer(numpy, torch, _refusal, (*STATISTICS, *WEIGHTS), kept_by_torch=STATISTICS, **rest)
+def _norm(numpy: Spelling, torch: Spelling, narrowed: tuple[str, ...] = WEIGHTS) -> Layer:
+    return Layer(numpy, torch, _refusal, (*STATISTICS, *WEIGHTS), narrowed, STATISTICS)
 
 
-LAYER_NORM = _norm(_numpy_forward, _torch_layer_norm, narrowed_by_torch=WEIGHTS)
-LAYER_NORM_BACKWARD = _norm(_numpy_backward, _torch_layer_norm_backward, narrowed_by_torch=WEIGHTS)
-GROUP_NORM = _norm(_numpy_forward, _torch_group_norm, narrowed_by_torch=WEIGHTS)
-GROUP_NORM_BACKWARD = _norm(_numpy_backward, _torch_group_norm_backward, narrowed_by_torch=WEIGHTS)
-BATCH_NORM = _norm(_numpy_forward, _torch_batch_norm)
-BATCH_NORM_BACKWARD = _norm(_numpy_backward, _torch_batch_norm_backward)
+LAYERS = {
+    LayerNormDescriptor: _norm(_numpy_forward, _torch_layer_norm),
+    LayerNormBackwardDescriptor: _norm(_numpy_backward, _torch_layer_norm_backward),
+    GroupNormDescriptor: _norm(_numpy_forward, _torch_group_norm),
+    GroupNormBackwardDescriptor: _norm(_numpy_backward, _torch_group_norm_backward),
+    BatchNormDescriptor: _norm(_numpy_forward, _torch_batch_norm, narrowed=()),
+    BatchNormBackwardDescriptor: _norm(_numpy_backward, _torch_batch_norm_backward, narrowed=()),
+}

@@ -2,17 +2,17 @@
 
 import contextlib
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from primlab.engines.plan import RemoteLaunch
 from primlab.errors import Unimplemented
 from primlab.measure.baselines.baseline import Baseline
 from primlab.measure.baselines.libraries import ATTENTION_BACKENDS, Torch
 from primlab.measure.baselines.program import Operation
+from primlab.measure.card import StreamLaunch
 from primlab.measure.contender import Runner
 from primlab.memory.buffer import Memory, bytes_needed
 from primlab.memory.desc import MemoryDesc
@@ -103,22 +103,6 @@ class TorchOnCard(Torch):
             yield self.module.cuda.current_stream().cuda_stream
 
 
-class _Launch(RemoteLaunch):
-    def __init__(
-        self, library: TorchOnCard, enqueue: Callable[[], object], timed: Callable[[], Any]
-    ) -> None:
-        self._library, self._enqueue, self._timed = library, enqueue, timed
-
-    def __call__(self) -> None:
-        with self._library.stream() as stream:
-            self._enqueue()
-            CUDA.wait(stream)
-
-    def seconds(self, calls: int, is_warm: bool, then: Sequence[RemoteLaunch] = ()) -> float:
-        with self._library.stream() as stream:
-            return CUDA.seconds(self._timed, calls, is_warm, stream)
-
-
 class CardBaseline(Baseline):
     """The same program as on the CPU. Nothing is sliced, since a GPU is soon done."""
 
@@ -147,7 +131,7 @@ class CardBaseline(Baseline):
         def array(name: str, view: np.ndarray) -> Any:
             return self._torch.view(on_card[name], view.ctypes.data - outlines[name].address, view)
 
-        launch = _Launch(self._torch, *self._launches(outlines, array))
+        launch = StreamLaunch(self._torch.stream, *self._launches(outlines, array))
         return Runner(self.descriptor, memories, launch, remotes=[launch])
 
     def _slice_size(self, op: Operation, known: Mapping[str, Memory]) -> int:

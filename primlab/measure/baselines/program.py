@@ -6,8 +6,17 @@ from typing import NamedTuple
 from primlab.attributes.algorithms import forward_name
 from primlab.attributes.post_ops import BinaryOp, EltwiseOp, PostOp, SumOp
 from primlab.errors import Unimplemented
-from primlab.measure.baselines.layers import LAYERS
+from primlab.measure.baselines import (
+    attention,
+    convolutions,
+    elementwise,
+    gradients,
+    norms,
+    reductions,
+    stencils,
+)
 from primlab.measure.baselines.libraries import Library
+from primlab.measure.baselines.recipes import Recipe
 from primlab.memory.desc import MemoryDesc, with_layout_of
 from primlab.memory.dtypes import HIGHEST_S32_IN_F32, DataType
 from primlab.ops.binary import BinaryDescriptor
@@ -18,6 +27,8 @@ from primlab.ops.reorder import ReorderDescriptor
 from primlab.ops.softmax import SoftmaxDescriptor
 from primlab.words import listed
 
+_FAMILIES = attention, convolutions, elementwise, gradients, norms, reductions, stencils
+LAYERS = {kind: layer for family in _FAMILIES for kind, layer in family.LAYERS.items()}
 _TYPES = ("f64", "f32", "f16", "bf16", "s32", "s8", "u8")
 
 
@@ -26,6 +37,14 @@ class Operation(NamedTuple):
     arguments: tuple[str | float, ...]  # arrays by name, and constants
     result: str
     axis: int | None = None  # if it works on whole rows
+
+    @property
+    def arrays(self) -> list[str]:
+        return [self.result, *(own for own in self.arguments if isinstance(own, str))]
+
+    @property
+    def is_product(self) -> bool:
+        return self.function in ("matmul", "addmm", "int_mm", "scaled_mm")
 
 
 class Program:
@@ -73,20 +92,18 @@ class Program:
         return f"it emulates {names} in {self.real}, and the conversions are timed too"
 
     def _working_type(self) -> DataType:
-        descriptor = self._descriptor
+        descriptor, dst = self._descriptor, self._descriptor.output.md.dtype
         if self.layer and descriptor.is_exact:
-            return descriptor.output.md.dtype
+            return dst
         if self._product:
             is_direct = descriptor.is_unaltered and "bia" not in descriptor.args
-            is_narrow = self._product == "scaled_mm" and descriptor.output.md.dtype.bits == 16
-            return (
-                descriptor.output.md.dtype if is_direct and is_narrow else descriptor.compute_type
-            )
+            is_narrow = self._product == "scaled_mm" and dst.bits == 16
+            return dst if is_direct and is_narrow else descriptor.compute_type
         if isinstance(descriptor, MatmulDescriptor) and descriptor.accumulator.is_integer:
             # Only float matmul reaches BLAS, so take the narrowest float that sums exactly.
             bits = sum(descriptor.args[name].md.dtype.bits for name in ("src", "wei"))
             return DataType.f32 if descriptor.k << bits <= 1 << 24 else DataType.f64
-        return descriptor.output.md.dtype if self._stays_narrow() else descriptor.compute_type
+        return dst if self._stays_narrow() else descriptor.compute_type
 
     def _stays_narrow(self) -> bool:
         """Whether 16-bit floats are best computed on as they are."""
@@ -106,7 +123,7 @@ class Program:
         plain_sums = all(step == SumOp() for step in steps if isinstance(step, SumOp))
         return plain_sums and all(len(self._recipe(curve)) == 1 for curve in curves)
 
-    def _recipe(self, curve: EltwiseOp | EltwiseDescriptor) -> list[tuple]:
+    def _recipe(self, curve: EltwiseOp | EltwiseDescriptor) -> Recipe:
         return self._library.recipes[forward_name(str(curve.alg))](curve.alpha, curve.beta)
 
     def _temporary(self, name: str, like: str = "") -> str:
@@ -128,7 +145,7 @@ class Program:
         x, copy = name, f"real {name}"
         if self.md(name).dtype is not self.real:
             x = self._emit("copy", x, into=self._temporary(copy, name))
-        for function, kind in ("sub", "zero_points"), ("mul", "scales" * scaled):
+        for function, kind in [("sub", "zero_points")] + [("mul", "scales")] * scaled:
             if (factor := f"{kind}.{name}") in self._descriptor.args:
                 x = self._emit(function, x, self._loaded(factor), into=self._temporary(copy, name))
         return x
@@ -192,12 +209,8 @@ class Program:
             x = self._emit(self._product, "src", "wei")
         else:
             factors = [self._loaded(n, scaled=f"scales.{n}" not in scales) for n in ("src", "wei")]
-            if (
-                has_bias
-                and self._library.is_tuned
-                and descriptor.output.md.ndims == 2
-                and not scales
-            ):
+            takes_bias = self._library.is_tuned and descriptor.output.md.ndims == 2 and not scales
+            if has_bias and takes_bias:
                 return self._emit("addmm", self._loaded("bia"), *factors)
             x = self._emit("matmul", *factors)
         x = self._scaled(x)
@@ -208,7 +221,11 @@ class Program:
         if any("t" in call for call in recipe):
             names["t"] = self._temporary("scratch")
         for function, *arguments, result in recipe:
-            self._emit(function, *(names.get(a, a) for a in arguments), into=names[result])
+            self._emit(
+                function,
+                *(names[a] if isinstance(a, str) else a for a in arguments),
+                into=names[result],
+            )
         return names["y"]
 
     def _post_op(self, x: str, op: PostOp, name: str) -> str:

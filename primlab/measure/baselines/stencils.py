@@ -8,8 +8,8 @@ import numpy as np
 from primlab.measure.baselines.layer import Arrays, Call, Layer
 from primlab.measure.baselines.windows import padded, taps_of, windows_of
 from primlab.ops.descriptor import Descriptor
-from primlab.ops.pooling import PoolingDescriptor
-from primlab.ops.resampling import ResamplingDescriptor
+from primlab.ops.pooling import PoolingBackwardDescriptor, PoolingDescriptor
+from primlab.ops.resampling import ResamplingBackwardDescriptor, ResamplingDescriptor
 from primlab.ops.spatial import Sliding
 
 _MOST_TAPS = 16  # up to which a pass for each tap beats NumPy's reduction of short rows
@@ -140,5 +140,11 @@ def _torch_resampling(resampling: ResamplingDescriptor, a: Arrays, torch: Any) -
     return lambda: {"diff_src": backward(*arguments)}
 
 
-POOLING = Layer(_numpy_pooling, _torch_pooling, _pooling_refusal)
-RESAMPLING = Layer(_numpy_resampling, _torch_resampling, _resampling_refusal)
+_POOLING = Layer(_numpy_pooling, _torch_pooling, _pooling_refusal)
+_RESAMPLING = Layer(_numpy_resampling, _torch_resampling, _resampling_refusal)
+LAYERS = {
+    PoolingDescriptor: _POOLING,
+    PoolingBackwardDescriptor: _POOLING,
+    ResamplingDescriptor: _RESAMPLING,
+    ResamplingBackwardDescriptor: _RESAMPLING,
+}

@@ -4,15 +4,15 @@ import contextlib
 import functools
 import time
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from primlab.engines.plan import RemoteLaunch
 from primlab.errors import Unimplemented
 from primlab.locks import imported
+from primlab.measure.card import StreamLaunch
 from primlab.measure.contender import Runner
 from primlab.measure.own_kernels.own_kernel import Kernel, OwnKernel, as_array
 from primlab.memory.buffer import Memory
@@ -62,7 +62,8 @@ class CudaKernel(OwnKernel):
                 for array, memory, twin in zip(arrays, own, on_host, strict=True)
             ]
             start = time.perf_counter()
-            remote = _OnCard(_compiled(launch, views))
+            enqueue = _compiled(launch, views)
+        remote = StreamLaunch(lambda: contextlib.nullcontext(_STREAM), enqueue, enqueue)
         seconds = time.perf_counter() - start
         return Runner(self.descriptor, memories, remote, seconds, self._setting, [remote])
 
@@ -125,17 +126,3 @@ def _compiled(launch: GridLaunch, arrays: list[Any]) -> Callable[[], None]:
         warnings.filterwarnings("ignore", ".*low occupancy")  # the user has chosen a small problem
         configured = kernel[launch.grid, launch.block, _STREAM, launch.shared_bytes]
     return functools.partial(configured, *arrays)
-
-
-class _OnCard(RemoteLaunch):
-    """numba is slow to launch, but the card's clock starts only when all launches are queued."""
-
-    def __init__(self, enqueue: Callable[[], None]) -> None:
-        self._enqueue = enqueue
-
-    def __call__(self) -> None:
-        self._enqueue()
-        CUDA.wait(_STREAM)
-
-    def seconds(self, calls: int, is_warm: bool, then: Sequence[RemoteLaunch] = ()) -> float:
-        return CUDA.seconds(self._enqueue, calls, is_warm, _STREAM)

@@ -15,12 +15,13 @@ from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 from primlab.errors import Unimplemented
-from primlab.measure.contender import Buffers, try_out
+from primlab.measure.buffers import Buffers
 from primlab.measure.own_kernels.cuda_kernel import CudaKernel
 from primlab.measure.own_kernels.faults import KernelFailed, NotCompiled
 from primlab.measure.own_kernels.misuse import misuse
 from primlab.measure.own_kernels.own_kernel import OwnKernel
 from primlab.measure.own_kernels.reachable import is_compiled, reached_from
+from primlab.measure.trials import try_out
 from primlab.workers import Crashed, Worker
 
 # What the kernel prints is dropped: it prints again in the user's process, unless it never ends.

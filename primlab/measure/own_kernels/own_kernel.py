@@ -14,10 +14,7 @@ from primlab.errors import PrimlabError, Unimplemented
 from primlab.ladders.ladder import ladder
 from primlab.measure.contender import Contender, Runner
 from primlab.measure.own_kernels.faults import blaming
-from primlab.measure.own_kernels.reachable import (
-    is_compiled,
-    reached_from,
-)
+from primlab.measure.own_kernels.reachable import is_compiled, reached_from
 from primlab.measure.rows import LADDER_MAKER
 from primlab.memory.buffer import Memory
 from primlab.ops.descriptor import Descriptor

@@ -12,7 +12,7 @@ from primlab.attributes.post_ops import BinaryOp, SumOp
 from primlab.cancel import checkpoint
 from primlab.engines.cpu.ref import ReferencePlan
 from primlab.errors import InvalidArguments, Unimplemented
-from primlab.measure.own_inputs import checked_inputs
+from primlab.measure.buffers import checked_inputs
 from primlab.memory.dims import format_dims, slices_of, whole, windows
 from primlab.memory.dtypes import DataType
 from primlab.memory.foreign import is_tensor

@@ -13,9 +13,9 @@ from primlab.errors import InvalidArguments, Unimplemented, quoted
 from primlab.interop.benchdnn.reader import as_problem
 from primlab.measure import amx, progress
 from primlab.measure.baselines.on_card import TORCH_ON_CARD
-from primlab.measure.contender import Buffers, Contender, try_out
+from primlab.measure.buffers import Buffers, checked_inputs
+from primlab.measure.contender import Contender
 from primlab.measure.entrants import BASELINES, checked_engines, entries
-from primlab.measure.own_inputs import checked_inputs
 from primlab.measure.precision.blame import Blamer
 from primlab.measure.precision.data import Values, exact_result, in_type, is_layer, real_form
 from primlab.measure.precision.types import TYPES, Setting
@@ -25,6 +25,7 @@ from primlab.measure.results import Results
 from primlab.measure.rows import EMULATED, Blame, Row
 from primlab.measure.session import Entry, measure, own_turn
 from primlab.measure.timing import Effort
+from primlab.measure.trials import try_out
 from primlab.ops import Matmul
 from primlab.ops.problem import Problem
 from primlab.runtime.engines import CUDA, find_engine

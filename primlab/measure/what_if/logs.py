@@ -18,8 +18,9 @@ from primlab.interop.verbose.rewrites import Layer, Rewrite, Run, Step
 from primlab.measure import progress
 from primlab.measure.answers import CHANNELS_LAST, FUSING
 from primlab.measure.chains.unfused import Unfused
-from primlab.measure.compare import clause, doubts, speedup, whose, yes_or_no
+from primlab.measure.compare import clause, speedup, whose, yes_or_no
 from primlab.measure.contender import Contender, EngineContender
+from primlab.measure.findings import doubts
 from primlab.measure.results import Results
 from primlab.measure.rows import Row
 from primlab.measure.session import enter, measure, own_turn

@@ -10,15 +10,9 @@ from primlab import host
 from primlab.display import Displayable, view
 from primlab.errors import Unimplemented
 from primlab.interop.verbose.call import is_reference
-from primlab.measure.compare import (
-    NO_VERDICT,
-    doubts,
-    is_faster,
-    speedup,
-    undecided,
-    why_no_verdict,
-)
+from primlab.measure.compare import NO_VERDICT, is_faster, speedup, undecided, why_no_verdict
 from primlab.measure.contender import EngineContender
+from primlab.measure.findings import doubts
 from primlab.measure.results import Results
 from primlab.measure.rows import Row
 from primlab.measure.session import Entry, enter, measure, peak_bytes

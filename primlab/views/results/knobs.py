@@ -13,7 +13,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Rectangle
 
 from primlab.engines.knobs import Setting
-from primlab.measure.arrangement import PLANNERS, Point, setting_of, turned_knobs
+from primlab.measure.arrangement import PLANNERS, Point, setting_of, swept_knobs
 from primlab.measure.compare import NO_DIFFERENCE, leaders
 from primlab.views.results.axes import (
     FONT,
@@ -39,9 +39,9 @@ _STAR = "\N{BLACK STAR}"
 
 def knob_plot(points: Sequence[Point], y: str) -> Axes | None:
     """None unless the points are of one problem, and fill most of a line or of a grid."""
-    knobs = turned_knobs([point.row for point in points])
+    knobs = swept_knobs([point.row for point in points])
     series = by_series(points)
-    swept = {name: own for name, own in series.items() if turned_knobs([p.row for p in own])}
+    swept = {name: own for name, own in series.items() if swept_knobs([p.row for p in own])}
     members = [point for own in swept.values() for point in own]
     if len(knobs) not in (1, 2) or len({point.row.repro for point in points}) > 1:
         return None

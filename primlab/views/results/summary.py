@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from html import escape
 
-from primlab.measure.arrangement import Point, are_types, arrange, turned_knobs
+from primlab.measure.arrangement import Point, are_types, arrange, swept_knobs
 from primlab.measure.compare import speed_cell
 from primlab.measure.results import Results
 from primlab.views.results.pieces import framed, sentences
@@ -22,7 +22,7 @@ _LONGEST_NAME = 24  # a longer one may wrap
 def _swept_kernel(points: Sequence[Point]) -> str:
     """Its name, if the rows differ only in their schedules."""
     is_one = len({(point.series, point.row.repro) for point in points}) == 1
-    return points[0].series if is_one and turned_knobs([point.row for point in points]) else ""
+    return points[0].series if is_one and swept_knobs([point.row for point in points]) else ""
 
 
 def _baselines(points: Sequence[Point], same_dims: bool) -> tuple[str, dict[str, Point]]:

@@ -11,7 +11,7 @@ from primlab.errors import Unimplemented
 from primlab.graph.partitioning import Partitions
 from primlab.graph.parts import Tensor
 from primlab.measure.answers import MAX_MS
-from primlab.measure.compare import findings
+from primlab.measure.findings import findings
 from primlab.measure.graphs.bench import bench_graph
 from primlab.measure.results import Results
 from primlab.measure.session import own_turn

@@ -14,7 +14,7 @@ from primlab.measure import sweeps
 from primlab.measure.baselines.libraries import LIBRARIES
 from primlab.measure.baselines.on_card import TORCH_ON_CARD
 from primlab.measure.bench import bench
-from primlab.measure.entrants import Engine, checked_engines
+from primlab.measure.entrants import Entrant, checked_engines
 from primlab.measure.knob_sweeps import Values, bench_schedules, over_knobs
 from primlab.measure.own_kernels.own_kernel import Kernel, kernel_name
 from primlab.measure.results import Results
@@ -53,7 +53,7 @@ class ThroughputPanel(RunPanel):
     stale = "Stale: the problem or a knob has changed since this was measured."
 
     def __init__(
-        self, problem: Problem | str | None = None, engines: Iterable[Engine] = ("cpu", "numpy")
+        self, problem: Problem | str | None = None, engines: Iterable[Entrant] = ("cpu", "numpy")
     ) -> None:
         self.max_ms = Effort.max_ms  # for each contender on each problem
         self.tune_seconds: float = SECONDS
@@ -61,7 +61,7 @@ class ThroughputPanel(RunPanel):
         # By the start of each run: the knobs that were set then, and the winner of a search.
         self._set_then: dict[str, Mapping[str, Schedule]] = {}
         self._winners: dict[str, tuple[str, Schedule]] = {}
-        self._boxes: dict[Engine, ipywidgets.Checkbox] = {}
+        self._boxes: dict[Entrant, ipywidgets.Checkbox] = {}
         self._run_button = button("Run", "Check and time this problem", self._clicked(self.run))
         self._run_button.button_style = "primary"
         self._run_button.add_class("primlab-run")
@@ -118,7 +118,7 @@ class ThroughputPanel(RunPanel):
             self._over.value = next(v for v in (before, "c", "m", "q", values[0]) if v in values)
         self._show_sizes()
 
-    def tick(self, engines: Iterable[Engine]) -> None:
+    def tick(self, engines: Iterable[Entrant]) -> None:
         """Tick just these, as far as this machine has them."""
         chosen = list(engines)
         for engine, box in self._boxes.items():
@@ -190,7 +190,7 @@ class ThroughputPanel(RunPanel):
         self._kept = None
         self._show_state("The next run will stand alone.")
 
-    def _offer(self, engine: Engine, is_ticked: bool) -> None:
+    def _offer(self, engine: Entrant, is_ticked: bool) -> None:
         if engine not in self._boxes:
             name = kernel_name(engine) if callable(engine) else str(engine)
             if isinstance(engine, PrimitiveDesc):
@@ -202,7 +202,7 @@ class ThroughputPanel(RunPanel):
             self._engines.children = (*self._engines.children, box)
         self._boxes[engine].value = is_ticked
 
-    def _ticked(self) -> list[Engine]:
+    def _ticked(self) -> list[Entrant]:
         return [engine for engine, box in self._boxes.items() if box.value]
 
     def _sweep_chosen(self) -> None:
@@ -233,7 +233,7 @@ class ThroughputPanel(RunPanel):
         self._measure(lambda _: bench_schedules(pd, schedules, max_ms))
 
     def _swept(
-        self, problem: Problem, over: str, sizes: list[int], engines: list[Engine]
+        self, problem: Problem, over: str, sizes: list[int], engines: list[Entrant]
     ) -> Results:
         problems = [problem]
         if over in _VARIANTS:

@@ -11,7 +11,8 @@ from primlab.engines.cpu.winograd import choice
 from primlab.errors import Unimplemented
 from primlab.measure.chains.reordered import Reordered
 from primlab.measure.chains.unfused import Unfused
-from primlab.measure.contender import EngineContender, try_out
+from primlab.measure.contender import EngineContender
+from primlab.measure.trials import try_out
 from primlab.measure.winograd_error import relative_error
 from primlab.ops.winograd import VARIANTS, Winograd
 from tests.engines.cpu.guarded import assert_right
