@@ -5,7 +5,7 @@ QUESTION = "Which type can I afford?"
 
 def test_answers_sets_each_types_time_against_its_error(lab):
     output = lab.run(
-        "import primlab as pl\nexplorer = pl.explore('--matmul 32x64:64x32', panels='answers')\n"
+        "import primlab as pl\nexplorer = pl.explore('--matmul 32x64:64x32', panels='answers layout')\n"
         "explorer.panels['answers'].max_ms = 600_000\nexplorer"
     )
     panel = output.locator(".primlab-answers")
@@ -18,6 +18,9 @@ def test_answers_sets_each_types_time_against_its_error(lab):
     expect(panel.locator("svg")).to_contain_text("int8 by channel")
     expect(panel).to_contain_text("made-up")
     expect(panel.locator("table")).to_contain_text("checked (emulated)")
+    results = panel.locator(".primlab-results").first
+    assert results.evaluate("el => el.scrollWidth <= el.clientWidth")
+    assert results.bounding_box()["width"] <= panel.bounding_box()["width"]
 
 
 def test_the_panel_names_an_outlier_of_the_users_data(lab):

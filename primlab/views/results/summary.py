@@ -6,6 +6,7 @@ from html import escape
 from primlab.measure.arrangement import Point, are_types, arrange, swept_knobs
 from primlab.measure.compare import speed_cell
 from primlab.measure.results import Results
+from primlab.views import markup
 from primlab.views.results.pieces import framed, sentences
 from primlab.words import aligned, relative, seconds, three_digits
 
@@ -91,10 +92,6 @@ def as_text(results: Results) -> str:
     return "\n".join([aligned([["", "", *columns], *body]), *results.summary()])
 
 
-def _heading(name: str) -> str:
-    return f"<th{' class=wraps' * (len(name) > _LONGEST_NAME)}>{escape(name)}</th>"
-
-
 def _name_cell(name: str) -> str:
     return f'<td class="{"words" if len(name) > _LONGEST_NAME else "name"}">{escape(name)}</td>'
 
@@ -103,21 +100,20 @@ def table(results: Results) -> str:
     columns, lines = _lines(results)
     del lines[_MOST_ROWS:]
     has_cases = any(point.case for point, _ in lines)
-    case = "type" if are_types(results.rows) else "problem"
-    heads = f'<th class="words">{case}</th>' * has_cases + '<th class="words">engine</th>'
+    heads = ["type" if are_types(results.rows) else "problem"] * has_cases + ["engine"]
     if kernel := _swept_kernel([point for point, _ in lines]):
-        heads = f'<th class="words">schedule of {escape(kernel)}</th>'
-    parts = [f"<tr>{heads}{''.join(map(_heading, columns))}</tr>"]
+        heads = [f"schedule of {kernel}"]
+    parts = [markup.row("th", map(escape, [*heads, *columns]), ["words"] * len(heads))]
     previous = None
     for point, cells in lines:
         names = [point.case * (point.case != previous)] * has_cases + [point.who] * (not kernel)
-        markup = "".join(_name_cell(name) for name in names)
+        line = "".join(_name_cell(name) for name in names)
         if len(cells) == 1:
             style = "wrong" if point.row.status in ("wrong", "failed") else "aside"
-            markup += f'<td colspan="{len(columns)}" class="words {style}">{escape(cells[0])}</td>'
+            line += f'<td colspan="{len(columns)}" class="words {style}">{escape(cells[0])}</td>'
         else:
-            markup += "".join(f"<td>{cell}</td>" for cell in cells)
-        parts.append(f'<tr title="{escape(point.row.repro)}">{markup}</tr>')
+            line += "".join(f"<td>{cell}</td>" for cell in cells)
+        parts.append(f'<tr title="{escape(point.row.repro)}">{line}</tr>')
         previous = point.case
     left_out = len(results) - len(lines)
     more = f'<div class="aside">and {left_out} more rows, in to_frame()</div>' * bool(left_out)
