@@ -2,12 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 
+import numpy as np
+
 from primlab.course.feedback import Feedback
 from primlab.ops.problem import Problem
 from primlab.views import svg
 from primlab.views.layout.broadcast import broadcast_picture
 from primlab.views.numbers import number
 from primlab.views.picture import READOUT, Picture, Text
+from primlab.views.plot import Plot
 from primlab.views.svg import Cell, Figure
 
 BLUE, RED = svg.hue(0, 3), svg.hue(2, 3)
@@ -61,3 +64,13 @@ def feeding(message: str, problem: Problem, name: str) -> Feedback:
     picture = broadcast_picture(problem, problem.describe(), name)
     cells = [b for b in picture.blocks[picture.blocks.index(READOUT) :] if not isinstance(b, Text)]
     return Feedback(False, message, Picture(cells, picture.spots, picture.example))
+
+
+def roofline(peak: float, rate: float, reach: float, dot: tuple[float, float], name: str) -> Figure:
+    """One named dot, under the roof of a machine with this peak and this copy rate."""
+    xs = np.array([0, peak / rate, reach])
+    plot = Plot(xs, [0, peak], "operations a byte", *PLOT_SIZE)
+    plot.line(xs, np.minimum(peak, xs * rate), BLUE)
+    plot.dot(*dot, RED, size=9)
+    plot.label(*dot, name)
+    return plot.figure("The roofline", "The most GFLOP/s that the machine allows")

@@ -2,14 +2,11 @@
 
 from typing import Any
 
-import numpy as np
-
-from primlab.course.drawing import BLUE, PLOT_SIZE, RED, bars
+from primlab.course.drawing import bars, roofline
 from primlab.course.feedback import Exercises, Feedback, real, right, text, wrong
 from primlab.errors import InvalidArguments, unknown
 from primlab.memory.desc import MemoryDesc
 from primlab.views.layout.drawing import Tensor, layout_picture
-from primlab.views.plot import Plot
 
 _OPS = {"matmul": (800, 40, 10), "gelu": (40, 40, 5), "pool": (20, 10, 4)}  # MFLOP, MB and ms
 _PEAK, _COPY_RATE = 100, 10
@@ -40,15 +37,11 @@ def _slow_for_its_size(answer: Any) -> Feedback:
     if choice == min(_OPS, key=reached):
         return right("It takes the least time, yet it alone could be several times as fast.")
     operations, size, ms = _OPS[choice]
-    xs = np.array([0, _PEAK / _COPY_RATE, 24])
-    plot = Plot(xs, [0, _PEAK], "operations a byte", *PLOT_SIZE)
-    plot.line(xs, np.minimum(_PEAK, xs * _COPY_RATE), BLUE)
-    plot.dot(operations / size, operations / ms, RED, size=9)
-    plot.label(operations / size, operations / ms, choice)
+    figure = roofline(_PEAK, _COPY_RATE, 24, (operations / size, operations / ms), choice)
     return wrong(
         f"It computes {operations / ms:g} GFLOP/s and moves {size / ms:g} GB/s, which is "
         f"{reached(choice):.0%} of its roof. Another op has more room.",
-        [plot.figure("The roofline", "The most GFLOP/s that the machine allows")],
+        [figure],
     )
 
 

@@ -2,9 +2,7 @@
 
 from typing import Any
 
-import numpy as np
-
-from primlab.course.drawing import BLUE, PLOT_SIZE, RED, bars, feeding
+from primlab.course.drawing import bars, feeding, roofline
 from primlab.course.feedback import Exercises, Feedback, right, text, whole, wrong
 from primlab.errors import unknown
 from primlab.interop.benchdnn.reader import as_problem
@@ -12,7 +10,6 @@ from primlab.memory.dims import format_dims
 from primlab.ops import Binary, Matmul
 from primlab.ops.problem import Problem
 from primlab.views import svg
-from primlab.views.plot import Plot
 from primlab.views.svg import Figure
 from primlab.views.table import Column, Row, table
 
@@ -39,14 +36,10 @@ def _ridge(answer: Any) -> Feedback:
     ridge, own = peak / bandwidth, intensity(m)
     if own >= ridge and intensity(m - 1) < ridge:
         return right("With fewer rows, fetching the weights takes longer than using them.")
-    xs = np.sort([0, ridge, max(2 * ridge, own)])
-    plot = Plot(xs, [0, peak], "operations a byte", *PLOT_SIZE)
-    plot.line(xs, np.minimum(peak, xs * bandwidth), BLUE)
-    plot.dot(own, min(peak, own * bandwidth), RED, size=9)
-    plot.label(own, min(peak, own * bandwidth), f"m = {m}")
+    dot = own, min(peak, own * bandwidth)
     verdict = "memory still sets the pace" if own < ridge else "fewer rows reach the flat roof too"
     message = f"At m = {m} there are {own:.3g} operations a byte, so {verdict}."
-    return wrong(message, [plot.figure("The roofline", "The most GFLOP/s that the machine allows")])
+    return wrong(message, [roofline(peak, bandwidth, max(2 * ridge, own), dot, f"m = {m}")])
 
 
 def _register_block(answer: Any) -> Feedback:

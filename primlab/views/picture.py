@@ -153,7 +153,8 @@ def enlarged(figures: Sequence[Figure], height: float) -> list[Figure]:
     return [replace(figure, scale=round(scale, 2)) for figure in figures]
 
 
-def _marked(words: str) -> str:
+def marked(words: str) -> str:
+    """The words of a `Text` as HTML."""
     coded = re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(words))
     coded = _LIVE.sub(r'<span class="live">\1</span>', coded)
     return re.sub(r"\*\*(.+?)\*\*", r"<b>\1</b>", coded)
@@ -161,7 +162,7 @@ def _marked(words: str) -> str:
 
 def paragraph(block: Text) -> str:
     live = ' aria-live="polite"' * (block.style == "readout")
-    return f'<div class="{block.style}"{live}>{_marked(block.words)}</div>'
+    return f'<div class="{block.style}"{live}>{marked(block.words)}</div>'
 
 
 def _room(figure: Figure) -> float:
@@ -183,8 +184,8 @@ def _row(figures: Sequence[Figure]) -> Iterator[str]:
     for figure in figures:
         room = _room(figure)
         head = figure.title and (
-            f'<div class="title">{_marked(figure.title)}</div>'
-            f'<div class="aside">{_marked(figure.caption)}</div>'
+            f'<div class="title">{marked(figure.title)}</div>'
+            f'<div class="aside">{marked(figure.caption)}</div>'
         )
         # A figure shrinks by up to a fifth before the row wraps.
         yield (

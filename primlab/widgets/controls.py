@@ -213,3 +213,12 @@ class CopyButtons(anywidget.AnyWidget):
     def _answer(self, _: object, question: dict[str, Any], buffers: object) -> None:
         text = None if self.is_refused else self.texts[question["name"]]
         self.send({"id": question["id"], "text": text})
+
+
+class DoubleClickGuard(anywidget.AnyWidget):
+    """Put it in a box, and the buttons in that box take a double click as one click.
+
+    It is for those whose second click would undo the first, or act on what has moved under it.
+    """
+
+    _esm = asset("double_click.js")

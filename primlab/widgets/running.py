@@ -53,10 +53,11 @@ class RunPanel(Panel):
         controls: Sequence[ipywidgets.Widget],
         beside_status: Sequence[ipywidgets.Widget],
         hint: str,
+        subject: object = None,
     ) -> None:
         # Colab does not pass on what a thread sends while no cell runs.
         self.background = "google.colab" not in sys.modules
-        self.problem: Any = None  # what is measured: a problem, or a graph with its backends
+        self.problem: Any = subject  # what is measured: a problem, a log, a profile or a graph
         self._results: Results | None = None
         self._measured: Problem | None = None  # what the panel showed when the results were made
         self._plot_kind, self._hint, self._starters = "auto", hint, starters

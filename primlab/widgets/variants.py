@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any
 
 from primlab.errors import InvalidArguments, about, quoted
 from primlab.interop.benchdnn.reader import as_problem
@@ -16,15 +16,13 @@ MOST = 12
 _ORIGINAL = "original"
 
 
-class Variants(NamedTuple):
-    subjects: dict[str, Any]  # problems or descriptors, by the words on their buttons
-    chosen: str  # the one that the widget shows
+def variants_of(own: Problem | MemoryDesc | None, given: object) -> tuple[dict[str, Any], str]:
+    """Problems or descriptors by the words on their buttons, and the words of the one on show.
 
-
-def variants_of(own: Problem | MemoryDesc | None, given: object) -> Variants:
-    """`own` comes first, unless one of those that are given is the same."""
+    That is `own`. It comes first, unless one of those that are given is the same.
+    """
     if given is None:
-        return Variants({_ORIGINAL: own}, _ORIGINAL)
+        return {_ORIGINAL: own}, _ORIGINAL
     if own is None:
         raise InvalidArguments("only a problem or a tensor has variants: leave them out here")
     if isinstance(given, str) or not isinstance(given, Iterable):
@@ -45,7 +43,7 @@ def variants_of(own: Problem | MemoryDesc | None, given: object) -> Variants:
     if (chosen := next(same, None)) is None:
         chosen = _ORIGINAL if _ORIGINAL not in subjects else str(own)
         subjects = {chosen: own, **subjects}
-    return Variants(subjects, chosen)
+    return subjects, chosen
 
 
 def _meaning(subject: Problem | MemoryDesc) -> object:

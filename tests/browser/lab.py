@@ -29,6 +29,15 @@ def find_chromium():
     return next(filter(None, map(shutil.which, _BROWSERS)), None)
 
 
+def press(root, name):
+    root.get_by_role("button", name=name, exact=True).click()
+
+
+def type_in(field, text):
+    field.fill(text)
+    field.press("Enter")
+
+
 class Lab:
     def __init__(self, page, folder):
         self.page, self.notebook = page, folder / NOTEBOOK.name
@@ -82,9 +91,7 @@ class Lab:
             assert time.monotonic() < deadline, found
 
     def enter(self, line):
-        field = self.output.locator(".primlab-line input")
-        field.fill(line)
-        field.press("Enter")
+        type_in(self.output.locator(".primlab-line input"), line)
 
     def open_tab(self, title):
         self.output.get_by_role("tab", name=title).click()

@@ -8,6 +8,7 @@ from PIL import Image
 from playwright.sync_api import expect
 
 import primlab as pl
+from tests.browser.lab import press
 from tests.interop.verbose.made_up import MODEL
 from tests.measure.made_up import row
 from tests.measure.made_up_profiles import blocks
@@ -39,10 +40,6 @@ def opened(lab, tmp_path):
     for context in contexts:
         context.close()
     assert complaints == []
-
-
-def press(page, name):
-    page.get_by_role("button", name=name, exact=True).click()
 
 
 def test_hover_pins_variants_tabs_and_results(opened):

@@ -4,6 +4,8 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from tests.browser.lab import press
+
 LINE = "--eltwise --alg=relu 2x3"
 MATMUL = "--matmul 24x16:16x32"
 LADDER = "explorer.panels['kernel'].ladder"
@@ -24,10 +26,6 @@ def panel(lab):
 
 def editor(panel):
     return panel.get_by_label("kernel source")
-
-
-def press(panel, name):
-    panel.get_by_role("button", name=name, exact=True).click()
 
 
 def select(panel, text):

@@ -5,6 +5,8 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from tests.browser.lab import type_in
+
 PADDED = "--binary --stag=aBx8b:any 2x17x5x4:1x17x1x1"
 
 
@@ -15,11 +17,6 @@ def explore(lab, subject, then=""):
     if then:
         lab.python(f"exec({then!r})")
     return root
-
-
-def type_in(field, text):
-    field.fill(text)
-    field.press("Enter")
 
 
 def slider(root, axis):

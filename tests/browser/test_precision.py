@@ -5,7 +5,8 @@ QUESTION = "Which type can I afford?"
 
 def test_answers_sets_each_types_time_against_its_error(lab):
     output = lab.run(
-        "import primlab as pl\nexplorer = pl.explore('--matmul 32x64:64x32', panels='answers layout')\n"
+        "import primlab as pl\n"
+        "explorer = pl.explore('--matmul 32x64:64x32', panels='answers layout')\n"
         "explorer.panels['answers'].max_ms = 600_000\nexplorer"
     )
     panel = output.locator(".primlab-answers")

@@ -2,6 +2,8 @@
 
 from playwright.sync_api import expect
 
+from tests.browser.lab import press
+
 COLUMNS = """
 import numba, primlab as pl
 
@@ -36,10 +38,6 @@ def shown(lab, code):
     root = lab.run(code).locator(".primlab-trace[data-position]")
     expect(root).to_be_visible()
     return root
-
-
-def press(root, name):
-    root.get_by_role("button", name=name, exact=True).click()
 
 
 def scrub(root, position):

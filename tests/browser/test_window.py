@@ -2,7 +2,8 @@
 
 from playwright.sync_api import expect
 
-from tests.browser.test_pictures import expect_window, explore, slider, type_in
+from tests.browser.lab import type_in
+from tests.browser.test_pictures import expect_window, explore, slider
 
 GROUPED = "--conv g2mb1ic4ih7oc4kh3sh2ph1"
 

@@ -9,7 +9,7 @@ import primlab as pl
 from primlab.ops import PROBLEMS
 from tests.engines.cuda.conftest import cuda  # noqa: F401
 from tests.ops import l2_norm
-from tests.widgets.test_explorer import complaints
+from tests.widgets.driving import complaints
 
 LINE = "--l2norm --tag=nChw8c --eps=0.5 --attr-post-ops=relu 2x17x5x4"
 

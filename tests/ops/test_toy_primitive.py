@@ -16,7 +16,7 @@ from primlab.ops.changes import changes
 from primlab.ops.descriptor import Descriptor
 from primlab.ops.options import DTYPE, NUMBER, TAG, Option, per_tensor
 from primlab.ops.problem import Problem
-from tests.widgets.test_explorer import complaints
+from tests.widgets.driving import complaints
 
 LINE = "--lerp --ddt=bf16 --stag=aBc8b:acb --weight=0.25 --attr-post-ops=relu 2x3x4:1x3x4"
 SOURCES = "src0", "src1"

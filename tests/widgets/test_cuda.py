@@ -6,7 +6,7 @@ import primlab as pl
 from primlab.engines.cuda import compiler, driver
 from primlab.ops import presets
 from tests.engines.cuda.conftest import emulated  # noqa: F401
-from tests.widgets.test_explorer import complaints, control
+from tests.widgets.driving import complaints, control
 
 
 @pytest.fixture

@@ -12,9 +12,9 @@ from IPython.core.formatters import DisplayFormatter
 
 import primlab as pl
 from primlab.ops import PROBLEMS, presets
-from primlab.widgets.lifetime import _SHARED
 from primlab.widgets.pictures.broadcast import BroadcastPanel
 from primlab.widgets.pictures.layout import LayoutPanel
+from tests.widgets.driving import click, complaints, control, descendants, live_widgets
 
 PADDED = "--binary --stag=aBx8b:any --alg=mul --attr-post-ops=relu 2x17x5x4:1x17x1x1"
 
@@ -24,31 +24,6 @@ def explorer():
     widget = pl.explore(PADDED, panels=["problem", "layout", "broadcast"])
     yield widget
     widget.close()
-
-
-def descendants(widget):
-    yield widget
-    for child in getattr(widget, "children", ()):
-        yield from descendants(child)
-
-
-def control(widget, description):
-    """The control that has this label. For a text field with a menu, its text field."""
-    return next(w for w in descendants(widget) if getattr(w, "description", "") == description)
-
-
-def click_axis(panel, dim):
-    panel.view._handle_custom_msg({"action": str(dim)}, [])
-
-
-def complaints(explorer):
-    boxes = explorer.errors, *(panel.errors for panel in explorer.panels.values())
-    return [box.message for box in boxes if box.message]
-
-
-def live_widgets():
-    """Apart from the layout and the styles that all controls share, which are made on first use."""
-    return len({*ipywidgets.widgets.widget._instances.values()} - {*_SHARED.values()})
 
 
 def test_controls_write_the_line(explorer):
@@ -144,7 +119,7 @@ def test_the_copied_python_runs_the_same_problem(explorer):
 
 def test_toggles_mask_and_policy_move_the_line_and_each_other(explorer):
     panel = explorer.panels["broadcast"]
-    click_axis(panel, 0)
+    click(panel, 0)
     assert explorer.value.dims[1] == panel.value.dims == (2, 17, 1, 1)
     assert (control(panel, "mask").value, control(panel, "policy").value) == (3, "per_ocic")
     control(panel, "policy").value = "per_dim_3"

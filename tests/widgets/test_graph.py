@@ -9,7 +9,7 @@ from primlab.graph import execution
 from primlab.widgets.graph.examples import EXAMPLES
 from tests.engines.cuda.conftest import emulated  # noqa: F401
 from tests.views.graph.test_graphs import tangle
-from tests.widgets.test_explorer import live_widgets
+from tests.widgets.driving import live_widgets
 
 
 def tensor(id):

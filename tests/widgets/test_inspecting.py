@@ -11,7 +11,7 @@ from primlab.ops import presets
 from primlab.widgets.kernel.dispatch import DispatchPanel
 from primlab.widgets.kernel.panel import KernelPanel
 from primlab.widgets.pictures.post_ops import PostOpsPanel
-from tests.widgets.test_explorer import complaints, control, descendants, live_widgets
+from tests.widgets.driving import click, complaints, control, descendants, live_widgets
 
 LINE = "--binary --alg=mul --attr-post-ops=relu+linear:2:1 2x3:1x3"
 NAMES = ["post-ops", "dispatch", "kernel"]
@@ -22,10 +22,6 @@ def explorer():
     widget = pl.explore(LINE, panels=NAMES)
     yield widget
     widget.close()
-
-
-def click(panel, action):
-    panel.view._handle_custom_msg({"action": action}, [])
 
 
 @pytest.mark.parametrize("kind", [PostOpsPanel, DispatchPanel, KernelPanel])

@@ -2,7 +2,7 @@ import pytest
 
 import primlab as pl
 from tests.interop.verbose.made_up import MODEL, SLOW_MATMUL, line
-from tests.widgets.test_explorer import live_widgets
+from tests.widgets.driving import live_widgets
 
 SLOW = pl.parse("--matmul --stag=ab --dtag=ba --attr-post-ops=relu 4x6:6x8")
 

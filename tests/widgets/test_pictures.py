@@ -5,7 +5,7 @@ import pytest
 import primlab as pl
 from primlab.attributes.algorithms import ELTWISE
 from primlab.widgets.pictures.broadcast import BroadcastPanel
-from tests.widgets.test_explorer import click_axis, complaints, control
+from tests.widgets.driving import click, complaints, control
 
 REORDER = "--reorder --stag=nchw --dtag=nhwc 1x3x2x2"
 
@@ -79,7 +79,7 @@ def test_clicking_axes_twice_gives_the_line_back(options, name):
     panel.operand = name
     for clicks in (0, 0), (1, 1), (0, 1, 0, 1):
         for dim in clicks:
-            click_axis(panel, dim)
+            click(panel, dim)
             assert panel.errors.message == ""
         assert panel.problem.repro() == problem.repro()
 
@@ -88,10 +88,10 @@ def test_groups_do_not_come_back_once_they_no_longer_fit():
     panel = BroadcastPanel()
     panel.show("--matmul --dt=f32:s8:f32 --attr-scales=wei:per_ocic:f32:32x1 2x64:64x8")
     panel.operand = "scales.wei"
-    click_axis(panel, 0)
+    click(panel, 0)
     assert "=wei:per_oc " in panel.problem.repro()
     panel.show(panel.problem.with_size("k", 50))
-    click_axis(panel, 0)
+    click(panel, 0)
     assert (panel.value.dims, panel.errors.message) == ((50, 8), "")
 
 

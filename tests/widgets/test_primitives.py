@@ -10,7 +10,7 @@ from primlab.views import to_html
 from primlab.views.layout.operands import operand_names
 from primlab.widgets.form.switching import example_of, makes_sense
 from tests.ops.l2_norm import L2Norm
-from tests.widgets.test_explorer import click_axis, complaints, control
+from tests.widgets.driving import click, complaints, control
 
 
 @pytest.fixture(scope="module")
@@ -76,7 +76,7 @@ def test_the_form_and_the_mask_both_choose_the_reduced_dims(explorer):
     assert "nothing is reduced" in explorer.errors.message
     control(explorer._form.reduced, "n").value = True
     explorer.panels["broadcast"].operand = "dst"
-    click_axis(explorer.panels["broadcast"], 1)
+    click(explorer.panels["broadcast"], 1)
     assert (explorer.value.dims[1], explorer._form.reduced.value) == ((1, 1, 3), ("n", "c"))
 
 

@@ -18,7 +18,7 @@ from primlab.widgets.save_button import SaveButton
 from tests.interop.verbose.made_up import MODEL
 from tests.measure.made_up import results, row
 from tests.measure.made_up_profiles import blocks
-from tests.widgets.test_explorer import live_widgets
+from tests.widgets.driving import live_widgets
 
 SMALL = "--binary 1x3x2x2:1x3x1x1"
 HOSTILE = "</script><img src=x onerror=alert(1)>"

@@ -12,6 +12,7 @@ from primlab.measure import timing
 from primlab.measure.exclusive import exclusive
 from primlab.widgets.results.answers import AnswersPanel
 from primlab.widgets.results.throughput import ThroughputPanel
+from tests.widgets.driving import control, descendants
 
 LINE = "--binary --attr-post-ops=relu 2x8x3x3:1x8x1x1"
 
@@ -25,16 +26,8 @@ def panel(monkeypatch):
     made.close()
 
 
-def parts(widget):
-    return [widget, *(part for child in getattr(widget, "children", ()) for part in parts(child))]
-
-
-def control(panel, description):
-    return next(part for part in parts(panel) if getattr(part, "description", "") == description)
-
-
 def shown(panel):
-    return " ".join(part.value for part in parts(panel) if isinstance(part, ipywidgets.HTML))
+    return " ".join(part.value for part in descendants(panel) if isinstance(part, ipywidgets.HTML))
 
 
 def add_relu(src0, src1, dst):
@@ -114,7 +107,7 @@ def test_a_change_during_a_run_leaves_its_results_stale(panel):
 
 
 def test_refusals_show_in_the_panel(panel):
-    next(part for part in parts(panel) if isinstance(part, ipywidgets.Text)).value = "8, <b>"
+    next(part for part in descendants(panel) if isinstance(part, ipywidgets.Text)).value = "8, <b>"
     control(panel, "Sweep").click()
     assert "'<b>' is not a size" in panel.errors.message
     panel.show(pl.parse("--binary 99999x99999x999:1"))

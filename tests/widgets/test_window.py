@@ -4,7 +4,7 @@ import pytest
 
 import primlab as pl
 from primlab.widgets.form.switching import example_of
-from tests.widgets.test_explorer import complaints, control
+from tests.widgets.driving import complaints, control
 
 
 @pytest.fixture(scope="module")

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -58,9 +59,7 @@ def kind_of(descriptor: Descriptor) -> _Kind | None:
 def blocks(descriptor: Descriptor) -> list[Block]:
     sizes, shared = descriptor.index_map.sizes, descriptor.shares_statistics_over
     kept = {axis: size for axis, size in sizes.items() if axis not in shared}
-    count, current = descriptor.index_map.points, kind_of(descriptor)
-    for size in kept.values():
-        count //= size
+    count, current = math.prod(sizes[axis] for axis in shared), kind_of(descriptor)
     return [
         Text("Which elements share a mean and a variance", "heading"),
         Text(

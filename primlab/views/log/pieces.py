@@ -1,6 +1,5 @@
 """What the page of a log and that of a profile are made of. A click sends `data-action`."""
 
-import re
 from html import escape
 from importlib.resources import files
 
@@ -20,10 +19,6 @@ def standalone(body: str) -> str:
 
 def div(style: str, markup: str, extra: str = "") -> str:
     return f'<div class="{style}"{extra}>{markup}</div>'
-
-
-def coded(text: str) -> str:
-    return re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(text))
 
 
 def action(name: str) -> str:

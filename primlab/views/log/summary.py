@@ -5,9 +5,9 @@ from html import escape
 from typing import NamedTuple
 
 from primlab.views import svg
-from primlab.views.log.pieces import action, coded, div
+from primlab.views.log.pieces import action, div
 from primlab.views.numbers import duration, short_percent
-from primlab.views.picture import WIDTH, Block, Text
+from primlab.views.picture import WIDTH, Block, Text, marked
 from primlab.views.svg import Figure
 from primlab.words import printable
 
@@ -37,7 +37,7 @@ class Callout(NamedTuple):
     def markup(self) -> str:
         topic = f"<b>{escape(self.title)}</b>{div('aside', escape(self.extent))}"
         cells = div("amount", escape(self.amount)) + div("topic", topic)
-        cells += div("advice", coded(self.advice))
+        cells += div("advice", marked(self.advice))
         tip = ' title="Show its largest part"'
         return div(f"finding {self.style}", cells, action(self.click) + tip)
 
@@ -62,14 +62,14 @@ class Summary(NamedTuple):
             )
             for share, (name, time_ms, tone) in self._shares()
         )
-        reasons = "".join(f"<li>{coded(reason)}</li>" for reason in self.why_empty)
+        reasons = "".join(f"<li>{marked(reason)}</li>" for reason in self.why_empty)
         parts = (
             div("headline", escape(self.headline)),
             div("aside", escape(self.facts)),
             div("note", f"{_REASONS}<ul>{reasons}</ul>") if reasons else div("shares", bar),
-            *(div("note doubt", coded(doubt)) for doubt in self.doubts),
+            *(div("note doubt", marked(doubt)) for doubt in self.doubts),
             div("findings", "".join(callout.markup() for callout in self.callouts)),
-            div("aside", coded(self.remarks)),
+            div("aside", marked(self.remarks)),
         )
         return printable("".join(parts))
 

@@ -13,9 +13,9 @@ from primlab.views import markup
 from primlab.views.layout.drawing import Tensor
 from primlab.views.log import pieces
 from primlab.views.log import text as words
-from primlab.views.log.pieces import action, coded, div
+from primlab.views.log.pieces import action, div
 from primlab.views.log.summary import Callout, Segment, Summary
-from primlab.views.picture import Picture, Text
+from primlab.views.picture import Picture, Text, paragraph
 from primlab.views.table import plain_table
 
 _SEGMENTS = 6
@@ -155,7 +155,7 @@ def detail(log: Log, row: Row) -> str:
         notes.append(f"The log had {problem.threads} threads. Here it gets {host.max_threads()}.")
     if call.is_reference and not reasons:
         notes.append("`ONEDNN_VERBOSE=dispatch,profile` logs why faster code was passed over.")
-    return "".join([*parts, div("aside", coded(" ".join(notes)))])
+    return "".join([*parts, paragraph(Text(" ".join(notes), "aside"))])
 
 
 def tensors_of(row: Row) -> dict[str, Tensor]:

@@ -15,7 +15,7 @@ from primlab.views.log import pieces
 from primlab.views.log.pieces import action, div
 from primlab.views.log.summary import Callout, Segment, Summary
 from primlab.views.numbers import duration, short_percent
-from primlab.views.picture import Block, Picture, Text
+from primlab.views.picture import Block, Picture, Text, paragraph
 from primlab.views.profile import roofline
 from primlab.views.profile.tree import GROUPINGS, Node, first_open, in_sight, tree
 from primlab.views.svg import Figure
@@ -43,12 +43,14 @@ def _reached(found: Sequence[Work], roofs: Roofs) -> str:
     return short_percent(reached) if reached <= 1 else "above"
 
 
-def _about(row: ProfileRow) -> tuple[str, str, str]:
-    """Where it ran, its facts and its note."""
+def _about(row: ProfileRow | None) -> Iterator[Text]:
+    if row is None:
+        return
     time = f"{duration(row.time_ms)} in {counted(row.count, 'call')}, {short_percent(row.share)}"
     facts = time, row.op * bool(row.phase), row.tensors.replace("->", "→"), row.impl
-    note = "A layout forced this copy. " * row.is_layout_copy + row.note
-    return f" in {row.module}" * bool(row.module), " · ".join(filter(None, facts)), note
+    yield Text(f"**{row.name}**" + f" in {row.module}" * bool(row.module), "heading")
+    yield Text(" · ".join(filter(None, facts)), "aside")
+    yield Text("A layout forced this copy. " * row.is_layout_copy + row.note)
 
 
 class ProfilePage:
@@ -245,11 +247,7 @@ class ProfilePage:
         return [*numbers, f"{name} ({remark})" if remark else name, shape, layouts]
 
     def detail(self) -> str:
-        if (row := self.selected) is None:
-            return ""
-        place, facts, note = map(_text, _about(row))
-        heading = div("heading", f"<b>{_text(row.name)}</b>{place}")
-        return heading + div("aside", facts) + div("note", note)
+        return printable("".join(map(paragraph, _about(self.selected))))
 
     def picture(self) -> Picture:
         """What the page shows, for an image."""
@@ -257,10 +255,7 @@ class ProfilePage:
         blocks: list[Block] = [*self.summary().blocks(), *([[figure]] if figure else [])]
         table = plain_table(self._heads(), (self._plain_line(*line) for line in lines), range(4))
         blocks += Text(" ".join(self._remarks()), "aside"), [table], Text(more, "aside")
-        if row := self.selected:
-            place, facts, note = _about(row)
-            blocks += Text(row.name + place, "heading"), Text(facts, "aside"), Text(note)
-        return Picture(blocks, style=pieces.STYLE)
+        return Picture([*blocks, *_about(self.selected)], style=pieces.STYLE)
 
     def parts(self) -> list[Part]:
         """For a saved page: the table in each grouping, and what a click on a row shows."""

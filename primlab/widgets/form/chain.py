@@ -6,8 +6,7 @@ import traitlets
 from primlab.attributes.algorithms import BINARY, ELTWISE
 from primlab.attributes.post_ops import POST_OP_NAMES
 from primlab.attributes.text import format_number, split_entries
-from primlab.widgets.controls import Edits, resize, styled, text_field
-from primlab.widgets.double_click import DoubleClickGuard
+from primlab.widgets.controls import DoubleClickGuard, Edits, resize, styled, text_field
 from primlab.widgets.lifetime import close_widgets, lean, shared_parts
 
 _ADD = "add a step..."

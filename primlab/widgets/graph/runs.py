@@ -84,12 +84,8 @@ class CompilePanel(_SetupPanel):
         self._done = done
         tip = "Compile the partitions, so that each chooses its layouts"
         start = button("Compile", tip, self._clicked(self.run))
-        super().__init__(
-            [start],
-            [],
-            [start],
-            "Compiling gives an opaque id to each layout that is given as “any”.",
-        )
+        hint = "Compiling gives an opaque id to each layout that is given as “any”."
+        super().__init__([start], [], [start], hint)
 
     def run(self) -> None:
         self._start(_settled)

@@ -20,8 +20,7 @@ from primlab.views.kernel.launches import launch_picture
 from primlab.views.kernel.planning import planned, scheduled
 from primlab.views.kernel.traffic import Traffic, traffic_of
 from primlab.views.picture import Picture, Text
-from primlab.widgets.controls import set_class, set_options, set_visible, styled
-from primlab.widgets.double_click import DoubleClickGuard
+from primlab.widgets.controls import DoubleClickGuard, set_class, set_options, set_visible, styled
 from primlab.widgets.kernel.dispatch import EnginePanel
 from primlab.widgets.kernel.knobs import KnobControls
 from primlab.widgets.lifetime import lean

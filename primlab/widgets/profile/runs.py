@@ -28,9 +28,7 @@ class ModelAnswersPanel(RunPanel):
         self.answer: ModelWhatIf | None = None
         tip = "Time a copy of the model in both layouts, whole and layer by layer"
         start = button(QUESTION, tip, self._clicked(self.ask))
-        super().__init__([start], [toolbar(start, *others)], [], "")
-        self.problem = profile
-        self._show_state()
+        super().__init__([start], [toolbar(start, *others)], [], "", profile)
 
     def ask(self) -> None:
         self._start(lambda profile: what_if(profile, max_ms=self.max_ms))
@@ -51,9 +49,7 @@ class RoofsPanel(RunPanel):
         self._take, self._is_due = take, not is_known
         tip = "Time this machine's peak arithmetic and its copy rate, which takes a few seconds"
         start = button("Measure the roofs", tip, self._clicked(self.measure))
-        super().__init__([start], [], [start], "")
-        self.problem = profile
-        self._show_state()
+        super().__init__([start], [], [start], "", profile)
 
     def measure(self) -> None:
         self._is_due = False

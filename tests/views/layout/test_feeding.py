@@ -15,11 +15,7 @@ from primlab.views.layout.broadcast import broadcast_picture, index_map_lines
 from primlab.views.layout.grid import key_of
 from primlab.views.layout.operands import operand_names, operand_of
 from tests.views.drawn import cells, figure, lit, words
-
-
-def draw(line, name, **options):
-    problem = pl.parse(line)
-    return broadcast_picture(problem, problem.describe(), name, **options)
+from tests.views.layout.test_broadcast import draw
 
 
 @pytest.mark.parametrize(
