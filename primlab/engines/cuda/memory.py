@@ -14,6 +14,8 @@ from primlab.memory.desc import MemoryDesc, require_layout
 from primlab.memory.dims import Window
 
 StreamOf = Callable[[], int]  # gives the stream on which the owner of some bytes works now
+Span = tuple[int, int]  # the start and the end of some bytes
+_LONGEST_GAP = 1 << 17  # bytes that cost less to copy than another call of the driver
 
 
 class DeviceMemory(Memory):
@@ -83,7 +85,7 @@ class DeviceMemory(Memory):
 
     def on_host(self) -> Memory:
         host.require_memory(self._size, f"a copy of {self!r}")
-        return self._fetched(0, self._size)
+        return self._fetched((0, self._size))
 
     def to_numpy(self) -> np.ndarray:
         return self.on_host().to_numpy()
@@ -95,16 +97,16 @@ class DeviceMemory(Memory):
         else:
             on_host = self.on_host()
             on_host.fill(array)
-        self._send(on_host, 0, md.reach)
+        self._send(on_host, (0, md.reach))
 
     def read(self, window: Window) -> np.ndarray:
-        return self._fetched(*self._span(window)).read(window).copy()
+        return self._fetched(*self._spans(window)).read(window).copy()
 
     def write(self, window: Window, values: np.ndarray) -> None:
-        span = self._span(window)
-        on_host = self._fetched(*span)
+        spans = self._spans(window)
+        on_host = self._fetched(*spans)
         on_host.write(window, values)
-        self._send(on_host, *span)
+        self._send(on_host, *spans)
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
@@ -131,24 +133,29 @@ class DeviceMemory(Memory):
     def __dlpack_device__(self) -> tuple[int, int]:
         return dlpack.CUDA, 0
 
-    def _span(self, window: Window) -> tuple[int, int]:
-        """The bytes that hold a box of indices."""
+    def _spans(self, window: Window) -> list[Span]:
+        """The bytes that hold a box of indices, without the long gaps along its widest dim."""
         md = self.md
         if not all(window):
-            return 0, 0
-        along = [md.offsets_along(d, np.arange(p.start, p.stop)) for d, p in enumerate(window)]
-        first, last = (md.offset0 + int(sum(map(end, along))) for end in (np.min, np.max))
-        return first * md.dtype.bits // 8, md.dtype.bytes_for(last + 1)
+            return []
+        along = (md.offsets_along(d, np.arange(p.start, p.stop)) for d, p in enumerate(window))
+        *others, widest = sorted((np.array([md.offset0]), *map(np.sort, along)), key=np.ptp)
+        first, last = (widest + sum(own[end] for own in others) for end in (0, -1))
+        starts, ends = first * md.dtype.bits // 8, ((last + 1) * md.dtype.bits + 7) // 8
+        gaps = np.flatnonzero(starts[1:] - ends[:-1] > _LONGEST_GAP)
+        return [*zip(starts[[0, *gaps + 1]].tolist(), ends[[*gaps, -1]].tolist(), strict=True)]
 
-    def _fetched(self, start: int, end: int) -> Memory:
+    def _fetched(self, *spans: Span) -> Memory:
         """A copy on the host in which only some bytes are set. The others cost no memory."""
         on_host = Memory(self.md, np.empty(self._size, np.uint8))
-        self._copy(on_host.address + start, self.address + start, end - start)
+        for start, end in spans:
+            self._copy(on_host.address + start, self.address + start, end - start)
         return on_host
 
-    def _send(self, on_host: Memory, start: int, end: int) -> None:
+    def _send(self, on_host: Memory, *spans: Span) -> None:
         self.stop_borrowing()
-        self._copy(self.address + start, on_host.address + start, end - start)
+        for start, end in spans:
+            self._copy(self.address + start, on_host.address + start, end - start)
 
     def _copy(self, target: int, source: int, size: int) -> None:
         driver.copy(target, source, size, self.stream() if self.stream else driver.DEFAULT_STREAM)

@@ -10,6 +10,7 @@ import primlab as pl
 from primlab.check.execution import check
 from primlab.engines.cuda import compiler, driver, loading
 from primlab.engines.cuda.card import HOPPER, Card
+from primlab.engines.cuda.memory import DeviceMemory
 from primlab.engines.cuda.plan import CudaPlan
 
 X = np.arange(-12, 12, dtype=np.float32).reshape(4, 6)
@@ -86,6 +87,20 @@ def test_reorder_and_zero_pad_give_the_bytes_that_the_cpu_gives(cuda):
     blocked.write((range(4), range(6, 8)), np.ones(1))
     pl.run(pl.ZeroPad((4, 6), tag="aB4b"), {"dst": blocked}, "cuda")
     assert np.array_equal(blocked.buffer, clean)
+
+
+@pytest.mark.parametrize(("dtype", "tag"), [("f32", "aBc16b"), ("s4", "abc"), ("u8", "cba")])
+def test_a_box_is_read_and_written_without_the_bytes_between(dtype, tag, cuda, monkeypatch):
+    md, window = pl.MemoryDesc((3, 30, 20001), dtype, tag), (range(3), range(9, 12), range(5, 9))
+    expected = np.random.default_rng(0).integers(0, 7, md.dims)
+    memory, sizes, copy = DeviceMemory(md), [], driver.copy
+    memory.fill(expected)
+    monkeypatch.setattr(driver, "copy", lambda *own: sizes.append(own[2]) or copy(*own))
+    assert np.array_equal(memory.read(window), expected[:, 9:12, 5:9])
+    assert sum(sizes) < md.size / 10
+    expected[:, 9:12, 5:9] = 7
+    memory.write(window, np.array(7))
+    assert np.array_equal(memory.to_numpy(), expected)
 
 
 def test_one_jobs_output_reaches_the_next_without_leaving_the_card(emulated):
