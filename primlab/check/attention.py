@@ -7,12 +7,7 @@ for any order of the keys, and so for an online softmax and for one that is spli
 
 import numpy as np
 
-from primlab.check.intervals import (
-    approximation_of,
-    roundings_of_sum,
-    roundings_of_total,
-    unit_of,
-)
+from primlab.check.intervals import approximation_of, roundings_of_sum, roundings_of_total, unit_of
 from primlab.memory.dims import Window
 from primlab.memory.dtypes import DataType
 from primlab.ops.attention_descriptor import AttentionDescriptor, below_largest

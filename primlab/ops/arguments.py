@@ -84,11 +84,11 @@ def tensor(
 
 
 def settled_tensor(
-    name: str, dims: Dims, dtype: str, tag: str, strides: Dims, runtime_mask: int = 0
+    name: str, dims: Dims, dtype: str, tag: str, strides: Dims = (), runtime_mask: int = 0
 ) -> Argument:
     """An argument that cannot be `any`. Strides stand in for its default tag, abx."""
-    if not strides:
-        require_real_tag(name, tag)
+    if tag == "any" and not strides:
+        raise InvalidArguments(f"{name} needs a real layout, not any: give a tag such as abx")
     tag = "any" if strides and tag == "abx" else tag
     return tensor(name, dims, dtype, tag, strides=strides, runtime_mask=runtime_mask)
 
@@ -111,8 +111,7 @@ def source_and_result(
     shapes: Sequence[Dims], dtypes: Sequence[str], tag: str, is_backward: bool = False
 ) -> tuple[Argument, ...]:
     """src and dst, or diff_dst and diff_src. The source has the tag, and the result follows it."""
-    require_real_tag("src", tag)
-    src = tensor("src", shapes[0], dtypes[0], tag)
+    src = settled_tensor("src", shapes[0], dtypes[0], tag)
     dst = tensor("dst", shapes[1], dtypes[1], tag)
     if is_backward:
         return replace(gradient(dst), given=dst.md), gradient(src).as_output()
@@ -123,11 +122,6 @@ def numbering_of(dims: Dims) -> Argument:
     """An operand with no buffer. Its offsets number the elements in logical order."""
     md = MemoryDesc(dims, "u8")
     return Argument(NUMBERING, md, md)
-
-
-def require_real_tag(name: str, tag: str) -> None:
-    if tag == "any":
-        raise InvalidArguments(f"{name} needs a real layout, not any: give a tag such as abx")
 
 
 def attribute_arguments(

@@ -17,6 +17,7 @@ from primlab.ops.attention_descriptor import MATRIX_AXES, AttentionDescriptor, b
 from primlab.ops.descriptor import Descriptor
 from primlab.ops.options import (
     DTYPE,
+    PROPAGATIONS,
     STRIDES,
     TAG,
     Option,
@@ -24,7 +25,6 @@ from primlab.ops.options import (
     direction,
     one_of,
     per_tensor,
-    propagation,
 )
 from primlab.ops.problem import Problem, format_shapes
 
@@ -206,7 +206,7 @@ class Attention(Problem):
             (*inputs, dst.as_output()),
             attributes,
             "softmax_accurate_inf_as_zero",
-            propagation(self.dir),
+            PROPAGATIONS[self.dir],
             scale=self.scale.factor(query[-1]),
             causal=self.mask.partition("causal_")[2],
             scale_kind="div" if self.scale.kind == "div" else "mul",

@@ -9,10 +9,8 @@ from typing import Any, NamedTuple
 from primlab.attributes.modes import FPMATH_MODES
 from primlab.attributes.post_ops import BinaryOp, PreluOp
 from primlab.errors import PrimlabError
-from primlab.memory.dims import (
-    format_dims,
-    power_of_two_at_least,
-)
+from primlab.memory.dims import format_dims, power_of_two_at_least
+from primlab.memory.dtypes import DataType
 from primlab.ops.convolution import Conv, Deconv
 from primlab.ops.descriptor import Descriptor
 from primlab.ops.matmul import Matmul
@@ -187,7 +185,7 @@ def _post_ops(problem: Problem) -> Iterator[_Edit]:
         if isinstance(op, BinaryOp | PreluOp):
             variants += [replace(op, mask=mask) for mask in ("common", channel, "per_tensor")]
         if isinstance(op, BinaryOp):
-            variants.append(replace(op, dtype=op.dtype.f32))
+            variants.append(replace(op, dtype=DataType.f32))
         for new in variants:
             yield f"post-op {place} {op} → {new}", {"post_ops": _swapped(chain, place, new)}
 

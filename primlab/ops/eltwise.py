@@ -17,18 +17,18 @@ from primlab.attributes.text import format_number
 from primlab.errors import InvalidArguments
 from primlab.memory.dims import Window
 from primlab.ops import functions
-from primlab.ops.arguments import gradient, require_real_tag, tensor
+from primlab.ops.arguments import gradient, settled_tensor, tensor
 from primlab.ops.descriptor import Descriptor
 from primlab.ops.formula import Term, apply
 from primlab.ops.options import (
     DTYPE,
     NUMBER,
+    PROPAGATIONS,
     TAG,
     Option,
     direction,
     in_place,
     one_of,
-    propagation,
 )
 from primlab.ops.points import Points
 from primlab.ops.problem import Problem
@@ -114,10 +114,10 @@ class Eltwise(Problem):
         return changed.replace(alpha=alpha, beta=beta)
 
     def _describe(self, attributes: Attributes) -> Descriptor:
-        prop_kind = propagation(self.dir)
-        require_real_tag("src", self.tag)
+        prop_kind = PROPAGATIONS[self.dir]
         check_parameters(self.alg, self.alpha, self.beta)
-        src, dst = (tensor(name, self.dims[0], self.dt, self.tag) for name in ("src", "dst"))
+        src = settled_tensor("src", self.dims[0], self.dt, self.tag)
+        dst = tensor("dst", self.dims[0], self.dt, self.tag)
         rest = attributes, self.alg, prop_kind, self.inplace, self.alpha, self.beta
         if self.dir != "BWD_D":
             return EltwiseDescriptor((src, dst.as_output()), *rest)

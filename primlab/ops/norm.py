@@ -14,16 +14,11 @@ from primlab.attributes.bundle import Attributes
 from primlab.attributes.text import format_exactly, parse_number
 from primlab.errors import InvalidArguments, quoted
 from primlab.memory.dims import Window
-from primlab.ops.arguments import (
-    Argument,
-    require_floats,
-    settled_tensor,
-    tensor,
-)
+from primlab.ops.arguments import Argument, require_floats, settled_tensor, tensor
 from primlab.ops.descriptor import Descriptor, Working
 from primlab.ops.formula import Constant, Term, apply
 from primlab.ops.index_map import Index, IndexMap
-from primlab.ops.options import Option, Syntax, propagation
+from primlab.ops.options import PROPAGATIONS, Option, Syntax
 from primlab.ops.points import Points
 from primlab.ops.problem import Problem
 from primlab.ops.program import Pass, Writer
@@ -402,7 +397,7 @@ class Norm(Problem):
         return self.descriptors[self._is_backward](
             (*inputs, *(argument.as_output() for argument in outputs)),
             attributes,
-            prop_kind=propagation(self.dir),
+            prop_kind=PROPAGATIONS[self.dir],
             inplace=self.inplace,
             flags=flags,
             eps=self.eps,
@@ -424,5 +419,5 @@ class SrcDstNorm(Norm):
         return values
 
     def _src_and_dst(self) -> tuple[Argument, Argument]:
-        src = settled_tensor("src", self.dims[0], self.dt[0], self.tag[0], ())
+        src = settled_tensor("src", self.dims[0], self.dt[0], self.tag[0])
         return src, tensor(self._dst_name, self.dims[0], self.dt[1], self.tag[1], like=src.md)

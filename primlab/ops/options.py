@@ -224,8 +224,3 @@ def direction(*backward: str, forward: tuple[str, ...] = ("FWD_D", "FWD_I")) -> 
     meanings = tuple(f"{m} data, weights" if m == "backward" else m for m in meanings)
     syntax = replace(one_of("direction", known, nearest), meanings=meanings)
     return Option("--dir", syntax, forward[0], f"direction; {'; '.join(meanings)}", basic=True)
-
-
-def propagation(direction: str) -> str:
-    """oneDNN's name for a direction."""
-    return PROPAGATIONS[direction]

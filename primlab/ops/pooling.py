@@ -21,7 +21,7 @@ from primlab.ops.descriptor import Descriptor, Working
 from primlab.ops.entries import spatial_axes
 from primlab.ops.formula import Term, Total, apply
 from primlab.ops.index_map import IndexMap
-from primlab.ops.options import DTYPE, TAG, Option, direction, one_of, per_tensor, propagation
+from primlab.ops.options import DTYPE, PROPAGATIONS, TAG, Option, direction, one_of, per_tensor
 from primlab.ops.points import Points
 from primlab.ops.program import Pass, Writer
 from primlab.ops.reference import Reader
@@ -300,4 +300,4 @@ class Pool(WindowProblem):
         if is_backward and self.alg == "max":
             tensors = source_and_result(shapes, self.dt, self.tag)[0], *tensors
         kind = PoolingBackwardDescriptor if is_backward else PoolingDescriptor
-        return kind(tensors, attributes, self.alg, propagation(self.dir), slidings=slidings)
+        return kind(tensors, attributes, self.alg, PROPAGATIONS[self.dir], slidings=slidings)

@@ -9,11 +9,11 @@ import numpy as np
 from primlab.attributes.bundle import Attributes
 from primlab.errors import InvalidArguments
 from primlab.memory.dims import Window
-from primlab.ops.arguments import gradient, require_real_tag, tensor
+from primlab.ops.arguments import gradient, settled_tensor, tensor
 from primlab.ops.descriptor import Descriptor
 from primlab.ops.formula import Term, apply
 from primlab.ops.index_map import IndexMap
-from primlab.ops.options import DTYPE, TAG, Option, direction, per_tensor, propagation
+from primlab.ops.options import DTYPE, PROPAGATIONS, TAG, Option, direction, per_tensor
 from primlab.ops.points import Points
 from primlab.ops.problem import Problem
 from primlab.ops.program import Pass, Writer
@@ -108,11 +108,10 @@ class Prelu(Problem):
                     f"dim {d} is {size} in src and {slopes} in wei: "
                     "each dim of wei is that of src, or 1 to share a slope along it"
                 )
-        require_real_tag("src", self.stag[0])
-        src = tensor("src", self.dims[0], self.sdt[0], self.stag[0])
+        src = settled_tensor("src", self.dims[0], self.sdt[0], self.stag[0])
         wei = tensor("wei", self.dims[1], self.sdt[1], self.stag[1], like=src.md)
         dst = tensor("dst", self.dims[0], self.sdt[0], self.stag[0])
-        prop_kind = propagation(self.dir)
+        prop_kind = PROPAGATIONS[self.dir]
         if self.dir != "BWD_DW":
             return PreluDescriptor((src, wei, dst.as_output()), attributes, prop_kind=prop_kind)
         tensors = src, wei, gradient(dst), gradient(src).as_output(), gradient(wei).as_output()

@@ -1,7 +1,7 @@
 """Reduction: the dims that are 1 in dst are summed away, or folded in another way."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -10,7 +10,7 @@ from primlab.attributes.bundle import Attributes
 from primlab.errors import InvalidArguments
 from primlab.memory.dims import Dims, Window, format_dims
 from primlab.memory.dtypes import DataType
-from primlab.ops.arguments import Domain, require_real_tag, tensor
+from primlab.ops.arguments import Domain, settled_tensor, tensor
 from primlab.ops.descriptor import Descriptor, Working
 from primlab.ops.formula import IDENTITIES, Shift, Term, apply
 from primlab.ops.index_map import IndexMap
@@ -205,11 +205,10 @@ class Reduction(Problem):
 
     def _describe(self, attributes: Attributes) -> Descriptor:
         self._check_shapes()
-        require_real_tag("src", self.stag)
         if self.alg.startswith("norm"):
             self._check_norm()
         domain: Domain = "factor" if self.alg == "mul" else "any"
-        src = tensor("src", self.dims[0], self.sdt, self.stag, domain=domain)
+        src = replace(settled_tensor("src", self.dims[0], self.sdt, self.stag), domain=domain)
         dst = tensor("dst", self.dims[1], self.ddt, self.dtag, like=src.md)
         return ReductionDescriptor(
             (src, dst.as_output()), attributes, self.alg, p=self.p, eps=self.eps

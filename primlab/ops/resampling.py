@@ -19,7 +19,7 @@ from primlab.ops.descriptor import Descriptor, Working
 from primlab.ops.entries import spatial_axes
 from primlab.ops.formula import Total
 from primlab.ops.index_map import Index, IndexMap
-from primlab.ops.options import DTYPE, TAG, Option, direction, one_of, propagation
+from primlab.ops.options import DTYPE, PROPAGATIONS, TAG, Option, direction, one_of
 from primlab.ops.points import Points
 from primlab.ops.program import Pass, Writer
 from primlab.ops.reference import Reader
@@ -258,4 +258,4 @@ class Resampling(SpatialProblem):
         is_backward = self.dir == "BWD_D"
         tensors = source_and_result((dims, dst), (self.sdt, self.ddt), self.tag, is_backward)
         kind = ResamplingBackwardDescriptor if is_backward else ResamplingDescriptor
-        return kind(tensors, attributes, self.alg, propagation(self.dir), scalings=scalings)
+        return kind(tensors, attributes, self.alg, PROPAGATIONS[self.dir], scalings=scalings)

@@ -8,19 +8,19 @@ import numpy as np
 
 from primlab.attributes.bundle import Attributes
 from primlab.memory.dims import Window
-from primlab.ops.arguments import gradient, require_real_tag, tensor
+from primlab.ops.arguments import gradient, settled_tensor, tensor
 from primlab.ops.descriptor import Descriptor, Working
 from primlab.ops.formula import Shift, Term, apply
 from primlab.ops.index_map import IndexMap
 from primlab.ops.options import (
     AXIS,
     DTYPE,
+    PROPAGATIONS,
     TAG,
     Option,
     direction,
     in_place,
     one_of,
-    propagation,
     require_axis,
 )
 from primlab.ops.points import Points
@@ -173,10 +173,9 @@ class Softmax(Problem):
     inplace = in_place()
 
     def _describe(self, attributes: Attributes) -> Descriptor:
-        prop_kind, (dims,) = propagation(self.dir), self.dims
+        prop_kind, (dims,) = PROPAGATIONS[self.dir], self.dims
         require_axis(self.axis, dims)
-        require_real_tag("src", self.stag)
-        src = tensor("src", dims, self.sdt, self.stag)
+        src = settled_tensor("src", dims, self.sdt, self.stag)
         dst = tensor("dst", dims, self.ddt, self.dtag, like=src.md)
         rest = attributes, _ALGORITHMS[self.alg], prop_kind, self.inplace, self.axis
         if self.dir != "BWD_D":

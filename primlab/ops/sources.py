@@ -9,7 +9,7 @@ from primlab.memory.desc import MemoryDesc
 from primlab.memory.dims import Dims
 from primlab.memory.dtypes import DataType
 from primlab.memory.tags import check_tag
-from primlab.ops.arguments import Argument, require_real_tag, tensor
+from primlab.ops.arguments import Argument, settled_tensor, tensor
 from primlab.ops.options import EACH_SOURCE, OPTIONAL_DTYPE, TAG, Option, per_source
 from primlab.ops.problem import Problem
 
@@ -88,9 +88,7 @@ class ManySources(Problem):
                 f"it takes at most {self.most_sources} sources, not {len(shapes)}: do it in steps"
             )
         tags = self._for_each("--stag", self.stag)
-        for name, tag in zip(self.sources, tags, strict=True):
-            require_real_tag(name, tag)
-        return list(map(tensor, self.sources, shapes, types, tags))
+        return list(map(settled_tensor, self.sources, shapes, types, tags))
 
     def _dst(self, dims: Dims, first: Argument, like: MemoryDesc) -> Argument:
         dtype = (self.dtag and self.ddt) or first.md.dtype

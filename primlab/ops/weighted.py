@@ -26,12 +26,12 @@ from primlab.ops.index_map import IndexMap
 from primlab.ops.options import (
     DTYPE,
     OPTIONAL_DTYPE,
+    PROPAGATIONS,
     TAG,
     Option,
     Syntax,
     direction,
     per_tensor,
-    propagation,
 )
 from primlab.ops.points import Points
 from primlab.ops.program import Pass, Writer
@@ -159,7 +159,7 @@ class WeightedProblem(SpatialProblem):
         bias_type = self.bia_dt or ("f32" if self.dt[1].is_integer else self.dt[1])
         bias = [tensor("bia", (self.oc,), bias_type, "any")] if has_bias else []
         forward, by_data, by_weights = self.descriptors
-        fields["prop_kind"] = propagation(self.dir)
+        fields["prop_kind"] = PROPAGATIONS[self.dir]
         if self.dir.startswith("FWD"):
             return forward((made(0), made(1), *bias, made(2).as_output()), attributes, **fields)
         if self.dir == "BWD_D":

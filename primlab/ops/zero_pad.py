@@ -8,7 +8,7 @@ import numpy as np
 
 from primlab.attributes.bundle import Attributes
 from primlab.memory.dims import Window
-from primlab.ops.arguments import Role, require_real_tag, tensor
+from primlab.ops.arguments import Role, settled_tensor
 from primlab.ops.descriptor import Cost, Descriptor
 from primlab.ops.options import DTYPE, TAG, Option
 from primlab.ops.problem import Problem
@@ -53,6 +53,5 @@ class ZeroPad(Problem):
     tag = Option("--tag", TAG, "abx", "the layout", basic=True, of=("dst",))
 
     def _describe(self, attributes: Attributes) -> Descriptor:
-        require_real_tag("dst", self.tag)
-        dst = replace(tensor("dst", self.dims[0], self.dt, self.tag), role=Role.both)
+        dst = replace(settled_tensor("dst", self.dims[0], self.dt, self.tag), role=Role.both)
         return ZeroPadDescriptor((dst,), attributes)

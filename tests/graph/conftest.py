@@ -12,6 +12,13 @@ def graph():
     return pl.graph.Graph()
 
 
+@pytest.fixture(params=["cpu", "cuda"])
+def engine(request):
+    if request.param == "cuda":
+        request.getfixturevalue("cuda")
+    return request.param
+
+
 @pytest.fixture
 def on_reference(monkeypatch):
     """Primitives run on `ref`, which compiles nothing: for tests of what partitions mean."""

@@ -158,7 +158,6 @@ def test_any_spelling_is_one_partition(on_reference, seeds):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("engine", ["cpu", "cuda"])
 @pytest.mark.parametrize(
     ("how", "fill", "mode", "row"),
     [
@@ -168,9 +167,7 @@ def test_any_spelling_is_one_partition(on_reference, seeds):
         ("clamped", LOWEST, "inf_as_zero", "mean"),
     ],
 )
-def test_a_row_with_no_key_keeps_its_meaning(request, engine, how, fill, mode, row):
-    if engine == "cuda":
-        request.getfixturevalue("cuda")
+def test_a_row_with_no_key_keeps_its_meaning(engine, how, fill, mode, row):
     case = Spelling().attention(masks=[how], fill=fill, mode=mode)
     case.assert_fused(engine)
     wanted = case.inputs["x2"].mean(-2) if row == "mean" else row

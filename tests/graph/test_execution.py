@@ -10,13 +10,6 @@ from tests.engines.cuda.test_foreign import Interface
 from tests.graph.random_graphs import assert_matches, random_graph
 
 
-@pytest.fixture(params=["cpu", "cuda"])
-def engine(request):
-    if request.param == "cuda":
-        request.getfixturevalue("cuda")
-    return request.param
-
-
 def layer(graph, layout="abx", constant=True):
     x, w = graph.input("x", (8, 40)), graph.input("w", (40, 24), layout=layout, constant=constant)
     return graph.op("MatMul", x, w, name="y")

@@ -368,10 +368,7 @@ def test_random_networks_pass_the_check(on_reference, seed):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("engine", ["cpu", "cuda"])
 @pytest.mark.parametrize("seed", range(3))
-def test_random_networks_pass_the_check_on_kernels(request, engine, seed):
-    if engine == "cuda":
-        request.getfixturevalue("cuda")
+def test_random_networks_pass_the_check_on_kernels(engine, seed):
     graph = random_network(seed)
     assert checked_job(graph, graph.compile(engine))[1].fault == ""

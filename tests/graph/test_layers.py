@@ -19,10 +19,7 @@ def test_random_graphs_match_numpy_and_pass_the_check(on_reference, seed):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("engine", ["cpu", "cuda"])
-def test_a_random_graph_runs_on_kernels(request, engine):
-    if engine == "cuda":
-        request.getfixturevalue("cuda")
+def test_a_random_graph_runs_on_kernels(engine):
     assert_matches(random_layers(1, length=2), engine=engine, tolerance=1e-4)
 
 

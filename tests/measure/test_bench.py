@@ -221,7 +221,6 @@ def test_bench_loads_no_plotting_or_tables():
     assert not {"matplotlib", "pandas", "ipywidgets"} & {*loaded}
 
 
-@pytest.mark.usefixtures("no_pauses")
 def test_the_code_of_a_kernel_with_no_name_runs():
     scope = {"kernel": lambda src, dst: np.abs(src, out=dst)}
     exec(pl.bench("--eltwise --alg=abs 4", scope["kernel"], times=1).code, scope)

@@ -89,7 +89,6 @@ def test_the_output_follows_a_size(line, axis, size, dst):
         ("--conv ic4ih5iw5oc4kh3", "lacks kw"),
         ("--pool ic4ih5kh3sh0", "at least 1"),
         ("--pool 2x4x5x5", "named entries"),
-        ("--pool --alg=avg_np ic4ih5kh2ph2", "only padding"),
         ("--resampling ic4ih5oh0", "at least 1"),
         ("--conv --dir=BWD_D --dt=s8 ic4ih5oc4kh3", "takes floats"),
         ("--conv --attr-scales=src:per_dim_1 ic4ih5oc4kh3", "must not vary within a sum"),

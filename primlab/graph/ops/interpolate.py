@@ -13,10 +13,7 @@ from primlab.graph.ops.attrs import DATA_FORMAT, INTEGERS, NUMBERS, Attrs, word
 from primlab.graph.ops.kind import Kind
 from primlab.graph.ops.lowering import Lowering, Takes
 from primlab.graph.ops.planes import OnPlanes
-from primlab.graph.ops.windows import (
-    data_axes,
-    picked,
-)
+from primlab.graph.ops.windows import data_axes, picked
 from primlab.graph.parts import Op
 from primlab.memory.dims import Dims, ceil_div
 from primlab.ops.problem import Problem

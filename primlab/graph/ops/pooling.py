@@ -13,12 +13,7 @@ from primlab.graph.ops.attrs import FLAG, INTEGERS, Attrs, word
 from primlab.graph.ops.kind import Kind
 from primlab.graph.ops.lowering import Lowering, Takes
 from primlab.graph.ops.planes import OnPlanes
-from primlab.graph.ops.windows import (
-    WINDOW,
-    slidings_of,
-    taps_of,
-    window_options,
-)
+from primlab.graph.ops.windows import WINDOW, slidings_of, taps_of, window_options
 from primlab.graph.parts import Op
 from primlab.memory.dims import Dims, whole
 from primlab.ops.problem import Problem

@@ -85,7 +85,6 @@ def test_each_kind_of_fault_is_told_with_its_line():
         "from the end": (loops(RIGHT.replace("src1[i", "src1[i - 4"), "parallel=True"), "checked"),
     }
     found = notes({name: kernel for name, (kernel, *_) in cases.items()})
-    print(*found.items(), sep="\n")
     for name, (_, *parts) in cases.items():
         assert all(part in found[name] for part in parts), found[name]
         assert "pipeline" not in found[name]
