@@ -163,6 +163,10 @@ class Checks(ipywidgets.Box):
         self._edits = Edits()
         styled(self, "checks")
 
+    @property
+    def off(self) -> set[str]:
+        return set(self._choices) - set(self.value)
+
     def show(self, labels: Mapping[str, str], ticked: Container[str]) -> None:
         self._choices = list(labels)
         with self._edits.ignored():

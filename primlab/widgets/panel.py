@@ -20,9 +20,9 @@ from primlab.widgets.save_button import SaveButton
 from primlab.widgets.schedules import Schedules
 
 if TYPE_CHECKING:
-    from primlab.views.results.axes import Plot
+    from primlab.views.results.charts import Chart
 
-Image: TypeAlias = "str | Plot"  # an SVG document, or a plot that makes its own PDF
+Image: TypeAlias = "str | Chart"  # an SVG document, or a plot that makes its own PDF
 
 _SUFFIXES = ".html", ".svg", ".png", ".pdf"
 

@@ -77,14 +77,8 @@ class RunPanel(Panel):
         self._bar = ipywidgets.FloatProgress(max=1, layout={"width": "140px"})
         self._status, self._output, self._links = (lean(ipywidgets.HTML) for _ in range(3))
         self._status.add_class("primlab-status")
-        state = row(
-            *beside_status,
-            self._earlier,
-            self._cancel,
-            self._bar,
-            self._status,
-            self._cancel_others,
-        )
+        progress = self._cancel, self._bar, self._status, self._cancel_others
+        state = row(*beside_status, self._earlier, *progress)
         self._save = self._save_button(self.name())
         super().__init__([row(*controls), state, self._output, self._links, self._save])
         self._view_count = 0  # which makes the browser count

@@ -10,7 +10,7 @@ import primlab as pl
 from primlab.views import svg
 from primlab.views.log import pieces
 from primlab.views.picture import STYLE
-from primlab.views.results.axes import colour_of
+from primlab.views.results.charts import colour_of
 from primlab.views.trace.maps import COLOURS
 from tests.measure.made_up import results, row
 from tests.views.drawn import SVG

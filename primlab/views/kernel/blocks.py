@@ -98,11 +98,8 @@ def _figure(
         thread = owner(row.number, column.number) if owner else 0
         kind = "data" if owner or not (row.number or column.number) else "plain"
         label = str(thread) if owner else ""
-        placed.append(
-            cell(
-                result, row, column, label=label, colour=_COLOURS[thread % len(_COLOURS)], kind=kind
-            )
-        )
+        colour = _COLOURS[thread % len(_COLOURS)]
+        placed.append(cell(result, row, column, label=label, colour=colour, kind=kind))
         spots[placed[-1][1].key] = Spot(
             f"**A {cut.name} of {result}**: {_span('M', row)}, {_span('N', column)}"
             + f", on thread {thread}" * bool(owner)

@@ -87,21 +87,16 @@ def _lines(touch: Touch, top: float, key: str, spots: dict[str, Spot]) -> Iterat
         for part in range(LINE // SECTOR):
             start = line * LINE + part * SECTOR
             if start // SECTOR in sectors and not touched >= set(range(start, start + SECTOR)):
-                yield svg.cells(
-                    [((x + part * each, y, each, _HEIGHT), svg.Cell("", kind="padding"))]
-                )
+                sector = x + part * each, y, each, _HEIGHT
+                yield svg.cells([(sector, svg.Cell("", kind="padding"))])
     for start, threads in _threads_by_start(touch).items():
         name, end = f"{key} {threads[0]}", start + touch.size
         spots[name] = Spot(_note(touch, start, threads))
         for line in sorted(corners.keys() & range(start // LINE, ceil_div(end, LINE))):
             (x, y), first = corners[line], max(start, line * LINE)
             width = (min(end, (line + 1) * LINE) - first) * _BOX / LINE
-            box = (
-                round(x + first % LINE * _BOX / LINE, 1),
-                y,
-                max(2, round(width - 0.6, 1)),
-                _HEIGHT,
-            )
+            left = round(x + first % LINE * _BOX / LINE, 1)
+            box = left, y, max(2, round(width - 0.6, 1)), _HEIGHT
             colour = svg.hue(threads[0] * 8 // len(touch.starts) * 2, 16)  # the deep ones
             yield svg.rect(box, "", 0, f' fill="{colour}" data-key="{name}"')
     cuts = ((x + part * each, y) for x, y in corners.values() for part in range(1, 4))

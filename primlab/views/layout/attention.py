@@ -102,10 +102,8 @@ def _scores(attend: Attend, down: Span, across: Span, spots: dict[str, Spot]) ->
         sight = f"query {q} sees " + (f"**key[..., {as_slice(range(seen), attend.keys)}]**")
         note = f"score (q={q}, k={k}){' is hidden' * (k >= seen)}\n"
         if k >= seen:
-            cell, spot = (
-                Cell(key, kind="padding"),
-                Spot(note + (sight if seen else "so is its row")),
-            )
+            cell = Cell(key, kind="padding")
+            spot = Spot(note + (sight if seen else "so is its row"))
         elif attend.mask:
             i, j = (at % n for at, n in zip((q, k), attend.mask.md.dims[-2:], strict=True))
             element = f"mask {i},{j}"

@@ -15,23 +15,8 @@ from matplotlib.patches import Rectangle
 from primlab.engines.knobs import Setting
 from primlab.measure.arrangement import PLANNERS, Point, setting_of, swept_knobs
 from primlab.measure.compare import NO_DIFFERENCE, leaders
-from primlab.views.results.axes import (
-    FONT,
-    GREY,
-    INK,
-    add_legend,
-    annotate,
-    axis_label,
-    by_series,
-    colour_of,
-    height_for,
-    line_with_band,
-    literal,
-    new_axes,
-    tick_format,
-    values_of,
-    with_tip,
-)
+from primlab.views.results import charts
+from primlab.views.results.charts import FONT, GREY, INK
 from primlab.words import seconds, three_digits
 
 _STAR = "\N{BLACK STAR}"
@@ -40,7 +25,7 @@ _STAR = "\N{BLACK STAR}"
 def knob_plot(points: Sequence[Point], y: str) -> Axes | None:
     """None unless the points are of one problem, and fill most of a line or of a grid."""
     knobs = swept_knobs([point.row for point in points])
-    series = by_series(points)
+    series = charts.by_series(points)
     swept = {name: own for name, own in series.items() if swept_knobs([p.row for p in own])}
     members = [point for own in swept.values() for point in own]
     if len(knobs) not in (1, 2) or len({point.row.repro for point in points}) > 1:
@@ -83,8 +68,10 @@ def _lines(
     y: str,
 ) -> Axes:
     """A series that was not swept, such as NumPy's, is a level line."""
-    x_label = f"{literal(knob)} (a band is the spread)"
-    axes = new_axes(height_for([*series, "", "", ""], 2.7), x_label, axis_label(y, ""))
+    x_label = f"{charts.literal(knob)} (a band is the spread)"
+    axes = charts.new_axes(
+        charts.height_for([*series, "", "", ""], 2.7), x_label, charts.axis_label(y, "")
+    )
     legend: dict[str, Artist] = {}
     marks: dict[str, Artist] = {}
     level_lines = [name for name in series if name not in swept]
@@ -94,30 +81,32 @@ def _lines(
 
     def mark(name: str, points: Sequence[Point], marker: str, size: float, face: str) -> None:
         if points:
-            at = [(x_of(p), values_of(p.row, y)[0] if p.row.timing else 0) for p in points]
+            at = [(x_of(p), charts.values_of(p.row, y)[0] if p.row.timing else 0) for p in points]
             xs, ys = np.transpose(at)
             (marks[name],) = axes.plot(xs, ys, marker, color=INK, mfc=face, ms=size, clip_on=False)
 
     for place, (name, points) in enumerate(series.items()):
-        colour, timed = colour_of(place), [point for point in points if point.row.timing]
+        colour, timed = charts.colour_of(place), [point for point in points if point.row.timing]
         if name not in swept:
             for point in timed:
                 dashes = 0, (5, 2, *(1, 2) * level_lines.index(name))  # each has one more dot
-                legend[name] = axes.axhline(values_of(point.row, y)[0], color=colour, ls=dashes)
+                legend[name] = axes.axhline(
+                    charts.values_of(point.row, y)[0], color=colour, ls=dashes
+                )
             continue
         points.sort(key=x_of)
-        legend[name] = line_with_band(axes, list(map(x_of, points)), points, y, place)
+        legend[name] = charts.line_with_band(axes, list(map(x_of, points)), points, y, place)
         mark(PLANNERS, [point for point in timed if _is_planners(point, [knob])], "s", 14, "none")
         best, words = _best(points)
         mark(words, best, "*", 9, INK)
         for point in (point for point in points if not point.row.timing):
             name = f"{_outcome(point)}: the table says why"
             mark(name, [point], "X", 8, GREY)
-            with_tip(marks[name], _why(point))
-    axes.set_xticks(range(len(values)), [literal(str(value)) for value in values])
+            charts.with_tip(marks[name], _why(point))
+    axes.set_xticks(range(len(values)), [charts.literal(str(value)) for value in values])
     axes.set(xlim=(-0.4, len(values) - 0.6), ylim=(0, axes.get_ylim()[1] * 1.08))
-    axes.yaxis.set_major_formatter(tick_format(y))
-    add_legend(axes, [*legend.values(), *marks.values()], [*legend, *marks])
+    axes.yaxis.set_major_formatter(charts.tick_format(y))
+    charts.add_legend(axes, [*legend.values(), *marks.values()], [*legend, *marks])
     return axes
 
 
@@ -132,8 +121,10 @@ def _heat_map(
     y: str,
 ) -> Axes:
     """Lighter is quicker, and each cell has its number, so that nothing rests on hue."""
-    axes = new_axes(max(2.4, 1.2 + 0.3 * len(values[1])), literal(knobs[0]), literal(knobs[1]))
-    medians = [values_of(point.row, y)[0] for point in points if point.row.timing]
+    axes = charts.new_axes(
+        max(2.4, 1.2 + 0.3 * len(values[1])), charts.literal(knobs[0]), charts.literal(knobs[1])
+    )
+    medians = [charts.values_of(point.row, y)[0] for point in points if point.row.timing]
     # From 0, or the least difference would look as large as the largest.
     colours = ScalarMappable(
         Normalize(0, max(medians)), colormaps["cividis" + "_r" * (y == "time")]
@@ -148,7 +139,7 @@ def _heat_map(
     for (column, line), point in cells.items():
         cell = Rectangle((column - 0.48, line - 0.46), 0.96, 0.92, linewidth=0)
         if point.row.timing:
-            median = values_of(point.row, y)[0]
+            median = charts.values_of(point.row, y)[0]
             face = colours.to_rgba(np.array(median))
             cell.set(facecolor=face)
             number = seconds(median) if y == "time" else three_digits(median)
@@ -156,11 +147,11 @@ def _heat_map(
             ink = "black" if face[1] > 0.48 else "white"
         else:
             cell.set(facecolor=(GREY, 0.1), edgecolor=(GREY, 0.35), hatch="///")
-            with_tip(cell, _why(point))
+            charts.with_tip(cell, _why(point))
             text, ink = _outcome(point), INK
             legend[f"{text}: the table says why"] = cell
         axes.add_patch(cell)
-        annotate(axes, text, (column, line), (0, 0), ha="center", va="center", color=ink)
+        charts.annotate(axes, text, (column, line), (0, 0), ha="center", va="center", color=ink)
         if _is_planners(point, knobs):
             frame = Rectangle((column - 0.5, line - 0.5), 1, 1, fill=False, clip_on=False, zorder=3)
             legend[PLANNERS] = axes.add_patch(frame)
@@ -172,10 +163,10 @@ def _heat_map(
             [], [], marker="$(\\ )$", ms=11, color=INK, ls=""
         )
     for axis, own in zip((axes.xaxis, axes.yaxis), values, strict=True):
-        axis.set_ticks(range(len(own)), [literal(str(value)) for value in own])
+        axis.set_ticks(range(len(own)), [charts.literal(str(value)) for value in own])
     axes.set(xlim=(-0.5, len(values[0]) - 0.5), ylim=(-0.5, len(values[1]) - 0.5))
     axes.grid(False)
-    title = f"{points[0].series}: {axis_label(y, '')} (a lighter cell is quicker)"
-    axes.set_title(literal(title), color=INK, fontsize=FONT, loc="left", wrap=True)
-    add_legend(axes, [*legend.values()], [*legend])
+    title = f"{points[0].series}: {charts.axis_label(y, '')} (a lighter cell is quicker)"
+    axes.set_title(charts.literal(title), color=INK, fontsize=FONT, loc="left", wrap=True)
+    charts.add_legend(axes, [*legend.values()], [*legend])
     return axes

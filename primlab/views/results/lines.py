@@ -5,37 +5,27 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import NullLocator
 
 from primlab.measure.arrangement import Arrangement
-from primlab.views.results.axes import (
-    add_legend,
-    axis_label,
-    by_series,
-    height_for,
-    line_with_band,
-    log_ticks,
-    needs_logs,
-    new_axes,
-    tick_format,
-)
+from primlab.views.results import charts
 
 
 def lines(timed: Arrangement, y: str) -> Axes:
-    grouped, handles = by_series(timed.points), []
+    grouped, handles = charts.by_series(timed.points), []
     x_label = f"{timed.swept} (a band is the spread)"
-    axes = new_axes(height_for(list(grouped), 2.7), x_label, axis_label(y, ""))
+    axes = charts.new_axes(charts.height_for(list(grouped), 2.7), x_label, charts.axis_label(y, ""))
     for place, points in enumerate(grouped.values()):
         points.sort(key=lambda point: point.x)
-        handles.append(line_with_band(axes, [point.x for point in points], points, y, place))
+        handles.append(charts.line_with_band(axes, [point.x for point in points], points, y, place))
     places = sorted({point.x for point in timed.points})
     if len(set(np.diff(places))) > 1 and places[-1] >= 8 * places[0]:
         axes.set_xscale("log")
     shown = places[:: 1 + len(places) // 17]
     axes.set_xticks(shown, [str(x) for x in shown])
     axes.xaxis.set_minor_locator(NullLocator())
-    if (y == "time" and axes.get_xscale() == "log") or needs_logs(timed.points, y):
+    if (y == "time" and axes.get_xscale() == "log") or charts.needs_logs(timed.points, y):
         axes.set_yscale("log")
-        log_ticks(axes.yaxis, y)
+        charts.log_ticks(axes.yaxis, y)
     else:
         axes.set_ylim(bottom=0)
-        axes.yaxis.set_major_formatter(tick_format(y))
-    add_legend(axes, handles, list(grouped))
+        axes.yaxis.set_major_formatter(charts.tick_format(y))
+    charts.add_legend(axes, handles, list(grouped))
     return axes

@@ -8,8 +8,8 @@ from primlab.measure.arrangement import Arrangement, are_types, arrange
 from primlab.measure.compare import NO_VERDICT
 from primlab.measure.results import Results
 from primlab.measure.roofs import roof_doubts
-from primlab.views.results.axes import FONT, INK, Plot
 from primlab.views.results.bars import bars
+from primlab.views.results.charts import FONT, INK, Chart
 from primlab.views.results.knobs import knob_plot
 from primlab.views.results.ladder import is_ladder, steps
 from primlab.views.results.lines import lines
@@ -21,7 +21,7 @@ _TRADE = "time against error"
 _BUSY = f"The machine was busy: hollow marks may be far off, and allow {NO_VERDICT}."
 
 
-def figure(results: Results, y: str = "auto") -> Plot:
+def figure(results: Results, y: str = "auto") -> Chart:
     if y not in PLOTS:
         raise unknown("plot", y, PLOTS)
     points, swept, same_dims = arrange(results.rows)
@@ -41,7 +41,7 @@ def figure(results: Results, y: str = "auto") -> Plot:
     else:  # a verdict has the last word on which is best, so its rows get no marks
         axes = (None if results.verdict else knob_plot(points, y)) or bars(timed.points, y)
     plot = axes.figure
-    assert isinstance(plot, Plot)
+    assert isinstance(plot, Chart)
     doubts = [_BUSY] * any(point.row.busy for point in timed.points)
     doubts += roof_doubts(results) if y == "roofline" else ()
     if heading := [line for doubt in doubts for line in textwrap.wrap(doubt, 100)]:

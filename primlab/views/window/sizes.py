@@ -77,11 +77,8 @@ def as_matmul(field: Field) -> Iterator[Text]:
     descriptor = field.descriptor
     if not isinstance(descriptor, Contraction):
         return
-    index_map, axes, (left, right) = (
-        descriptor.index_map,
-        descriptor.matrix_axes,
-        descriptor.factors,
-    )
+    index_map, axes = descriptor.index_map, descriptor.matrix_axes
+    left, right = descriptor.factors
 
     def product(name: str, own: tuple[str, ...]) -> str:
         sizes = [index_map.sizes[axis] for axis in own]

@@ -30,7 +30,7 @@ from primlab.views.graph.partitions import (
 from primlab.views.handout.page import Part, one_of
 from primlab.views.picture import Picture
 from primlab.widgets.assets import asset
-from primlab.widgets.controls import plain_label, resize, toolbar
+from primlab.widgets.controls import Checks, plain_label, toolbar
 from primlab.widgets.graph.examples import EXAMPLES
 from primlab.widgets.graph.partition import PartitionCard
 from primlab.widgets.graph.runs import RacePanel, Setup
@@ -59,7 +59,7 @@ class GraphPanel(PicturePanel):
             ipywidgets.Dropdown, options=list(EXAMPLES), value=None, description="example"
         )
         self._source = _GraphSource(self._read, "graph", "Paste a graph's JSON, or drop a file")
-        self._boxes = lean(ipywidgets.Box)
+        self._boxes = Checks()
         self._policy = lean(ipywidgets.ToggleButtons, options=_POLICIES)
         self._engine = lean(ipywidgets.Dropdown, options=_ENGINES, description="engine")
         rows = [self._examples, self._source], [self._boxes, self._policy, self._engine]
@@ -70,6 +70,7 @@ class GraphPanel(PicturePanel):
         self.children = *tools, self.errors, self.sliders, self.view, *below
         self.view.on_action(self.errors.guarded(lambda place: self.select(int(place))))
         self.edits.watch(self._examples, self.show)
+        self.edits.watch(self._boxes, lambda _: self._set("backends", _names_but(self._boxes.off)))
         self.edits.watch(self._policy, lambda policy: self._set("policy", policy))
         self.edits.watch(self._engine, lambda engine: self._set("engine", engine))
         with closing_on_error(self):
@@ -206,22 +207,12 @@ class GraphPanel(PicturePanel):
         self.race.prepare(setup)
 
     def _show_controls(self) -> None:
-        known = registry.backends()
+        known = _names_but(set())
         with self.edits.ignored():
             self._policy.value, self._engine.value = self.policy, self.engine
-            resize(self._boxes, len(known), self._new_box)
-            for box, backend in zip(self._boxes.children, known, strict=True):
-                box.description = plain_label(backend.name)
-                box.value = backend.name not in self._off
-                box.disabled = isinstance(backend, FakeBackend)
-        self._boxed = [backend.name for backend in known]
-
-    def _new_box(self, place: int) -> ipywidgets.Checkbox:
-        box = lean(ipywidgets.Checkbox, indent=False)
-        return self.edits.watch(box, lambda is_on: self._switch(self._boxed[place], is_on))
-
-    def _switch(self, name: str, is_on: bool) -> None:
-        self._set("backends", _names_but(self._off - {name} if is_on else self._off | {name}))
+            self._boxes.show({name: plain_label(name) for name in known}, self.backends)
+        for box, name in zip(self._boxes.children, known, strict=True):
+            box.disabled = name == FakeBackend.name
 
     def _set(self, name: str, value: object) -> None:
         super()._set(name, value)

@@ -50,10 +50,8 @@ class ProfilePanel(Frame):
     def __init__(self, profile: Profile, explore: Callable[[Problem], Any]) -> None:
         page = self._page = ProfilePage(profile)
         self._lock = new_lock()  # the roofs arrive on a thread of their own
-        self._explore, self._explorer_box = (
-            explore,
-            ExplorerBox(self._explorer_with_torch, "profile"),
-        )
+        self._explore = explore
+        self._explorer_box = ExplorerBox(self._explorer_with_torch, "profile")
         self._others: dict[str, Profile] = {}
         self.diff: RunDiff | None = None
         self.errors = ErrorBox()
@@ -76,11 +74,8 @@ class ProfilePanel(Frame):
         by.observe(lambda change: self._act(f"by:{change['new']}"), "value")
         self._detail = styled(ipywidgets.VBox([self._facts, self.precision]), "detail")
         questions = self.what_if, self.errors, self._choices, self._changes
-        middle = (
-            self._plot,
-            toolbar(by, self._links, self.roofs, self._save_button("profile")),
-            self._table,
-        )
+        tools = toolbar(by, self._links, self.roofs, self._save_button("profile"))
+        middle = self._plot, tools, self._table
         super().__init__([self._summary, *questions, *middle, self._detail, self._explorer_box])
         styled(self, "panel", "log", "profile")
         self._show()

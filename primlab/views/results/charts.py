@@ -35,7 +35,7 @@ _tips: WeakKeyDictionary[Artist, str] = WeakKeyDictionary()
 _settings = new_lock()  # matplotlib's are global
 
 
-class Plot(Figure):
+class Chart(Figure):
     """A figure that shows itself in a notebook, with no pyplot, in the page's theme."""
 
     def to_svg(self) -> str:
@@ -131,7 +131,7 @@ def line_with_band(
 
 
 def new_axes(height: float, x_label: str, y_label: str = "") -> Axes:
-    axes = Plot(figsize=(_WIDTH, height), dpi=96, layout="constrained").add_subplot()
+    axes = Chart(figsize=(_WIDTH, height), dpi=96, layout="constrained").add_subplot()
     return styled(axes, x_label, y_label)
 
 
@@ -194,7 +194,7 @@ def annotate(
 
 def label_freely(axes: Axes, labels: Sequence[tuple[str, tuple[float, float]]]) -> None:
     """Each text takes the nearest free place beside its dot."""
-    assert isinstance(axes.figure, Plot)
+    assert isinstance(axes.figure, Chart)
     axes.figure.draw_without_rendering()  # which settles where the dots lie
     places = axes.transData.transform(np.vstack([line.get_xydata() for line in axes.lines]))
     taken = [(x - 4, x + 4, y) for x, y in places]  # left, right and height, in pixels
