@@ -61,11 +61,20 @@ def array_calls(new: Callable[..., Any]) -> dict[str, Callable[[], object]]:
     q, k, v, mask = new(2, 8, 8), new(2, 8, 8), new(2, 8, 8), new(8, dtype=bool)
     u8, s8, scales = new(8, 8, dtype=np.uint8), new(8, 8, dtype=np.int8), {"scales.wei": row}
     s32, blocked = new(8, 8, dtype=np.int32), pl.reorder(x, "aB16b")
+    t32, s64, t64 = new(8, 8, dtype=np.int32), new(8, 8, dtype=np.int64), new(8, 8, dtype=np.int64)
+    turned, shifted, half = x.T, new(9, 9)[1:, 1:], new(8, 8, dtype=np.float16)
     return {
         "binary": lambda: pl.binary(x, y),
         "binary with a number": lambda: pl.binary(x, 0.5, "mul"),
         "binary into out": lambda: pl.binary(x, y, out=out),
-        "binary of int32": lambda: pl.binary(s32, s32),
+        "binary of int32": lambda: pl.binary(s32, t32),
+        "binary of int64": lambda: pl.binary(s64, t64),
+        "binary of uint8 that widens": lambda: pl.binary(u8, 255),
+        "binary in place": lambda: pl.binary(x, y, inplace=True),
+        "binary into an out of another type": lambda: pl.binary(x, y, out=half),
+        "binary of a slice": lambda: pl.binary(wide, y),
+        "binary of an unaligned slice": lambda: pl.binary(shifted, y),
+        "eltwise of a transpose": lambda: pl.eltwise(turned, "relu"),
         "eltwise": lambda: pl.eltwise(x, "relu"),
         "eltwise of a slice": lambda: pl.eltwise(wide, "relu"),
         "matmul with bias and relu": lambda: pl.matmul(x, y, row, post_ops="relu"),

@@ -8,7 +8,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from primlab.engines.cuda.foreign import DeviceArray, Library, is_device_array
+from primlab.engines.cuda.foreign import DeviceArray, is_device_array
+from primlab.engines.cuda.libraries import Library
 from primlab.engines.cuda.memory import DeviceMemory
 from primlab.errors import InvalidArguments, about, quoted
 from primlab.graph import values
@@ -63,7 +64,7 @@ def lent(
                 memories[name] = _source(tensor, value, compiled.engine)
     _require_apart(memories, targets.keys())
     models = [value for value in (given | targets).values() if foreign.is_tensor(value)][:1]
-    return memories, functools.partial(_as_array, on_card.library_of(arrays), models)
+    return memories, functools.partial(_as_array, on_card.result_library(arrays), models)
 
 
 def _require_apart(memories: Mapping[str, Memory], written: Container[str]) -> None:

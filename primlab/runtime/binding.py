@@ -79,7 +79,8 @@ def check_names(descriptor: Descriptor, given: Collection[str]) -> None:
 
 
 def shape_of_argument(value: Any) -> Dims:
-    return value.md.dims if isinstance(value, Memory) else tuple(value.shape)
+    has_shape = isinstance(value, DeviceArray) or not isinstance(value, Memory)
+    return tuple(value.shape) if has_shape else value.md.dims
 
 
 def bind_memories(
@@ -202,7 +203,7 @@ def _memory(plan: Plan, argument: Argument, value: Any, target: Memory | None) -
     if argument.name == "rounding.seed":
         value = _seed(value)
     if argument.domain == "condition":
-        value = _condition(value, md.dtype)
+        value = as_condition(value, md.dtype)
     if isinstance(value, DeviceArray):
         return _shared_or_converted(argument, value)
     if not sparse.is_scipy(value):
@@ -213,7 +214,7 @@ def _memory(plan: Plan, argument: Argument, value: Any, target: Memory | None) -
     return memory if target and overlap(target, memory) else home_of(plan).resident(memory)
 
 
-def _condition(value: Any, dtype: DataType) -> Any:
+def as_condition(value: Any, dtype: DataType) -> Any:
     """Any number but zero is true, so bytes are read as they are. Converting would lose 0.2."""
     if isinstance(value, DeviceArray):
         if value.md.dtype in ("s8", "u8"):

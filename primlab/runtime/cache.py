@@ -1,7 +1,7 @@
 """The primitive cache: the most recently used primitives, whose code stays loaded."""
 
 from collections import OrderedDict
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,9 @@ import numpy as np
 from primlab.engines.plan import Plan
 from primlab.errors import InvalidArguments, quoted
 from primlab.locks import new_lock
+
+_Replay = Callable[[list[int]], list[Any]]  # from addresses to a list of the value, or an empty one
+_MOST_REPLAYS = 4  # of one signature, whose calls may differ by their values
 
 
 class _Held:
@@ -29,7 +32,7 @@ class PrimitiveCache:
     def __init__(self, capacity: int = 1024) -> None:
         self._plans: dict[Hashable, _Held] = {}
         self._order: OrderedDict[_Held, None] = OrderedDict()  # the least recently used first
-        self._replays: dict[Hashable, tuple[_Held, Any]] = {}  # of array functions, oldest first
+        self._replays: dict[Hashable, tuple[_Held, list[_Replay]]] = {}  # oldest first
         self._lock = new_lock()
         self._capacity = capacity
         self.hits = self.misses = 0
@@ -84,25 +87,27 @@ class PrimitiveCache:
             self._trim()
         return is_hit
 
-    def _remember(self, key: Hashable, plan: Plan, replay: Any) -> None:
-        """Hold the replay of a call for no longer than its plan."""
+    def _remember(self, key: Hashable, plan: Plan, replay: _Replay) -> None:
+        """Hold the replays of a call for no longer than the plan of the latest."""
         with self._lock:
             if held := self._plans.get(_key(plan)):
-                self._replays[key] = held, replay
+                _, earlier = self._replays.get(key, (held, []))
+                self._replays[key] = held, [replay, *earlier][:_MOST_REPLAYS]
                 self._trim()
 
-    def _replay(self, key: Hashable, *question: Any) -> Any:
-        """The replay with this key, if it `takes` what follows. That counts as a hit."""
-        if not (found := self._replays.get(key)):
-            return None
-        held, replay = found
-        if not replay.takes(*question):
-            return None
-        with self._lock:
-            self.hits += 1
-            if held in self._order:
-                self._order.move_to_end(held)
-        return replay
+    def _replay(self, key: Hashable, addresses: list[int]) -> list[Any]:
+        """A list of the value of the first replay that succeeds, which counts as a hit."""
+        held, replays = self._replays.get(key, (None, []))
+        for replay in replays:
+            if found := replay(addresses):
+                with self._lock:
+                    self.hits += 1
+                    if held in self._order:
+                        self._order.move_to_end(held)
+                if replay is not replays[0]:
+                    replays[:] = [replay, *(other for other in replays if other is not replay)]
+                return found
+        return []
 
 
 def _key(plan: Plan) -> Hashable:

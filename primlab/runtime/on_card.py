@@ -4,8 +4,10 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from primlab.attributes.bundle import Attributes
-from primlab.engines.cuda.foreign import DeviceArray, Library
+from primlab.engines.cuda.foreign import DeviceArray
+from primlab.engines.cuda.libraries import Library
 from primlab.engines.cuda.memory import DeviceMemory
+from primlab.engines.plan import Plan
 from primlab.memory import foreign
 from primlab.memory.arrays import has_numpy_view
 from primlab.memory.buffer import Memory
@@ -17,21 +19,22 @@ from primlab.runtime.cache import primitive_cache
 from primlab.runtime.engines import CUDA
 
 
+def reorder_plan(source: Memory, target: Memory) -> Plan:
+    src, dst = Argument("src", source.md, source.md), Argument("dst", target.md, target.md)
+    descriptor = ReorderDescriptor((src, dst.as_output()), Attributes())
+    plan = CUDA.implementations(descriptor, 1)[0].plan(descriptor, 1)
+    primitive_cache._compile(plan)
+    return plan
+
+
 def convert(source: Memory, target: Memory) -> Memory:
     """Reorder one memory into another on the card, and give that."""
     if source.md.count:
-        tensors = (
-            Argument("src", source.md, source.md),
-            Argument("dst", target.md, target.md).as_output(),
-        )
-        descriptor = ReorderDescriptor(tensors, Attributes())
-        plan = CUDA.implementations(descriptor, 1)[0].plan(descriptor, 1)
-        primitive_cache._compile(plan)
-        plan.bind({"src": source, "dst": target})()
+        reorder_plan(source, target).bind({"src": source, "dst": target})()
     return target
 
 
-def library_of(values: Iterable[Any]) -> Library | None:
+def result_library(values: Iterable[Any]) -> Library | None:
     """That of the first torch or CuPy array."""
     arrays = (value for value in values if isinstance(value, DeviceArray))
     return next((array.library for array in arrays if array.library), None)
@@ -42,7 +45,7 @@ def wrapper_for(raw: Iterable[Any], operands: Iterable[Any]) -> Callable[[Memory
 
     `raw` has the arguments as they were passed, and `operands` as binding takes them.
     """
-    library = library_of(operands)
+    library = result_library(operands)
     tensors = [] if library else [value for value in raw if foreign.is_tensor(value)][:1]
     return lambda memory: foreign.like(as_array(memory, library), tensors)
 

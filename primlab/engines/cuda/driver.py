@@ -262,8 +262,10 @@ def enqueue_copy(target: int, source: int, size: int, stream: int) -> None:
 
 
 def copy(target: int, source: int, size: int, stream: int = DEFAULT_STREAM) -> None:
-    enqueue_copy(target, source, size, stream)
-    wait(stream)
+    with context() as cu:
+        if size:
+            checked(cu.cuMemcpyAsync(target, source, size, stream), "copying")
+        checked(cu.cuStreamSynchronize(stream), "finishing its work")
 
 
 def wait(stream: int) -> None:

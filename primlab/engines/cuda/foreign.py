@@ -1,53 +1,25 @@
-"""Other libraries' arrays on the card: read through DLPack or `__cuda_array_interface__`.
-
-torch and CuPy are never imported here. If the user has one of their arrays, it is loaded already.
-"""
+"""Other libraries' arrays on the card: read through DLPack or `__cuda_array_interface__`."""
 
 import copy
 import ctypes
-import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from primlab.engines.cuda import driver
+from primlab.engines.cuda.libraries import Library, library_of
 from primlab.engines.cuda.memory import DeviceMemory, StreamOf
 from primlab.errors import InvalidArguments, quoted
 from primlab.memory import dlpack
 from primlab.memory.arrays import real_array
-from primlab.memory.buffer import Memory, as_bits
+from primlab.memory.buffer import Memory
 from primlab.memory.desc import MemoryDesc
 from primlab.memory.dims import Dims, dense_strides
 from primlab.memory.dtypes import DataType
 from primlab.memory.foreign import lender_of
 
 _NO_WAITING, _LEGACY_STREAM = -1, 1  # as `__dlpack__` takes them
-
-
-class Library(NamedTuple):
-    stream: StreamOf  # the current one
-    wrap: Callable[[Memory], Any]  # a plain memory as an array that shares its bytes
-
-
-def _as_tensor(memory: Memory) -> Any:
-    torch = sys.modules["torch"]
-    tensor = torch.as_tensor(as_bits(memory), device="cuda:0")
-    return tensor.view(getattr(torch, memory.md.dtype.numpy.name))
-
-
-def _as_cupy(memory: Memory) -> Any:
-    return sys.modules["cupy"].asarray(as_bits(memory)).view(memory.md.dtype.numpy)
-
-
-_LIBRARIES = {
-    ("torch", "Tensor"): Library(
-        lambda: sys.modules["torch"].cuda.current_stream(0).cuda_stream, _as_tensor
-    ),
-    ("cupy", "ndarray"): Library(
-        lambda: sys.modules["cupy"].cuda.get_current_stream(0).ptr, _as_cupy
-    ),
-}
 
 
 class _Description(NamedTuple):
@@ -66,17 +38,11 @@ class DeviceArray(DeviceMemory):
     If oneDNN cannot express its strides or type, such as int64, it is a read-only copy.
     """
 
-    library: Library | None
     shape: Dims  # unlike dims, it may be empty
     dtype: np.dtype  # unlike that of md, it may be one that oneDNN lacks
 
     def __init__(self, array: Any) -> None:
-        found = (
-            library
-            for (module, kind), library in _LIBRARIES.items()
-            if isinstance(array, getattr(sys.modules.get(module), kind, ()))
-        )
-        self.library = next(found, None)
+        self.library = library_of(array)
         driver.current_card()
         is_dlpack = hasattr(array, "__dlpack__")
         it = _from_dlpack(array, self.library) if is_dlpack else _from_interface(array)

@@ -7,10 +7,9 @@ from primlab.engines.cuda import clock, driver
 from primlab.engines.cuda.calls import ACCESS_BYTES, Call
 from primlab.engines.cuda.driver import DEFAULT_STREAM, checked
 from primlab.engines.cuda.loading import Prepared
-from primlab.engines.cuda.memory import DeviceMemory, StreamOf
+from primlab.engines.cuda.memory import DeviceMemory, StreamOf, allocate_on_card, library_among
 from primlab.engines.passes import Scratchpad
 from primlab.engines.plan import MovableLaunch, Placeholder, RemoteLaunch
-from primlab.errors import Unimplemented
 from primlab.locks import new_lock
 from primlab.memory.buffer import Memory
 
@@ -82,13 +81,23 @@ class CudaLaunch(RemoteLaunch):
 
 
 def movable(
-    calls: Sequence[Call], memories: Mapping[str, Memory], scratchpad: Scratchpad
+    calls: Sequence[Call],
+    memories: Mapping[str, Memory],
+    written: Collection[str],
+    scratchpad: Scratchpad,
 ) -> MovableLaunch:
-    """A CUDA graph has its addresses built in, so one is kept for each set that recurs."""
-    if not all(map(_is_usable, memories.values())):
-        raise Unimplemented("a memory has a stand-in")
+    """A CUDA graph has its addresses built in, so one is kept for each set that recurs.
+
+    Each call has stand-ins of its own, where `CudaLaunch` would have them.
+    """
     mds = {name: memory.md for name, memory in memories.items()}
     streams, context = _streams_of(memories.values()), driver.context()
+    library = library_among(memories.values())
+    spans: dict[tuple[int, int], list[int]] = {}  # of the memories that share a stand-in
+    for place, memory in enumerate(memories.values()):
+        if not _is_usable(memory):
+            spans.setdefault((memory.address, memory.md.reach), []).append(place)
+    outputs = {place for place, name in enumerate(memories) if name in written}
 
     @functools.lru_cache(_MOST_GRAPHS)
     def prepared(*addresses: int) -> Prepared:
@@ -98,9 +107,19 @@ def movable(
         )
 
     def launch_at(addresses: Sequence[int]) -> None:
-        graph, stream = prepared(*addresses), _joined(streams)
+        stream, used, stand_ins = _joined(streams), list(addresses), []
+        for (_, size), places in spans.items():
+            owner, address = allocate_on_card(size, library)
+            stand_ins.append((owner, address, size, places))
+            driver.enqueue_copy(address, addresses[places[0]], size, stream)
+            for place in places:
+                used[place] = address
+        graph = prepared(*used)
         with context as cu:
             graph.enqueue(stream)
+            for _, address, size, places in stand_ins:
+                if outputs.intersection(places):
+                    driver.enqueue_copy(addresses[places[0]], address, size, stream)
             checked(cu.cuStreamSynchronize(stream), "running a kernel")
 
     return launch_at

@@ -1,12 +1,13 @@
 """`DeviceMemory`: a `Memory` whose bytes are on the card."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, Self
 
 import numpy as np
 
 from primlab import host
 from primlab.engines.cuda import driver
+from primlab.engines.cuda.libraries import Allocated, Library
 from primlab.memory import dlpack
 from primlab.memory.arrays import has_numpy_view, real_array
 from primlab.memory.buffer import Memory, address_array, bytes_needed, check_room
@@ -18,6 +19,13 @@ Span = tuple[int, int]  # the start and the end of some bytes
 _LONGEST_GAP = 1 << 17  # bytes that cost less to copy than another call of the driver
 
 
+def allocate_on_card(size: int, library: Library | None) -> Allocated:
+    if library:
+        return library.allocate(size)
+    allocation = driver.Allocation(size)
+    return allocation, allocation.address
+
+
 class DeviceMemory(Memory):
     """One job's output can be the next one's input without leaving the card.
 
@@ -26,6 +34,7 @@ class DeviceMemory(Memory):
 
     engine = "cuda"
     stream: StreamOf | None = None  # of borrowed bytes; work on our own is always finished
+    library: Library | None = None  # whose array the bytes are
     _is_writable = True
 
     def __init__(self, md: MemoryDesc) -> None:
@@ -62,7 +71,7 @@ class DeviceMemory(Memory):
         view = object.__new__(DeviceMemory)
         view._owner, view.stream, view._is_writable = self._owner, self.stream, self._is_writable
         view._md, view._address, view._size = md, self._address + start, self._size - start
-        view.lender = self.lender
+        view.lender, view.library = self.lender, self.library
         return view
 
     def borrowed(self) -> "DeviceMemory":
@@ -73,7 +82,7 @@ class DeviceMemory(Memory):
     def _duplicate(self) -> "DeviceMemory":
         copied = DeviceMemory(self.md)
         self._copy(copied.address, self.address, self.md.reach)
-        copied.stream, copied._is_writable = None, True
+        copied.stream, copied.library, copied._is_writable = None, None, True
         return copied
 
     @property
@@ -159,3 +168,9 @@ class DeviceMemory(Memory):
 
     def _copy(self, target: int, source: int, size: int) -> None:
         driver.copy(target, source, size, self.stream() if self.stream else driver.DEFAULT_STREAM)
+
+
+def library_among(values: Iterable[Any]) -> Library | None:
+    """That of the first memory that is an array of torch or CuPy."""
+    on_card = (value for value in values if isinstance(value, DeviceMemory))
+    return next((memory.library for memory in on_card if memory.library), None)

@@ -158,13 +158,15 @@ class CudaPlan(GeneratedPlan[Launches]):
     def code(self) -> list[bytes]:
         return [code.cubin for code in self._code]
 
+    @property
+    def _written(self) -> list[str]:
+        return [name for name, argument in self.descriptor.args.items() if argument.is_output]
+
     def bind(self, memories: Mapping[str, Memory]) -> Launch:
-        arguments = self.descriptor.args
-        written = [name for name, argument in arguments.items() if argument.is_output]
-        return CudaLaunch(self.calls, self._scratchpad.with_temporaries(memories), written)
+        return CudaLaunch(self.calls, self._scratchpad.with_temporaries(memories), self._written)
 
     def movable(self, memories: Mapping[str, Memory]) -> MovableLaunch:
-        return movable(self.calls, memories, self._scratchpad)
+        return movable(self.calls, memories, self._written, self._scratchpad)
 
 
 def _listing(kernel: Kernel) -> Listing:

@@ -13,7 +13,7 @@ from primlab.ops import Attention
 from primlab.runtime.arrays.call import ArrayCall
 from primlab.runtime.arrays.options import array_function
 from primlab.runtime.arrays.promotion import holds_integers
-from primlab.runtime.arrays.replay import CallResult
+from primlab.runtime.arrays.replay import Trace
 
 _SOURCES = ("query", "key", "value")
 _CAUSAL = {
@@ -33,7 +33,7 @@ def attention(
     causal: bool | str = False,
     scale: Any = None,
     **options: Any,
-) -> CallResult:
+) -> Trace:
     """`softmax(scale * q @ k.mT + mask) @ v`, as torch's `scaled_dot_product_attention`.
 
     Each is (batch..., heads, length, head size), and may lack the batch and the heads. The batches

@@ -14,10 +14,11 @@ from typing import Any
 import numpy as np
 
 from primlab.engines.cuda.foreign import DeviceArray
+from primlab.engines.cuda.libraries import library_of
 from primlab.engines.cuda.memory import DeviceMemory
 from primlab.errors import InvalidArguments, Unimplemented
 from primlab.memory import foreign, sparse
-from primlab.memory.arrays import check_exact_in_f64, own_layout
+from primlab.memory.arrays import own_layout
 from primlab.memory.buffer import Memory
 from primlab.memory.desc import MemoryDesc
 from primlab.memory.dims import Dims
@@ -25,7 +26,7 @@ from primlab.memory.dtypes import DataType
 from primlab.ops import Problem, slots
 from primlab.runtime import binding, on_card
 from primlab.runtime.arrays import promotion
-from primlab.runtime.arrays.delivery import deliver
+from primlab.runtime.arrays.delivery import deliver, narrowed
 from primlab.runtime.arrays.operands import (
     at_one_rank,
     check_whole,
@@ -38,7 +39,8 @@ from primlab.runtime.arrays.operands import (
 )
 from primlab.runtime.arrays.options import post_ops_of
 from primlab.runtime.arrays.promotion import Promotion, holds_integers, type_of
-from primlab.runtime.arrays.replay import CallResult
+from primlab.runtime.arrays.replay import Trace
+from primlab.runtime.arrays.steps import Check, Copy, address_of
 from primlab.runtime.dispatch import create
 from primlab.runtime.engines import CPU, CUDA, engine_named
 from primlab.runtime.primitive import Job, Primitive
@@ -86,7 +88,7 @@ class ArrayCall:
                 self._sources.append(self.operands[name])  # a float makes integers floats
         self.operands |= at_one_rank({n: x for n, x in self.operands.items() if n not in unaligned})
         self._given = [*self.operands.values(), *self._inputs.values()]
-        is_0d = any(map(foreign.is_tensor, passed.values())) and not any(self.ranks.values())
+        is_0d = any(map(library_of, passed.values())) and not any(self.ranks.values())
         self._shape: Dims | None = () if is_0d else None
         self.common_type = promotion.common_type(self._sources)
 
@@ -104,11 +106,8 @@ class ArrayCall:
     def reshape(self, name: str, dims: Dims, dtype: DataType) -> None:
         """Give an operand other dims. It is copied only if its layout or its type demands it."""
         value = self.operands[name]
-        is_typed = isinstance(value, Memory) and value.md.dtype == dtype
         if isinstance(value, np.ndarray):
             self.operands[name] = value.reshape(dims)
-        elif isinstance(value, DeviceArray) and (1, *value.md.dims) == dims and is_typed:
-            self.operands[name] = value.with_unit_dims(dims)
         elif isinstance(value, Memory) and (value.md.dims, value.md.dtype) != (dims, dtype):
             self.operands[name] = reshaped(value, dims, dtype)
 
@@ -156,33 +155,38 @@ class ArrayCall:
                 rounded = self.common_type.convert(self.operands[name]).astype(np.float32)
                 self.operands[name] = np.where(np.isinf(rounded), self.operands[name], rounded)
 
-    def array(self, shaped: Shapes, found: Mapping[str, Any], **types: DataType) -> CallResult:
+    def array(self, shaped: Shapes, found: Mapping[str, Any], **types: DataType) -> Trace:
         """The result as an array of the caller's kind, or else `out`: see `memory`."""
-        done, is_whole = self._execute(shaped, found, types)
+        trace, is_int64 = self._execute(shaped, found, types)
         if self._out is not None:
-            return done._replace(result=self._out)
-        array = on_card.wrapper_for(self._raw, self._given)(done.result)
-        if is_whole and done.result.md.dtype is f64:
-            array = array.long() if foreign.is_tensor(array) else array.astype(np.int64)
-        return done._replace(
-            result=array if self._shape is None else array.reshape(self._shape)[()]
+            return trace._replace(result=None)
+        array = on_card.wrapper_for(self._raw, self._given)(trace.result)
+        if address_of(array) != trace.result.address:
+            copy = Copy(trace.result, binding.as_operand(array))
+            trace = trace._replace(after=[*trace.after, copy])
+        return trace._replace(
+            result=array if self._shape is None else array.reshape(self._shape),
+            finish=_as_int64 if is_int64 else _as_scalar,
         )
 
-    def memory(self, shaped: Shapes, found: Mapping[str, Any], **types: DataType) -> CallResult:
+    def memory(self, shaped: Shapes, found: Mapping[str, Any], **types: DataType) -> Trace:
         """The result as a `Memory`, or else `out`.
 
         `shaped` has the problem's shapes, or the operands that have them, and `found` the options
         that follow from the arrays. `types` has those of tensors that do not take their array's.
         """
-        done, _ = self._execute(shaped, found, types)
-        if self._out is not None or isinstance(self._sources[0], DeviceMemory):
-            return done
-        return done._replace(result=done.result.on_host())
+        trace, _ = self._execute(shaped, found, types)
+        if self._out is not None:
+            return trace._replace(result=None)
+        if isinstance(self._sources[0], DeviceMemory) or trace.result.engine == CPU.name:
+            return trace
+        copy = Copy(trace.result, trace.result.on_host())
+        return trace._replace(result=copy.target, after=[*trace.after, copy])
 
     def _execute(
         self, shaped: Shapes, found: Mapping[str, Any], types: Mapping[str, DataType]
-    ) -> tuple[CallResult, bool]:
-        """The result as a memory, and whether its values stand for integers."""
+    ) -> tuple[Trace, bool]:
+        """The result as a memory, and whether its f64 values stand for int64."""
         options, arguments = dict(self._options), self.operands | self._inputs
         is_on_card = any(isinstance(x, DeviceMemory) for x in (self._target, *arguments.values()))
         engine = options.pop("engine", (CUDA if is_on_card else CPU).name)
@@ -219,25 +223,25 @@ class ArrayCall:
                 old = type_of(value) if name == "dst" else descriptor.args[name].md.dtype
                 arguments[name] = retyped(value, old, pd.descriptor.args[name].md)
         primitive = Primitive(pd)
-        is_direct = plan.is_final and not is_in_place and not isinstance(written, Memory)
-        direct = self._into_out(primitive, arguments) if is_direct and written is None else None
+        is_direct = plan.is_final and written is None
+        direct = self._into_out(primitive, arguments) if is_direct else None
         job = direct or primitive._bound(arguments, None, False, [])
         job()
-        result = _narrowed(job.memories["dst"], plan)
+        after: list[Copy | Check] = []
+        result = narrowed(job.memories["dst"], plan, after)
         if type(written) in (Memory, DeviceMemory) and written is not result:
-            deliver(result, written, plan.is_whole, "a Memory that is overwritten")
-        if self._target is not None and not direct:
+            what = "a Memory that is overwritten"
+            deliver(result, result.md.dims, written, plan.is_whole, what, after)
+        if direct:
+            arguments["dst"] = result
+        elif self._target is not None:
             dims = result.md.dims if self._shape is None else self._shape or (1,)
-            whole = result if dims == result.md.dims else reshaped(result, dims, result.md.dtype)
-            deliver(whole, self._target, plan.is_whole, "out")
-            is_direct = False
-        if not is_direct:
-            return CallResult(result), plan.is_whole
-        range_check = functools.partial(
+            deliver(result, dims, self._target, plan.is_whole, "out", after)
+        check = functools.partial(
             promotion.range_check, plan, descriptor, known, self._sources, stated
         )
-        bound = arguments | ({"dst": result} if direct else {})
-        return CallResult(result, job, bound, range_check), plan.is_whole
+        is_int64 = plan.is_whole and result.md.dtype is f64
+        return Trace(result, job, arguments, check, after), is_int64
 
     def _into_out(self, primitive: Primitive, arguments: Mapping[str, Any]) -> Job | None:
         """A job that writes `out` itself, if that lies as dst does and overlaps no input."""
@@ -325,11 +329,10 @@ def _operand_type(operand: Any, is_plain: bool) -> DataType:
     return f32 if is_plain and type_of(operand) is f64 else type_of(operand)
 
 
-def _narrowed(dst: Memory, plan: Promotion) -> Memory:
-    *likely, dtype = plan.results
-    is_int64 = plan.is_whole and dtype is f64
-    if likely or is_int64:
-        values = promotion.range_of(dst)
-        check_exact_in_f64(np.nan_to_num(np.abs(values), nan=np.inf).max() if is_int64 else 0)
-        dtype = next((narrow for narrow in likely if promotion.holds(narrow, values)), dtype)
-    return dst if dtype is dst.md.dtype else converted(dst, dst.md.with_dtype(dtype))
+def _as_scalar(array: Any) -> Any:
+    """NumPy gives a number for an array with no dims."""
+    return array[()] if isinstance(array, np.ndarray) and not array.ndim else array
+
+
+def _as_int64(array: Any) -> Any:
+    return array.long() if foreign.is_tensor(array) else _as_scalar(array.astype(np.int64))

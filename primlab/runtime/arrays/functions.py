@@ -17,7 +17,7 @@ from primlab.memory.masks import mask_of
 from primlab.ops import Binary, Eltwise, LayerNorm, Matmul, Reduction, Reorder, Softmax, ZeroPad
 from primlab.runtime.arrays.call import ArrayCall
 from primlab.runtime.arrays.options import array_function, axes_of, canonical_name, eltwise_options
-from primlab.runtime.arrays.replay import CallResult, replayed
+from primlab.runtime.arrays.replay import Trace, replayed
 from primlab.runtime.primitive import prepare
 
 _REDUCTION_SYNONYMS = {"prod": "mul", "amax": "max", "amin": "min"}
@@ -25,7 +25,7 @@ _USUAL_EPS = 1e-5  # torch's; benchdnn's 1/16 would change the result visibly
 
 
 @array_function(Matmul)
-def matmul(src: Any, wei: Any, bias: Any = None, **options: Any) -> CallResult:
+def matmul(src: Any, wei: Any, bias: Any = None, **options: Any) -> Trace:
     """`src @ wei + bias`. Either matrix may be a SciPy sparse one.
 
     >>> matmul([[1.0, -2.0]], [[1.0, 0.0], [0.0, 1.0]], bias=[0, 1], post_ops="relu").tolist()
@@ -53,7 +53,7 @@ def matmul(src: Any, wei: Any, bias: Any = None, **options: Any) -> CallResult:
 
 
 @array_function(Binary)
-def binary(src0: Any, src1: Any, alg: str = "add", src2: Any = None, **options: Any) -> CallResult:
+def binary(src0: Any, src1: Any, alg: str = "add", src2: Any = None, **options: Any) -> Trace:
     """`src0 alg src1`, broadcast as in NumPy. `src2` is the condition of `select`.
 
     >>> binary([1, -2], [10, 100], "mul", ddt="s8")
@@ -76,7 +76,7 @@ def binary(src0: Any, src1: Any, alg: str = "add", src2: Any = None, **options: 
 
 
 @array_function(Eltwise)
-def eltwise(src: Any, alg: str, **options: Any) -> CallResult:
+def eltwise(src: Any, alg: str, **options: Any) -> Trace:
     """`alg(src)`, for a function of one element such as `relu`, `gelu` or `sigmoid`.
 
     >>> eltwise([-1.0, 1.0, 3.0], "clip", alpha=0, beta=2).tolist()
@@ -91,7 +91,7 @@ def eltwise(src: Any, alg: str, **options: Any) -> CallResult:
 
 
 @array_function(Softmax)
-def softmax(src: Any, axis: int = -1, **options: Any) -> CallResult:
+def softmax(src: Any, axis: int = -1, **options: Any) -> Trace:
     """`exp(src) / sum(exp(src))` along `axis`; with `alg="logsoftmax"`, its logarithm.
 
     A negative axis counts from the end. A problem's `axis` is benchdnn's instead: it is 1 by
@@ -114,7 +114,7 @@ class _AnyReduction(Reduction):
 @array_function(Reduction)
 def reduce(
     src: Any, alg: str = "sum", axes: Any = None, keepdims: bool = False, **options: Any
-) -> CallResult:
+) -> Trace:
     """The `sum`, `mean`, `max`, `min`, `mul` or an Lp norm of `src` along `axes`, by default all.
 
     >>> reduce([[1, -2], [3, -4]], "mean", axes=-1).tolist()
@@ -147,7 +147,7 @@ def layer_norm(
     eps: float | None = _USUAL_EPS,
     rms: bool = False,
     **options: Any,
-) -> CallResult:
+) -> Trace:
     """`(src - mean) / sqrt(variance + eps) * scale + shift`; with `rms`, the mean is taken as 0.
 
     The statistics are over the last dim, or over as many last dims as `scale` and `shift` have.
@@ -178,7 +178,7 @@ def layer_norm(
 
 
 @array_function(Reorder)
-def reorder(src: Any, dtag: str = "abx", **options: Any) -> CallResult:
+def reorder(src: Any, dtag: str = "abx", **options: Any) -> Trace:
     """`src` as a `Memory` in the layout `dtag`, and in the type `ddt` if that is given.
 
     The result is on the GPU if `src` is. If its layout is plain, `torch.from_dlpack` takes it.
@@ -190,7 +190,7 @@ def reorder(src: Any, dtag: str = "abx", **options: Any) -> CallResult:
 
 
 @replayed
-def zero_pad(memory: Memory) -> CallResult:
+def zero_pad(memory: Memory) -> Trace:
     """Clear the padding of a memory, in place."""
     if not isinstance(memory, Memory):
         raise InvalidArguments(f"only a Memory has padding, not {quoted(memory)}")
@@ -199,7 +199,7 @@ def zero_pad(memory: Memory) -> CallResult:
         raise InvalidArguments("a sparse memory has no padding")
     job = prepare(ZeroPad(md.dims, dt=md.dtype, tag=md.tag), {"dst": memory}, memory.engine)
     job()
-    return CallResult(None, job, {"dst": memory})
+    return Trace(None, job, {"dst": memory})
 
 
 def _encoding(md: MemoryDesc) -> str:

@@ -1,5 +1,6 @@
 """An array function's operands, brought to the rank, shape and type that its problem needs."""
 
+import contextlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -46,7 +47,7 @@ def at_one_rank(operands: Mapping[str, Any]) -> dict[str, Any]:
         if isinstance(value, np.ndarray):
             aligned[name] = value[(np.newaxis,) * (rank - value.ndim)]
         elif isinstance(value, DeviceArray):
-            aligned[name] = value.with_unit_dims((1,) * (rank - ranks[name]) + value.md.dims)
+            aligned[name] = value.with_unit_dims((1,) * (rank - ranks[name]) + value.shape)
         elif ranks[name] != rank:
             raise InvalidArguments(f"{name} has {ranks[name]} dims, but the others have {rank}")
     return aligned
@@ -66,6 +67,10 @@ def viewed(memory: Memory, md: MemoryDesc) -> Memory:
 
 
 def reshaped(memory: Memory, dims: Dims, dtype: DataType) -> Memory:
+    """A view where the layout allows. Binding converts the type of an array."""
+    if isinstance(memory, DeviceArray):
+        with contextlib.suppress(InvalidArguments):
+            return viewed(memory, memory.md.reshape(dims))
     plain = MemoryDesc(memory.md.dims, dtype)
     dense = memory if memory.md == plain else converted(memory, plain)
     return dense.viewed(MemoryDesc(dims, dtype))
@@ -85,7 +90,8 @@ def retyped(value: Any, old: DataType, new: MemoryDesc) -> Any:
     if old is new.dtype:
         return value
     if isinstance(value, np.ndarray):
-        return np.asarray(old.convert(value)) if old.is_integer else value
+        rounds = old.is_integer and not np.can_cast(value.dtype, old.numpy)
+        return np.asarray(old.convert(value)) if rounds else value
     if type(value) not in (Memory, DeviceMemory):
         return value
     is_flat = value.md.dims != new.dims  # as scales may be

@@ -17,7 +17,7 @@ from primlab.memory.dims import Dims
 from primlab.memory.dtypes import DataType
 from primlab.memory.masks import Mask, mask_of, mask_value
 from primlab.ops import Problem
-from primlab.runtime.arrays.replay import CallResult, replayed
+from primlab.runtime.arrays.replay import Trace, replayed
 
 _P = ParamSpec("_P")
 _SHARED = {
@@ -30,14 +30,14 @@ _SHARED = {
 
 def array_function(
     kind: type[Problem], *settled: str
-) -> Callable[[Callable[_P, CallResult]], Callable[_P, Any]]:
+) -> Callable[[Callable[_P, Trace]], Callable[_P, Any]]:
     """Give a function's `**options` the names of a problem's, for help and completion.
 
     An option that is `None` is left out, and the function works it out or takes the default.
     The `settled` ones follow from the function's own arguments, and are not offered.
     """
 
-    def decorate(function: Callable[_P, CallResult]) -> Callable[_P, Any]:
+    def decorate(function: Callable[_P, Trace]) -> Callable[_P, Any]:
         *own, _ = inspect.signature(function).parameters.values()
         names = [parameter.name for parameter in own]
         helps = _SHARED | {key: o.help for key, o in kind.options().items() if key not in _SHARED}
@@ -45,7 +45,7 @@ def array_function(
 
         @replayed
         @functools.wraps(function)
-        def checked(*arguments: Any, **options: Any) -> CallResult:
+        def checked(*arguments: Any, **options: Any) -> Trace:
             for key in options.keys() - {*names, *helps, "name"}:
                 raise unknown(f"{function.__name__} option", key, [*names, *helps])
             given = {k: value for k, value in options.items() if value is not None or k in names}

@@ -6,7 +6,7 @@ are computed in f64, and converted afterwards.
 
 import functools
 import math
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +20,7 @@ from primlab.memory.buffer import Memory
 from primlab.memory.dtypes import DataType
 from primlab.ops.descriptor import Descriptor
 from primlab.runtime.arrays.bounds import Bounds, Range
+from primlab.runtime.arrays.steps import Check
 
 _EXACT_IN_F32 = 2**24
 f32, f64, s32 = DataType.f32, DataType.f64, DataType.s32
@@ -35,13 +36,6 @@ class Promotion(NamedTuple):
     def is_final(self) -> bool:
         """Whether what the kernel writes is the result."""
         return self.results == (self.dst,) and not (self.is_whole and self.dst is f64)
-
-
-class RangeCheck(NamedTuple):
-    """Whether a promotion stands for other values of the `watched` operands, given in turn."""
-
-    watched: Sequence[str] = ()
-    allows: Callable[[Iterable[np.ndarray]], bool] = all
 
 
 def type_of(operand: Any) -> DataType:
@@ -125,9 +119,7 @@ def promote(
     if stated:
         results: tuple[DataType, ...] = (stated,)
     elif is_whole:
-        old = (
-            whole_range("dst") if descriptor.output.is_input else None
-        )  # it takes the type of dst too
+        old = whole_range("dst") if descriptor.output.is_input else None  # which takes that type
         values = [x for x in (bounds.result, old) if x is not None]
         results = _integer_types(usual, np.concatenate(values))
     else:
@@ -156,38 +148,53 @@ def range_check(
     sources: Sequence[Any],
     stated: DataType | None,
     changing: Collection[str],
-) -> RangeCheck:
-    """For what `promote` gave. It holds none of the `changing` operands.
+) -> Check:
+    """Whether what `promote` gave stands for other values of the `changing` operands.
 
-    A promotion that widens nothing stands for all values nearer to zero, so those are tried: first
-    the limits of narrow types, which spares looking at the values, and then powers of two.
+    It is asked about wider ranges first, whose answers are remembered: the limits of narrow types,
+    which spares looking at the values, and then powers of two.
     """
-    types = {name: type_of(x) for name, x in operands.items() if name in changing}
-    integers = [name for name in types if holds_integers(operands[name])]
-    if not integers:
-        return RangeCheck()
-    if plan.dst is f64 or plan.widens_sources:
-        raise Unimplemented("smaller integers may need a narrower type")
+    arrays = {id(operands.get(name)) for name in changing}  # in place, one of them is dst too
+    types = {name: type_of(x) for name, x in operands.items() if id(x) in arrays}
+    for name in types.keys() - {"dst"}:
+        argument = descriptor.args[name]
+        is_rounded = argument.md.dtype.is_integer and not holds_integers(operands[name])
+        if argument.domain == "condition":
+            types[name] = f32  # its values decide nothing
+        elif is_rounded:
+            raise Unimplemented("floats are read as integers")
+    integers = [name for name in types if types[name] != f32 and holds_integers(operands[name])]
+    stored = {n: operands[n].dtype if types[n] is f64 else types[n].numpy for n in integers}
     fixed = {**operands, **{name: np.zeros(1, dtype.numpy) for name, dtype in types.items()}}
     kinds = [np.zeros(1, getattr(x, "dtype", type_of(x).numpy)) for x in sources]
+    limits = {n: (types[n].lowest, types[n].highest) for n in integers if types[n].bits <= 8}
 
-    @functools.lru_cache
-    def stands(*ranges: tuple[str, float, float]) -> bool:
-        samples = {name: np.array(ends, types[name].numpy) for name, *ends in ranges}
+    def stands_for(ranges: Mapping[str, tuple[float, float]]) -> bool:
+        samples = {name: np.array(ranges.get(name, (0, 0)), stored[name]) for name in integers}
         try:
             return promote(descriptor, fixed | samples, kinds, stated) == plan
         except InvalidArguments:
             return False
 
-    narrow = [(n, types[n].lowest, types[n].highest) for n in integers if types[n].bits <= 8]
-    narrow = narrow if stands(*narrow) else []
-    watched = [name for name in integers if not narrow or types[name].bits > 8]
+    # A whole result is the same however it is computed, and so is any if nothing was widened.
+    serves_less = bool(integers) and (plan.is_whole or stands_for({}))
+    if limits and not (serves_less and stands_for(limits)):
+        limits = {n: ends for n, ends in limits.items() if isinstance(operands[n], DeviceMemory)}
+    watched = [name for name in integers if name not in limits]
 
-    def rounded(name: str, values: np.ndarray) -> tuple[str, int, int]:
-        low, high = int(np.minimum.reduce(values, None)), int(np.maximum.reduce(values, None))
-        return name, -(low < 0) << (~low).bit_length(), (1 << max(high, 0).bit_length()) - 1
+    @functools.lru_cache
+    def stands(*ranges: tuple[int, int]) -> bool:
+        return stands_for(limits | dict(zip(watched, ranges, strict=True)))
 
-    return RangeCheck(watched, lambda arrays: stands(*narrow, *map(rounded, watched, arrays)))
+    def allows(*ranges: tuple[int, int]) -> bool:
+        return (serves_less and stands(*map(_widened, ranges))) or stands(*ranges)
+
+    return Check([operands[name] for name in watched], allows)
+
+
+def _widened(ends: tuple[int, int]) -> tuple[int, int]:
+    low, high = ends
+    return -(low < 0) << (~low).bit_length(), (1 << max(high, 0).bit_length()) - 1
 
 
 def _integer_types(usual: DataType, values: np.ndarray) -> tuple[DataType, ...]:

@@ -1,70 +1,68 @@
-"""A call of an array function, made again on other arrays with the same signature.
+"""Calling an array function again, with no planning.
 
-The first call checks, plans and binds. A replay only allocates the result, and gives the kernel
-the new addresses. It holds none of the caller's arrays, and no buffer that grows with them.
+A first call leaves a trace: the copies into its kernel's buffers, the kernel, the copies of its
+result, and the checks of the values that decided any of that. A replay takes the same steps at the
+addresses of a later call. It holds none of the caller's arrays, and no buffer that grows with them.
 """
 
 import contextlib
-import ctypes
 import functools
 import os
-import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from primlab import host
-from primlab.engines.cuda.memory import DeviceMemory
+from primlab.engines.cuda.foreign import DeviceArray
+from primlab.engines.cuda.libraries import Allocated
+from primlab.engines.cuda.memory import DeviceMemory, library_among
+from primlab.engines.plan import MovableLaunch
 from primlab.errors import Unimplemented, allocating
 from primlab.memory import foreign
-from primlab.memory.arrays import has_numpy_view
-from primlab.memory.buffer import ALIGNMENT, Memory, bytes_needed
-from primlab.memory.desc import MemoryDesc
-from primlab.runtime import verbose
-from primlab.runtime.arrays.promotion import RangeCheck, holds_integers
+from primlab.memory.buffer import Memory
+from primlab.ops.arguments import Argument
+from primlab.runtime import binding, verbose
+from primlab.runtime.arrays import steps
 from primlab.runtime.arrays.signature import signature
+from primlab.runtime.arrays.steps import Check, Copy, Tensor, address_of
 from primlab.runtime.cache import primitive_cache
 from primlab.runtime.primitive import Job
 
-Source = Callable[[list[int]], tuple[Any, int]]  # from the arrays' addresses: an owner, an address
 
-
-class CallResult(NamedTuple):
-    """The result of a call. If the kernel alone made it, the other fields allow a replay."""
+class Trace(NamedTuple):
+    """What a call did. Its value is `finish(result)`, or else its `out`."""
 
     result: Any
-    job: Job | None = None
-    arguments: Mapping[str, Any] = {}  # as they were bound, with `out` as dst
-    range_check: Callable[[set[str]], RangeCheck] | None = (
-        None  # for arguments whose values will change
-    )
+    job: Job
+    arguments: Mapping[str, Any]  # as they went into binding, with `out` if the kernel wrote that
+    range_check: Callable[[set[str]], Check] | None = None  # for the arguments that will change
+    after: Sequence[Copy | Check] = ()
+    finish: Callable[[Any], Any] = lambda result: result
 
 
-def replayed(function: Callable[..., CallResult]) -> Callable[..., Any]:
-    """Give the result of a function, which only runs for a signature that is new."""
+def replayed(function: Callable[..., Trace]) -> Callable[..., Any]:
+    """Give the value of a function, which only runs if no earlier call can be replayed."""
 
     @functools.wraps(function)
     def call(*arguments: Any, **options: Any) -> Any:
         facts, addresses = signature(arguments, options)
         settings = os.environ.get("PRIMLAB_VERBOSE"), os.environ.get("PRIMLAB_ISA")
         key = function, facts, settings, host.default_threads(), host.max_threads()
-        if replay := primitive_cache._replay(key, addresses):
-            try:
-                result = replay(addresses)
-            except MemoryError:
-                with allocating():
-                    raise
-        else:
+        try:
+            found = primitive_cache._replay(key, addresses)
+        except MemoryError:
             with allocating():
-                done = function(*arguments, **options)
-            result = done.result
-            if done.job and facts and verbose.is_silent():
+                raise
+        if not found:
+            with allocating():
+                trace = function(*arguments, **options)
+                found = [trace.finish(trace.result)]
+            if facts and verbose.is_silent():
                 with contextlib.suppress(Unimplemented):
-                    replay = Replay(done, addresses, options.get("out") is not None)
-                    primitive_cache._remember(key, done.job.pd._plan, replay)
+                    primitive_cache._remember(key, trace.job.pd._plan, Replay(trace, addresses))
         if (out := options.get("out")) is None:
-            return result
+            return found[0]
         foreign.note_written(out)
         return out
 
@@ -72,195 +70,133 @@ def replayed(function: Callable[..., CallResult]) -> Callable[..., Any]:
 
 
 class Replay:
-    """It raises `Unimplemented` for a call whose arrays were not all shared or plainly copied."""
+    """Each buffer has a slot in a list of addresses: the caller's arrays, and then its own.
 
-    def __init__(self, done: CallResult, addresses: list[int], has_out: bool) -> None:
-        assert done.job
-        memories, descriptor = done.job.memories, done.job.descriptor
-        starts = {name: _start(value) for name, value in done.arguments.items()}
-        places = {name: addresses.index(at) for name, at in starts.items() if at in addresses}
-        if len(places) != len(addresses) or places.keys() - descriptor.args.keys():
-            raise Unimplemented("an array was read on the way, or it was copied")
-        if not descriptor.has_results or descriptor is not (plan := done.job.pd._plan).descriptor:
-            raise Unimplemented("dst is empty, or its dims were given at execution")
-        if len(descriptor.outputs) > 1:
-            raise Unimplemented("there are other outputs")
-        self._launch = plan.movable(memories)
-        self._is_on_host = memories["dst"].engine == "cpu"
-        self._bytes = 0  # that a call allocates
-
-        def view(name: str) -> Callable[[list[int]], np.ndarray]:
-            return _viewer(done.arguments[name], places[name])
-
-        is_shared = {name for name in places if memories[name].address == starts[name]}
-        if has_out and "dst" not in is_shared:
-            raise Unimplemented("the result was copied into out")
-        self._sources: list[Source] = []
-        for name, memory in memories.items():
-            if name in is_shared:
-                self._sources.append(functools.partial(_shared, places[name]))
-            elif name in places or name in ("dst", "scratchpad"):
-                new = _allocator(memory, done.result, name == "dst")
-                if name in places:
-                    is_condition = descriptor.args[name].domain == "condition"
-                    new = _copying(new, memory, done.arguments[name], view(name), is_condition)
-                elif name == "dst" and descriptor.output.is_input:
-                    raise Unimplemented("the old dst is no array")
-                self._sources.append(new)
-                self._bytes += bytes_needed(memory.md) * self._is_on_host
-            elif memory.engine == memories["dst"].engine:  # a number, or a short list
-                self._sources.append(functools.partial(_constant, (memory, memory.address)))
-            else:
-                raise Unimplemented("it was copied to the GPU")
-        self._dst = list(memories).index("dst")
-        self._is_scalar = isinstance(done.result, np.generic)
-
-        self._out = (places["dst"], memories["dst"].md.reach) if "dst" in is_shared else None
-        self._reaches = {(places[name], memories[name].md.reach) for name in is_shared}
-        self._range_check = done.range_check({*places}) if done.range_check else RangeCheck()
-        self._watched = [view(name) for name in self._range_check.watched]
-
-    def takes(self, addresses: list[int]) -> bool:
-        """Whether the checks hold that the signature does not settle."""
-        if self._out:
-            start, size = addresses[self._out[0]], self._out[1]
-            for place, reach in self._reaches:
-                if addresses[place] != start and -reach < addresses[place] - start < size:
-                    return False
-        return not self._watched or self._range_check.allows(
-            view(addresses) for view in self._watched
-        )
-
-    def __call__(self, addresses: list[int]) -> Any:
-        host.require_memory(self._bytes, "this call")
-        owners, moved = zip(*[source(addresses) for source in self._sources], strict=True)
-        self._launch(moved)
-        return owners[self._dst][()] if self._is_scalar else owners[self._dst]
-
-
-def _start(value: Any) -> int | None:
-    if isinstance(value, np.ndarray):
-        return value.ctypes.data
-    if foreign.is_tensor(value):
-        return value.data_ptr()
-    if _is_cupy(value):
-        return value.data.ptr
-    return value.address if isinstance(value, Memory) else None
-
-
-def _is_cupy(value: object) -> bool:
-    return isinstance(value, getattr(sys.modules.get("cupy"), "ndarray", ()))
-
-
-def _shared(place: int, addresses: list[int]) -> tuple[None, int]:
-    return None, addresses[place]
-
-
-def _constant(held: tuple[Memory, int], addresses: list[int]) -> tuple[Memory, int]:
-    return held
-
-
-def _viewer(like: Any, place: int) -> Callable[[list[int]], np.ndarray]:
-    """What gives an array that lies as `like` does, at one of the addresses."""
-    if not isinstance(like, np.ndarray):
-        raise Unimplemented("NumPy cannot read it")
-    low, high = np.lib.array_utils.byte_bounds(like)
-    before = like.ctypes.data - low
-    raw: Any = ctypes.c_char * (high - low)
-    shape, dtype, strides = like.shape, like.dtype, like.strides
-    return lambda at: np.ndarray(
-        shape, dtype, raw.from_address(at[place] - before), before, strides
-    )
-
-
-def _allocator(memory: Memory, result: Any, is_result: bool) -> Source:
-    """What gives new bytes for a memory: as an array like `result`, if it is that one's.
-
-    On a card they come from the result's library, whose pool is quicker than the driver.
+    Making one raises `Unimplemented` if the trace does not explain all that the call did.
     """
-    md, is_on_card = memory.md, isinstance(memory, DeviceMemory)
-    if is_result and type(result) is type(memory):
-        return functools.partial(_new_memory, type(memory), md)
-    if is_result and not (has_numpy_view(md) and md.is_dense):
-        raise Unimplemented("the result is a copy of dst")
-    is_scalar = isinstance(result, np.generic) and not is_on_card
-    if is_result and not is_scalar and _start(result) != memory.address:
-        raise Unimplemented("the result is a copy of dst")
-    if foreign.is_tensor(result) and (is_result or (is_on_card and result.is_cuda)):
-        return _new_tensors(result, md, is_result)
-    if is_on_card and _is_cupy(result):
-        return _new_cupy_arrays(result, md, is_result)
-    if is_on_card:
-        return functools.partial(_new_memory, DeviceMemory, md)
-    like = result if is_result else memory.to_numpy() if has_numpy_view(md) else None
-    if not is_result and _start(like) != memory.address:
-        raise Unimplemented("it is no view of the memory")
-    return _new_arrays(like, md)
+
+    def __init__(self, trace: Trace, addresses: list[int]) -> None:
+        plan, memories = trace.job.pd._plan, trace.job.memories
+        descriptor = trace.job.descriptor
+        if not all(argument.md.count for argument in descriptor.args.values()):
+            raise Unimplemented("a tensor is empty")
+        if descriptor is not plan.descriptor or len(descriptor.outputs) > 1:
+            raise Unimplemented("the dims were given at execution, or there are other outputs")
+        given = {name: x for name, x in trace.arguments.items() if address_of(x) in addresses}
+        outs = [step.target for step in trace.after if isinstance(step, Copy)]
+        used = [at for at in map(address_of, (*given.values(), *outs)) if at in addresses]
+        if sorted(used) != sorted(addresses) or given.keys() - descriptor.args.keys():
+            raise Unimplemented("an array was read or copied on the way")
+
+        self._slots, self._callers = list(addresses), len(addresses)
+        self._allocators: list[Callable[[], Allocated]] = []
+        self._steps: list[Callable[[list[int]], object]] = []  # each gives whether to give up
+        self._bytes = 0  # that a call allocates on the host
+        self._finish, self._is_written = trace.finish, False
+        self._library = library_among(given.values())  # whose pool is used on the card
+        self._allocate(trace, given)
+
+        dst = memories["dst"]
+        if self._slot(dst) < self._callers:
+            self._keep_apart(dst, [x for x in memories.values() if self._slot(x) < self._callers])
+        if trace.range_check:
+            self._check(trace.range_check({*given}))
+        for name, value in given.items():
+            if memories[name].address != address_of(value):
+                self._copy(_binding_copy(descriptor.args[name], value, memories[name]))
+        self._launch(plan.movable(memories), [*memories.values()], dst)
+        for step in trace.after:
+            self._copy(step) if isinstance(step, Copy) else self._check(step)
+
+    def __call__(self, addresses: list[int]) -> list[Any]:
+        """A list of the value. It is empty if a check fails, and then nothing was changed."""
+        host.require_memory(self._bytes, "this call")
+        owners, slots = [], addresses.copy()
+        for allocator in self._allocators:
+            owner, address = allocator()
+            owners.append(owner)
+            slots.append(address)
+        for step in self._steps:
+            if step(slots):
+                return []
+        return [None if self._result is None else self._finish(owners[self._result])]
+
+    def _slot(self, tensor: Any) -> int:
+        if (address := address_of(tensor)) not in self._slots:
+            raise Unimplemented("the trace does not tell how it was made")
+        return self._slots.index(address)
+
+    def _allocate(self, trace: Trace, given: Mapping[str, Any]) -> None:
+        memories = trace.job.memories
+        read = (name for name in binding.inputs_of(trace.job.descriptor) if name not in given)
+        constants = {memories[name].address for name in read}  # numbers, and short lists
+        if memories["dst"].address in constants:
+            raise Unimplemented("a constant is overwritten")
+        copies = (step.target for step in trace.after if isinstance(step, Copy))
+        for tensor in *memories.values(), *copies:
+            if (address := address_of(tensor)) is None or address in self._slots:
+                continue
+            if address in constants:
+                allocator = functools.partial(tuple, (tensor, address))
+            elif address == address_of(trace.result):
+                allocator = steps.result_allocator(trace.result, tensor)
+            else:
+                allocator = steps.temporary_allocator(tensor, self._library)
+            self._slots.append(address)
+            self._allocators.append(allocator)
+            self._bytes += steps.size_of(tensor) * (not isinstance(tensor, DeviceMemory))
+        self._result = None if trace.result is None else self._slot(trace.result) - self._callers
+        if self._result is not None and self._result < 0:
+            raise Unimplemented("the result is a view of an argument")
+
+    def _keep_apart(self, dst: Memory, others: Sequence[Memory]) -> None:
+        """The signature tells which arrays start at one address, but not which overlap."""
+        own, size = self._slot(dst), dst.md.reach
+        reaches = {(self._slot(x), x.md.reach) for x in others if self._slot(x) != own}
+
+        def overlaps(slots: list[int]) -> bool:
+            return any(-reach < slots[slot] - slots[own] < size for slot, reach in reaches)
+
+        self._steps.append(overlaps)
+
+    def _launch(self, launch: MovableLaunch, tensors: Sequence[Tensor], written: Tensor) -> None:
+        own = [*map(self._slot, tensors)]
+        self._steps.append(lambda slots: launch([slots[slot] for slot in own]))
+        self._is_written |= self._slot(written) < self._callers
+
+    def _copy(self, copy: Copy) -> None:
+        if self._library and isinstance(copy.target, DeviceMemory) and not copy.target.stream:
+            target = copy.target.viewed(copy.target.md)
+            target.stream = self._library.stream  # a pool's bytes may still be in use there
+            copy = copy._replace(target=target)
+        self._launch(steps.copier(copy), (copy.source, copy.target), copy.target)
+
+    def _check(self, check: Check) -> None:
+        if not check.tensors:
+            return
+        if self._is_written:
+            raise Unimplemented("it would be too late to give up")
+        keys = [(self._slot(tensor), steps.layout_of(tensor)) for tensor in check.tensors]
+        readers = dict(zip(keys, map(steps.extremes_reader, check.tensors), strict=True))
+        places = [*map([*readers].index, keys)]  # an array that is passed twice is read once
+        reads, allows = [(slot, read) for (slot, _), read in readers.items()], check.allows
+
+        def fails(slots: list[int]) -> bool:
+            found = [read(slots[slot]) for slot, read in reads]
+            return not allows(*[found[place] for place in places])
+
+        self._steps.append(fails)
 
 
-def _new_arrays(like: Any, md: MemoryDesc) -> Source:
-    size, shape, kind, strides = bytes_needed(md) + ALIGNMENT, like.shape, like.dtype, like.strides
-
-    def new(addresses: list[int]) -> tuple[np.ndarray, int]:
-        raw: Any = np.empty(size, np.uint8)
-        address = ctypes.addressof(ctypes.c_char.from_buffer(raw))  # quicker than raw.ctypes
-        skipped = -address % ALIGNMENT
-        return np.ndarray(shape, kind, raw, skipped, strides), address + skipped
-
-    return new
-
-
-def _new_tensors(result: Any, md: MemoryDesc, is_result: bool) -> Source:
-    torch, device = sys.modules["torch"], result.device
-    layout = (result.shape, result.stride()) if is_result else ((bytes_needed(md),), (1,))
-    dtype = result.dtype if is_result else torch.uint8
-
-    def new(addresses: list[int]) -> tuple[Any, int]:
-        tensor = torch.empty_strided(*layout, dtype=dtype, device=device)
-        return tensor, tensor.data_ptr()
-
-    return new
-
-
-def _new_cupy_arrays(result: Any, md: MemoryDesc, is_result: bool) -> Source:
-    cupy, size, number = sys.modules["cupy"], bytes_needed(md), result.device.id
-    shape, dtype, strides = result.shape, result.dtype, result.strides
-
-    def new(addresses: list[int]) -> tuple[Any, int]:
-        with cupy.cuda.Device(number):
-            raw = cupy.cuda.alloc(size)
-        return cupy.ndarray(shape, dtype, raw, strides) if is_result else raw, raw.ptr
-
-    return new
-
-
-def _new_memory(kind: type[Memory], md: MemoryDesc, addresses: list[int]) -> tuple[Memory, int]:
-    memory = kind(md)
-    return memory, memory.address
-
-
-def _copying(
-    new: Source,
-    memory: Memory,
-    given: Any,
-    view: Callable[[list[int]], np.ndarray],
-    is_condition: bool,
-) -> Source:
-    """New bytes that get an array's values. Only floats and conditions may change their type."""
-    dtype = memory.md.dtype
-    has_integers = not is_condition and (dtype.is_integer or holds_integers(given))
-    if memory.engine != "cpu" or (has_integers and given.dtype != dtype.numpy):
-        raise Unimplemented("its values are checked, or it is copied to the GPU")
-    target, dims = _viewer(memory.to_numpy(), 0), memory.md.dims
-    if not has_numpy_view(memory.md):
-        raise Unimplemented("NumPy cannot write it")
-
-    def copy(addresses: list[int]) -> tuple[Any, int]:
-        owner, address = new(addresses)
-        values = view(addresses)
-        target([address])[...] = (values != 0 if is_condition else dtype.convert(values)).reshape(
-            dims
-        )
-        return owner, address
-
-    return copy
+def _binding_copy(argument: Argument, value: Any, memory: Memory) -> Copy:
+    """How binding made a memory of an array that it could not share."""
+    dtype, is_on_card = memory.md.dtype, isinstance(value, DeviceArray)
+    if not (is_on_card or isinstance(value, np.ndarray)):
+        raise Unimplemented("a Memory was viewed from its offset on")
+    if argument.domain == "condition":
+        if is_on_card and value.md.dtype.is_integer:
+            return Copy(binding.as_condition(value, dtype), memory)
+        return Copy(value, memory, lambda values: values != 0)
+    if dtype.is_integer and not (is_on_card or steps.is_safe_cast(value.dtype, dtype.numpy)):
+        raise Unimplemented("its values were checked")
+    return Copy(value, memory)

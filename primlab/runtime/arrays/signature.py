@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from primlab.engines.cuda.libraries import library_of
 from primlab.engines.cuda.memory import DeviceMemory
 from primlab.engines.plan import INPUT_ALIGNMENT
 from primlab.memory.buffer import ALIGNMENT, Memory
@@ -53,25 +54,18 @@ def _read(values: Iterable[Any], facts: list[Any], addresses: list[int]) -> None
             facts.append(value.tobytes())
         elif (torch := sys.modules.get("torch")) and kind is torch.dtype:
             facts.append(value)
-        else:
-            _READERS[kind] = _reader_of(facts.pop())
+        elif (library := library_of(value)) and kind in library.kinds:  # a subclass may do anything
+            _READERS[facts.pop()] = library.read
             _read([value], facts, addresses)
-
-
-def _reader_of(kind: Any) -> Reader:
-    """For the arrays of a library that the user has imported. A subclass may mean anything."""
-    if (torch := sys.modules.get("torch")) and kind in (torch.Tensor, torch.nn.Parameter):
-        return lambda x: ((x.dtype, x.shape, x.stride(), x.device, x.is_neg()), x.data_ptr())
-    if (cupy := sys.modules.get("cupy")) and kind is cupy.ndarray:
-        return lambda x: ((x.dtype, x.shape, x.strides, x.device.id), x.data.ptr)
-    raise _NoSignature
+        else:
+            raise _NoSignature
 
 
 def _read_memory(memory: Memory) -> tuple[Hashable, int]:
     if memory.md.encoding:
         raise _NoSignature
-    layout = memory.md, memory.md.layout, memory.is_writable, getattr(memory, "stream", None)
-    return layout, memory.address
+    address, stream = memory.address, getattr(memory, "stream", None)
+    return (memory.md, memory.md.layout, memory.is_writable, stream, address % ALIGNMENT), address
 
 
 def _may_be_written(out: Any) -> bool:

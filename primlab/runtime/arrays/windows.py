@@ -17,7 +17,7 @@ from primlab.ops.spatial import Sliding
 from primlab.ops.torch_pooling import TorchPool, overhang
 from primlab.runtime.arrays.call import ArrayCall
 from primlab.runtime.arrays.options import array_function
-from primlab.runtime.arrays.replay import CallResult
+from primlab.runtime.arrays.replay import Trace
 from primlab.runtime.engines import ONEDNN, find_engine
 
 _AVERAGES = ("avg", "mean", "average")
@@ -33,7 +33,7 @@ def conv(
     dilation: Any = 1,
     groups: int = 1,
     **options: Any,
-) -> CallResult:
+) -> Trace:
     """As torch's `conv1d`, `conv2d` and `conv3d`. `wei` is (oc, ic / groups, kernel...).
 
     >>> conv([[1.0, 2.0, 3.0, 4.0]], [[[1.0, 1.0]]], stride=2).tolist()
@@ -88,7 +88,7 @@ def pool(
     ceil_mode: bool = False,
     count_include_pad: bool = True,
     **options: Any,
-) -> CallResult:
+) -> Trace:
     """The "max" or "avg" of each window, as torch's `max_pool2d`, `avg_pool2d` and their kin.
 
     `src` is (n, c, spatial...). It may lack the batch if `kernel` has a number for each spatial

@@ -172,7 +172,7 @@ def test_torch_and_cupy_get_their_own_kind_back(torch, cupy, view):
     tensor = pl.binary(view(torch.tensor(X, device="cuda", requires_grad=True)), 2, "mul")
     array = pl.binary(view(cupy.asarray(X)), 2, "mul")
     for result in tensor.cpu().numpy(), array.get():
-        assert np.array_equal(result, np.atleast_1d(2 * view(X)))
+        assert np.array_equal(result, 2 * view(X))
 
 
 def test_views_that_dlpack_describes_badly(torch, cupy):

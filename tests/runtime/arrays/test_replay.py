@@ -12,7 +12,7 @@ import pytest
 import primlab as pl
 from primlab import host
 from primlab.runtime.arrays import call as array_call
-from primlab.runtime.arrays import functions, replay
+from primlab.runtime.arrays import functions
 from tests.engines.cuda.conftest import cuda, emulated  # noqa: F401
 from tests.engines.cuda.test_foreign import Interface
 
@@ -22,12 +22,24 @@ CALLS = {
     "number": lambda a: pl.binary(a(5, 9), 0.3, "mul"),
     "select": lambda a: pl.binary(a(5, 9), a(5, 9), "select", a(5, 9, dtype=bool)),
     "expanded condition": lambda a: pl.binary(
-        a(5, 9), a(5, 9), "select", np.broadcast_to(a(9, dtype=bool), (5, 9))
+        a(5, 9), a(5, 9), "select", expanded(a(9, dtype=bool), 5, 9)
     ),
     "float condition": lambda a: pl.binary(a(5, 9), a(5, 9), "select", imul(a(5, 9), 0.01)),
     "sliced": lambda a: pl.binary(a(5, 18)[:, ::2], a(5, 9), "mul"),
     "eltwise": lambda a: pl.eltwise(a(5, 9), "elu", alpha=0.5),
     "copied": lambda a: pl.eltwise(a(5, 18)[:, 2:11], "elu"),
+    "transposed": lambda a: pl.softmax(a(9, 5).T),
+    "expanded": lambda a: pl.softmax(expanded(a(9), 5, 9)),
+    "unaligned": lambda a: pl.binary(a(6, 9)[1:], a(9), "mul", out=a(6, 9)[1:]),
+    "in place": lambda a: pl.eltwise(a(5, 9), "elu", inplace=True),
+    "copied out": lambda a: pl.eltwise(a(5, 9), "elu", out=a(5, 18, dtype="float16")[:, ::2]),
+    "int32": lambda a: pl.binary(a(5, 9, dtype="int32"), a(9, dtype="int32"), "mul"),
+    "int64": lambda a: pl.binary(a(5, 9, dtype="int64"), a(9, dtype="int64"), "mul"),
+    "int64 sum": lambda a: pl.reduce(a(5, 9, dtype="int64")),
+    "widened": lambda a: pl.binary(a(5, 9, dtype="uint8"), 100, "mul"),
+    "narrowed": lambda a: pl.binary(a(5, 9, dtype="uint8"), a(5, 9, dtype="uint8")),
+    "narrower out": lambda a: pl.binary(a(5, 9, dtype="int32"), 1, out=a(5, 9, dtype="int8")),
+    "with NumPy": lambda a: pl.binary(a(5, 9), np.arange(9, dtype="f4"), "mul"),
     "out": lambda a: pl.eltwise(a(5, 9), "elu", out=a(5, 9)),
     "matmul": lambda a: pl.matmul(a(5, 9), a(7, 9).T, a(7), post_ops="relu"),
     "operands": lambda a: pl.matmul(
@@ -45,6 +57,7 @@ CALLS = {
     "reduce": lambda a: pl.reduce(a(5, 9), "sum", 1),
     "reduce all": lambda a: pl.reduce(a(5, 9), "sum"),
     "layer_norm": lambda a: pl.layer_norm(a(5, 9), a(9), a(9)),
+    "two dims": lambda a: pl.layer_norm(a(2, 5, 9), a(5, 9), a(5, 9, dtype="float16")),
     "conv": lambda a: pl.conv(a(1, 3, 5, 5), a(4, 3, 3, 3), a(4), padding=1),
     "depthwise": lambda a: pl.conv(a(4, 5, 5), a(4, 1, 3, 3), groups=4),
     "pool": lambda a: pl.pool(a(1, 3, 6, 6), "max", (2, 2)),
@@ -54,9 +67,13 @@ CALLS = {
 X = np.arange(-6, 6, dtype=np.float32).reshape(3, 4)
 
 
+def expanded(x, *shape):
+    return x.expand(shape) if hasattr(x, "expand") else np.broadcast_to(x, shape)
+
+
 def cases(*names):
-    slow = "int8", "operands", "layer_norm", "conv", "depthwise", "pool", "attention", "f64 mask"
-    return [pytest.param(name, marks=[pytest.mark.slow] * (name in slow)) for name in names]
+    quick = "binary", "number", "sliced", "eltwise", "copied", "out", "in place", "int32", "int64"
+    return [pytest.param(name, marks=[pytest.mark.slow] * (name not in quick)) for name in names]
 
 
 def maker(seed, wrap=lambda array: array):
@@ -107,7 +124,7 @@ def test_a_replay_gives_what_a_first_call_gives(name, kind, planned, monkeypatch
             array.fill(255)
         return array
 
-    monkeypatch.setattr(replay.np, "empty", garbage)
+    monkeypatch.setattr(np, "empty", garbage)
     wrap = pytest.importorskip("torch").from_numpy if kind == "torch" else np.asarray
     assert_replayed(CALLS[name], planned, wrap)
 
@@ -204,6 +221,45 @@ def test_integers_get_the_type_that_their_values_need(dtype, values, planned):
     assert len(planned) < len(values)
 
 
+INTEGER_CALLS = {
+    "add": lambda x, y: pl.binary(x, y),
+    "div": lambda x, y: pl.binary(x, 3, "div"),
+    "stated": lambda x, y: pl.binary(x, y, "sub", ddt="s8"),
+    "product": lambda x, y: pl.reduce(x, "mul"),
+    "out": lambda x, y: pl.binary(x, y, out=np.zeros(4, np.int16)),
+    "in place": lambda x, y: pl.binary(x, y, "mul", inplace=True),
+    "sum": lambda x, y: pl.binary(x, 1, post_ops="sum", inputs={"dst": y}),
+    "operand": lambda x, y: pl.binary(x, 1, post_ops="add:s8", inputs={"post_ops.0": y}),
+}
+
+
+def assert_history_is_forgotten(call, dtype, wrap=np.asarray, plain=np.asarray):
+    """Calls on integers of any size, each after the others and then as a first one."""
+
+    def outcome(pair):
+        try:
+            result = plain(call(*map(wrap, pair)))
+        except pl.InvalidArguments as refusal:
+            return str(refusal)
+        return result.dtype, result.tolist()
+
+    rng, limits, pairs = np.random.default_rng(0), np.iinfo(dtype), []
+    for bits in rng.choice([2, 6, 7, 8, 12, 15, 23, 24, 25, 30, 31, 52, 53], 40).tolist():
+        pairs.append([maker(0)(4, dtype=dtype) for _ in range(2)])
+        for x in pairs[-1]:
+            x[:] = rng.integers(max(-(2**bits), limits.min), min(2**bits, limits.max), 4)
+    pl.primitive_cache.clear()
+    replayed = [*map(outcome, pairs)]
+    assert replayed == [pl.primitive_cache.clear() or outcome(pair) for pair in pairs]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "int32", "int64"])
+@pytest.mark.parametrize("name", INTEGER_CALLS)
+def test_earlier_values_change_no_result_type_or_refusal(name, dtype):
+    assert_history_is_forgotten(INTEGER_CALLS[name], dtype)
+
+
 def test_settings_are_followed(planned, monkeypatch, capsys):
     def is_planned():
         planned.clear()
@@ -234,12 +290,28 @@ def test_the_primitive_cache_counts_orders_and_bounds_replays(planned, monkeypat
     assert not cache._replays
 
 
-@pytest.mark.parametrize("name", cases("int8", "operands", "out", "copied", "conv", "attention"))
+@pytest.mark.parametrize(
+    "name",
+    cases(
+        "int8",
+        "operands",
+        "out",
+        "copied",
+        "conv",
+        "attention",
+        "in place",
+        "int64",
+        "narrower out",
+    ),
+)
 def test_no_array_is_kept_alive(name):
     pl.primitive_cache.clear()
     for _ in range(2):
         make = maker(0)
-        owners = [weakref.ref(array.base) for array in (CALLS[name](make), *make.made)]
+        owners = [
+            weakref.ref(array if array.base is None else array.base)
+            for array in (CALLS[name](make), *make.made)
+        ]
         make.made.clear()
         if any(owner() is not None for owner in owners):
             gc.collect()
