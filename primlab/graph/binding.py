@@ -9,7 +9,6 @@ from typing import Any, Protocol
 import numpy as np
 
 from primlab.engines.cuda.foreign import DeviceArray, is_device_array
-from primlab.engines.cuda.libraries import Library
 from primlab.engines.cuda.memory import DeviceMemory
 from primlab.errors import InvalidArguments, about, quoted
 from primlab.graph import values
@@ -18,7 +17,8 @@ from primlab.graph.parts import BOOLEAN, Op, Tensor
 from primlab.memory import foreign
 from primlab.memory.arrays import lies_as
 from primlab.memory.buffer import Memory
-from primlab.runtime import on_card
+from primlab.memory.libraries import Library
+from primlab.runtime import on_card, results
 from primlab.runtime.aliasing import overlap
 from primlab.runtime.engines import ENGINES
 
@@ -64,7 +64,7 @@ def lent(
                 memories[name] = _source(tensor, value, compiled.engine)
     _require_apart(memories, targets.keys())
     models = [value for value in (given | targets).values() if foreign.is_tensor(value)][:1]
-    return memories, functools.partial(_as_array, on_card.result_library(arrays), models)
+    return memories, functools.partial(_as_array, results.library_on_card(arrays), models)
 
 
 def _require_apart(memories: Mapping[str, Memory], written: Container[str]) -> None:
@@ -147,5 +147,5 @@ def _target(tensor: Tensor, value: Any) -> Memory:
 def _as_array(library: Library | None, models: list[Any], tensor: Tensor, memory: Memory) -> Any:
     if not library:
         return foreign.like(values.logical(tensor, memory), models)
-    array = on_card.as_array(memory, library).reshape(tensor.shape)
+    array = results.as_array(memory, library).reshape(tensor.shape)
     return array != 0 if tensor.dtype == BOOLEAN else array

@@ -14,6 +14,7 @@ from primlab.memory.dims import windows
 from primlab.ops.arguments import Argument, Role
 from primlab.ops.problem import Problem
 from primlab.runtime import binding, seeded
+from primlab.runtime.arguments import check_names, given_arguments, inputs_of, require_inputs
 from primlab.runtime.engines import CUDA
 from primlab.runtime.room import bytes_to_allocate
 
@@ -102,10 +103,10 @@ def _shareable(contender: Contender) -> set[tuple[str, MemoryDesc]]:
 
 def checked_inputs(problem: Problem, inputs: Mapping[str, Any]) -> dict[str, Memory]:
     """Refuses what `pl.run` refuses. Contenders differ in layout, so a `Memory` may have any."""
-    given, _ = binding.given_arguments(inputs, None)
+    given, _ = given_arguments(inputs, None)
     descriptor = problem.describe()
-    binding.check_names(descriptor, given)
-    if outputs := given.keys() - binding.inputs_of(descriptor):
+    check_names(descriptor, given)
+    if outputs := given.keys() - inputs_of(descriptor):
         raise InvalidArguments(f"{min(outputs)} is not an input: leave it out of inputs")
     for name, value in given.items():
         if isinstance(value, Memory) and not value.md.encoding:
@@ -113,6 +114,6 @@ def checked_inputs(problem: Problem, inputs: Mapping[str, Any]) -> dict[str, Mem
     if not given:
         return {}
     plan, common = ReferencePlan(descriptor, 1), problem._common_values()
-    binding.require_inputs(descriptor, {*given, *common})
+    require_inputs(descriptor, {*given, *common})
     memories = binding.bind_memories(plan, given, None, common)
     return {name: memories[name] for name in given}

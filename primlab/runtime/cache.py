@@ -102,7 +102,7 @@ class PrimitiveCache:
             if found := replay(addresses):
                 with self._lock:
                     self.hits += 1
-                    if held in self._order:
+                    if held and held in self._order:
                         self._order.move_to_end(held)
                 if replay is not replays[0]:
                     replays[:] = [replay, *(other for other in replays if other is not replay)]

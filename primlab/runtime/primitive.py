@@ -1,7 +1,7 @@
 """Primitives, which are compiled, and jobs, which are primitives bound to buffers."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from primlab.display import Displayable
@@ -13,7 +13,8 @@ from primlab.memory.arrays import has_numpy_view
 from primlab.memory.buffer import Memory
 from primlab.ops.descriptor import Descriptor
 from primlab.ops.problem import Problem
-from primlab.runtime import binding, on_card, verbose
+from primlab.runtime import binding, results, verbose
+from primlab.runtime.arguments import given_arguments, inputs_of, shape_of_argument
 from primlab.runtime.borrowing import following
 from primlab.runtime.cache import primitive_cache
 from primlab.runtime.dispatch import create
@@ -116,19 +117,23 @@ class Primitive(Displayable):
         still used as they are, so each call copies them. Arrays on the GPU are shared, and a call
         runs on their library's current stream. `job.memories` can be bound to another job.
         """
-        given, target = binding.given_arguments(inputs, out)
-        raw = [out, *(inputs or {}).values()]
-        return self._bound(given, target, seeded, raw)
+        given, target = given_arguments(inputs, out)
+        return self._bound(given, target, seeded, [out, *(inputs or {}).values()])
 
-    def _bound(self, given: Mapping[str, Any], out: Any, seeded: bool, raw: list[Any]) -> Job:
+    def _bound(
+        self,
+        given: Mapping[str, Any],
+        out: Any = None,
+        seeded: bool = False,
+        passed: Collection[Any] = (),
+    ) -> Job:
         arguments = given if out is None else {**given, self.pd.descriptor.output.name: out}
         plan, common = _plan_for(self.pd, arguments), self.pd.problem._common_values()
         if plan is not self.pd._plan:
             primitive_cache._compile(plan)
-        seeds = seeded or not given.keys() & binding.inputs_of(plan.descriptor)
+        seeds = seeded or not given.keys() & inputs_of(plan.descriptor)
         memories = binding.bind_memories(plan, given, out, common, seeds)
-        as_array = on_card.wrapper_for(raw, [out, *given.values()])
-        return Job(self.pd, plan, memories, as_array, self._guarded)
+        return Job(self.pd, plan, memories, results.wrapper_for(passed), self._guarded)
 
 
 def _code_in(blob: bytes, pd: PrimitiveDesc) -> list[bytes]:
@@ -139,7 +144,7 @@ def _code_in(blob: bytes, pd: PrimitiveDesc) -> list[bytes]:
 
 def _plan_for(pd: PrimitiveDesc, arguments: Mapping[str, Any]) -> Plan:
     """The plan with its run-time dims taken from the arguments."""
-    shapes = {name: binding.shape_of_argument(value) for name, value in arguments.items()}
+    shapes = {name: shape_of_argument(value) for name, value in arguments.items()}
     problem = pd.problem._for_shapes(shapes)
     if problem.dims == pd.problem.dims:
         return pd._plan
@@ -176,7 +181,7 @@ def run(
     `engine`, `impl` and `schedule` are as in `create`.
     """
     pd = create(problem, engine, impl, schedule=schedule)
-    given, _ = binding.given_arguments(inputs, None)
+    given, _ = given_arguments(inputs, None)
     plan = _plan_for(pd, given)
     outputs = (arg.md for arg in plan.descriptor.args.values() if arg.is_output)
     copies = sum(md.count * md.dtype.numpy.itemsize for md in outputs if not has_numpy_view(md))

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from primlab.engines.cuda import driver
-from primlab.engines.cuda.libraries import Library, library_of
 from primlab.engines.cuda.memory import DeviceMemory, StreamOf
 from primlab.errors import InvalidArguments, quoted
 from primlab.memory import dlpack
@@ -18,6 +17,7 @@ from primlab.memory.desc import MemoryDesc
 from primlab.memory.dims import Dims, dense_strides
 from primlab.memory.dtypes import DataType
 from primlab.memory.foreign import lender_of
+from primlab.memory.libraries import Library, library_of
 
 _NO_WAITING, _LEGACY_STREAM = -1, 1  # as `__dlpack__` takes them
 

@@ -7,12 +7,12 @@ import numpy as np
 
 from primlab import host
 from primlab.engines.cuda import driver
-from primlab.engines.cuda.libraries import Allocated, Library
 from primlab.memory import dlpack
 from primlab.memory.arrays import has_numpy_view, real_array
 from primlab.memory.buffer import Memory, address_array, bytes_needed, check_room
 from primlab.memory.desc import MemoryDesc, require_layout
 from primlab.memory.dims import Window
+from primlab.memory.libraries import Allocated, Library
 
 StreamOf = Callable[[], int]  # gives the stream on which the owner of some bytes works now
 Span = tuple[int, int]  # the start and the end of some bytes
@@ -153,6 +153,13 @@ class DeviceMemory(Memory):
         starts, ends = first * md.dtype.bits // 8, ((last + 1) * md.dtype.bits + 7) // 8
         gaps = np.flatnonzero(starts[1:] - ends[:-1] > _LONGEST_GAP)
         return [*zip(starts[[0, *gaps + 1]].tolist(), ends[[*gaps, -1]].tolist(), strict=True)]
+
+    def mover(self) -> Callable[[int, int], None]:
+        """What copies as many bytes to one address from another, on its stream. Either may be on
+        the host. It does not keep this memory alive.
+        """
+        size, stream = self.md.reach, self.stream or (lambda: driver.DEFAULT_STREAM)
+        return lambda target, source: driver.copy(target, source, size, stream())
 
     def _fetched(self, *spans: Span) -> Memory:
         """A copy on the host in which only some bytes are set. The others cost no memory."""

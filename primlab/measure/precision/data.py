@@ -21,7 +21,8 @@ from primlab.ops.descriptor import Descriptor
 from primlab.ops.problem import Problem
 from primlab.ops.reference import Reader, evaluate
 from primlab.ops.slots import stated, stating
-from primlab.runtime.binding import bind_memories, inputs_of, require_inputs
+from primlab.runtime.arguments import inputs_of, require_inputs
+from primlab.runtime.binding import bind_memories
 from primlab.runtime.seeded import generator
 
 Values = dict[str, np.ndarray]  # in logical order, by argument

@@ -14,7 +14,6 @@ from typing import Any
 import numpy as np
 
 from primlab.engines.cuda.foreign import DeviceArray
-from primlab.engines.cuda.libraries import library_of
 from primlab.engines.cuda.memory import DeviceMemory
 from primlab.errors import InvalidArguments, Unimplemented
 from primlab.memory import foreign, sparse
@@ -23,9 +22,17 @@ from primlab.memory.buffer import Memory
 from primlab.memory.desc import MemoryDesc
 from primlab.memory.dims import Dims
 from primlab.memory.dtypes import DataType
+from primlab.memory.libraries import library_of
 from primlab.ops import Problem, slots
-from primlab.runtime import binding, on_card
-from primlab.runtime.arrays import promotion
+from primlab.ops.descriptor import Descriptor
+from primlab.runtime import results
+from primlab.runtime.arguments import (
+    as_operand,
+    check_names,
+    given_arguments,
+    require_inputs,
+    shape_of_argument,
+)
 from primlab.runtime.arrays.delivery import deliver, narrowed
 from primlab.runtime.arrays.operands import (
     at_one_rank,
@@ -38,12 +45,21 @@ from primlab.runtime.arrays.operands import (
     without_bool,
 )
 from primlab.runtime.arrays.options import post_ops_of
-from primlab.runtime.arrays.promotion import Promotion, holds_integers, type_of
+from primlab.runtime.arrays.promotion import (
+    Promotion,
+    common_type,
+    holds_integers,
+    promote,
+    range_check,
+    scalar_type,
+    type_of,
+)
 from primlab.runtime.arrays.replay import Trace
-from primlab.runtime.arrays.steps import Check, Copy, address_of
+from primlab.runtime.arrays.steps import Copy, Step, address_of
 from primlab.runtime.dispatch import create
 from primlab.runtime.engines import CPU, CUDA, engine_named
 from primlab.runtime.primitive import Job, Primitive
+from primlab.runtime.primitive_desc import PrimitiveDesc
 
 f32, f64 = DataType.f32, DataType.f64
 Shapes = Sequence[str | Dims]
@@ -65,32 +81,31 @@ class ArrayCall:
     ) -> None:
         self._kind, self._options = kind, dict(options)
         inputs, self._out = self._options.pop("inputs", None), self._options.pop("out", None)
-        self._inputs, self._target = binding.given_arguments(inputs, self._out)
+        self._inputs, self._target = given_arguments(inputs, self._out)
         passed = {**sources, **{name: value for name, value in others.items() if value is not None}}
         if twice := passed.keys() & self._inputs.keys():
             raise InvalidArguments(f"{min(twice)} is an argument already: drop it from inputs")
         raw = {**passed, **(inputs or {}), "out": self._out}
         foreign.require_one_device(raw)
-        self._raw = [*raw.values()]
+        self._as_array = results.wrapper_for(raw.values())
         self._inputs = {name: without_bool(value) for name, value in self._inputs.items()}
         self.operands = {name: checked_operand(name, value) for name, value in passed.items()}
-        self.ranks = {name: len(binding.shape_of_argument(x)) for name, x in self.operands.items()}
+        self.ranks = {name: len(shape_of_argument(x)) for name, x in self.operands.items()}
 
         numbers = {name: value for name, value in passed.items() if type(value) in (int, float)}
         self._numbers = numbers if sources.keys() - numbers else {}
         self._source_names = tuple(sources)
         self._sources = [self.operands[name] for name in sources if name not in self._numbers]
         for name, number in self._numbers.items():
-            dtype = promotion.scalar_type(number, self._sources)
+            dtype = scalar_type(number, self._sources)
             if dtype is not f64:
                 self.operands[name] = dtype.convert(np.array([number], np.float64))
             if name in sources and type(number) is float and holds_integers(self._sources[0]):
                 self._sources.append(self.operands[name])  # a float makes integers floats
         self.operands |= at_one_rank({n: x for n, x in self.operands.items() if n not in unaligned})
-        self._given = [*self.operands.values(), *self._inputs.values()]
         is_0d = any(map(library_of, passed.values())) and not any(self.ranks.values())
         self._shape: Dims | None = () if is_0d else None
-        self.common_type = promotion.common_type(self._sources)
+        self.common_type = common_type(self._sources)
 
     def md(self, name: str) -> MemoryDesc:
         """An operand's dims, type and layout."""
@@ -134,7 +149,7 @@ class ArrayCall:
 
     def reshape_result(self, shape: Dims, cure: str) -> None:
         """The result has other dims than dst, so an operand of a post-op would be ambiguous."""
-        if any(math.prod(binding.shape_of_argument(x)) != 1 for x in self._inputs.values()):
+        if any(math.prod(shape_of_argument(x)) != 1 for x in self._inputs.values()):
             raise InvalidArguments(
                 f"inputs go by the dims of dst, not those of this result: {cure}"
             )
@@ -143,7 +158,7 @@ class ArrayCall:
     def drop_batch(self, shape: Dims) -> None:
         """The result lacks dst's batch of 1, and so may what a sum post-op adds to it."""
         self._shape, old = shape, self._inputs.get("dst")
-        if isinstance(old, np.ndarray | DeviceArray) and binding.shape_of_argument(old) == shape:
+        if isinstance(old, np.ndarray | DeviceArray) and shape_of_argument(old) == shape:
             dims = 1, *shape
             new = old.reshape(dims) if isinstance(old, np.ndarray) else old.with_unit_dims(dims)
             self._inputs["dst"] = new
@@ -157,17 +172,13 @@ class ArrayCall:
 
     def array(self, shaped: Shapes, found: Mapping[str, Any], **types: DataType) -> Trace:
         """The result as an array of the caller's kind, or else `out`: see `memory`."""
-        trace, is_int64 = self._execute(shaped, found, types)
-        if self._out is not None:
-            return trace._replace(result=None)
-        array = on_card.wrapper_for(self._raw, self._given)(trace.result)
-        if address_of(array) != trace.result.address:
-            copy = Copy(trace.result, binding.as_operand(array))
-            trace = trace._replace(after=[*trace.after, copy])
-        return trace._replace(
-            result=array if self._shape is None else array.reshape(self._shape),
-            finish=_as_int64 if is_int64 else _as_scalar,
-        )
+        trace = self._execute(shaped, found, types)
+        if (memory := trace.result) is None:
+            return trace
+        array = self._as_array(memory)
+        if address_of(array) != memory.address:
+            trace.after.append(Copy(memory, as_operand(array)))
+        return trace._replace(result=array if self._shape is None else array.reshape(self._shape))
 
     def memory(self, shaped: Shapes, found: Mapping[str, Any], **types: DataType) -> Trace:
         """The result as a `Memory`, or else `out`.
@@ -175,87 +186,79 @@ class ArrayCall:
         `shaped` has the problem's shapes, or the operands that have them, and `found` the options
         that follow from the arrays. `types` has those of tensors that do not take their array's.
         """
-        trace, _ = self._execute(shaped, found, types)
-        if self._out is not None:
-            return trace._replace(result=None)
-        if isinstance(self._sources[0], DeviceMemory) or trace.result.engine == CPU.name:
-            return trace
-        copy = Copy(trace.result, trace.result.on_host())
-        return trace._replace(result=copy.target, after=[*trace.after, copy])
+        trace = self._execute(shaped, found, types)._replace(is_int64=False)
+        if isinstance(trace.result, DeviceMemory) and not isinstance(
+            self._sources[0], DeviceMemory
+        ):
+            trace.after.append(copy := Copy(trace.result, trace.result.on_host()))
+            return trace._replace(result=copy.target)
+        return trace
 
     def _execute(
         self, shaped: Shapes, found: Mapping[str, Any], types: Mapping[str, DataType]
-    ) -> tuple[Trace, bool]:
-        """The result as a memory, and whether its f64 values stand for int64."""
+    ) -> Trace:
+        """Its result is a memory, unless that went to `out`."""
         options, arguments = dict(self._options), self.operands | self._inputs
         is_on_card = any(isinstance(x, DeviceMemory) for x in (self._target, *arguments.values()))
         engine = options.pop("engine", (CUDA if is_on_card else CPU).name)
         impl = options.pop("impl", None)
         problem = self._problem(shaped, found, types, options)
         descriptor = _apart(problem).describe()
+        self._check_inputs(problem, descriptor)
+        written = arguments.get(descriptor.tensors[0].name if _is_in_place(problem) else "dst")
+        known = {name: np.array(value) for name, value in problem._common_values().items()}
+        known |= ({} if written is None else {"dst": written}) | arguments
+        stated = descriptor.output.md.dtype if _dst_type_option(self._kind) in options else None
+        promotion = promote(descriptor, known, self._sources, stated)
+        check = functools.partial(range_check, promotion, descriptor, known, self._sources, stated)
+
+        pd = _created(self._promoted(problem, promotion, arguments), descriptor, engine, impl)
+        for name in arguments.keys() & descriptor.args.keys():
+            old = type_of(arguments[name]) if name == "dst" else descriptor.args[name].md.dtype
+            arguments[name] = retyped(arguments[name], old, pd.descriptor.args[name].md)
+        primitive = Primitive(pd)
+        if promotion.is_final and written is None and (job := self._into_out(primitive, arguments)):
+            job()
+            return Trace(None, job, arguments | {"dst": job.memories["dst"]}, [], check)
+        job = primitive._bound(arguments)
+        job()
+
+        after: list[Step] = []
+        result, is_whole = narrowed(job.memories["dst"], promotion, after), promotion.is_whole
+        if type(written) in (Memory, DeviceMemory) and written is not result:
+            deliver(
+                result, result.md.dims, written, is_whole, "a Memory that is overwritten", after
+            )
+        if self._target is None:
+            is_int64 = is_whole and result.md.dtype is f64
+            return Trace(result, job, arguments, after, check, is_int64=is_int64)
+        dims = result.md.dims if self._shape is None else self._shape or (1,)
+        deliver(result, dims, self._target, is_whole, "out", after)
+        return Trace(None, job, arguments, after, check, self._target)
+
+    def _check_inputs(self, problem: Problem, descriptor: Descriptor) -> None:
         if descriptor.is_backward:
             raise InvalidArguments("an array function goes forward: for gradients, use pl.run")
-        binding.check_names(descriptor, arguments)
-        common = problem._common_values()
-        is_in_place = getattr(problem, "inplace", False)
-        binding.require_inputs(descriptor, {*arguments, *common, *["dst"] * is_in_place})
+        check_names(descriptor, given := [*self.operands, *self._inputs])
+        implied = *problem._common_values(), *["dst"] * _is_in_place(problem)
+        require_inputs(descriptor, {*given, *implied})
         for name in self._inputs.keys() & descriptor.args.keys():
             if name.startswith(("post_ops.", "zero_points.")):
                 check_whole(name, self._inputs[name], descriptor.args[name].md.dtype)
-        written = arguments.get(descriptor.tensors[0].name if is_in_place else "dst")
-        known = {name: np.array(value) for name, value in common.items()}
-        known |= ({} if written is None else {"dst": written}) | arguments
-
-        stated = descriptor.output.md.dtype if _dst_type_option(self._kind) in options else None
-        plan = promotion.promote(descriptor, known, self._sources, stated)
-        typed = self._promoted(problem, plan, arguments)
-        try:
-            pd = create(typed, engine, impl)
-        except Unimplemented as refusal:
-            if typed.describe().compute_type is descriptor.compute_type:
-                raise
-            raise Unimplemented(
-                'these integers need f64 to stay exact: use engine="cpu", or pass f32 arrays to '
-                f"accept rounding. {refusal}"
-            ) from None
-        for name, value in arguments.items():
-            if name in descriptor.args:
-                old = type_of(value) if name == "dst" else descriptor.args[name].md.dtype
-                arguments[name] = retyped(value, old, pd.descriptor.args[name].md)
-        primitive = Primitive(pd)
-        is_direct = plan.is_final and written is None
-        direct = self._into_out(primitive, arguments) if is_direct else None
-        job = direct or primitive._bound(arguments, None, False, [])
-        job()
-        after: list[Copy | Check] = []
-        result = narrowed(job.memories["dst"], plan, after)
-        if type(written) in (Memory, DeviceMemory) and written is not result:
-            what = "a Memory that is overwritten"
-            deliver(result, result.md.dims, written, plan.is_whole, what, after)
-        if direct:
-            arguments["dst"] = result
-        elif self._target is not None:
-            dims = result.md.dims if self._shape is None else self._shape or (1,)
-            deliver(result, dims, self._target, plan.is_whole, "out", after)
-        check = functools.partial(
-            promotion.range_check, plan, descriptor, known, self._sources, stated
-        )
-        is_int64 = plan.is_whole and result.md.dtype is f64
-        return Trace(result, job, arguments, check, after), is_int64
 
     def _into_out(self, primitive: Primitive, arguments: Mapping[str, Any]) -> Job | None:
         """A job that writes `out` itself, if that lies as dst does and overlaps no input."""
         out, md = self._target, primitive.pd.descriptor.output.md
         if out is None or not md.count or not engine_named(primitive.pd.engine).is_own:
             return None
-        if binding.shape_of_argument(out) != (md.dims if self._shape is None else self._shape):
+        if shape_of_argument(out) != (md.dims if self._shape is None else self._shape):
             return None
         with contextlib.suppress(InvalidArguments):
             if isinstance(out, np.ndarray):
                 out = out.reshape(md.dims) if out.flags.c_contiguous else out
             elif isinstance(out, DeviceArray) and out.md == MemoryDesc(out.md.dims, md.dtype):
                 out = out.with_strides(md.dims, MemoryDesc(md.dims, md.dtype).strides)
-            return primitive._bound(arguments, out, False, [])
+            return primitive._bound(arguments, out)
         return None
 
     def _problem(
@@ -280,7 +283,7 @@ class ArrayCall:
         if "post_ops" in options:
             is_plain = self.common_type is not f64 and not self.common_type.is_integer
             operands = {
-                name: (binding.shape_of_argument(x), _operand_type(x, is_plain))
+                name: (shape_of_argument(x), _operand_type(x, is_plain))
                 for name, x in self._inputs.items()
             }
             channels = problem._channel_mask
@@ -288,35 +291,55 @@ class ArrayCall:
             options = options | {"post_ops": chain}
         return problem.replace(**{**settled, **found, **options})
 
-    def _promoted(self, problem: Problem, plan: Promotion, arguments: dict[str, Any]) -> Problem:
+    def _promoted(
+        self, problem: Problem, promotion: Promotion, arguments: dict[str, Any]
+    ) -> Problem:
         names, first = slots.slots_of(self._kind, "type"), self._kind.shape_names[0]
-        types = {"dst": plan.dst} if "dst" in names else {}
-        if plan.widens_sources:
+        types = {"dst": promotion.dst} if "dst" in names else {}
+        if promotion.widens_sources:
             types |= dict.fromkeys(self._source_names, f64)
         if "dst" not in names:
-            types[first] = plan.dst  # one option gives both
+            types[first] = promotion.dst  # one option gives both
         is_double = f64 in types.values()
         for name, number in self._numbers.items():
             if is_double and name in names and type(number) is float:
                 types[name] = f64
                 arguments[name] = np.full(arguments[name].shape, number)
         changes = slots.stating(problem, "type", types)
-        if plan.widens_sources:
+        if promotion.widens_sources:
             changes["acc_mode"] = None
-        if plan.results[0] is f64:  # a scale of 0.1 is to be as precise as the rest
+        if promotion.results[0] is f64:  # a scale of 0.1 is to be as precise as the rest
             changes["scales"] = [
                 replace(s, dtype=f64) if s.dtype is f32 else s for s in problem.scales
             ]
-        if getattr(problem, "inplace", False):
-            changes["inplace"] = plan.dst is slots.stated(problem, "type")[first]
+        if _is_in_place(problem):
+            changes["inplace"] = promotion.dst is slots.stated(problem, "type")[first]
             if not changes["inplace"] and _apart(problem).describe().output.is_input:
                 arguments["dst"] = arguments[first]
         return problem.replace(**changes)
 
 
+def _created(
+    problem: Problem, unpromoted: Descriptor, engine: str, impl: str | None
+) -> PrimitiveDesc:
+    try:
+        return create(problem, engine, impl)
+    except Unimplemented as refusal:
+        if problem.describe().compute_type is unpromoted.compute_type:
+            raise
+        raise Unimplemented(
+            'these integers need f64 to stay exact: use engine="cpu", or pass f32 arrays to '
+            f"accept rounding. {refusal}"
+        ) from None
+
+
+def _is_in_place(problem: Problem) -> bool:
+    return getattr(problem, "inplace", False)
+
+
 def _apart(problem: Problem) -> Problem:
     """With a dst of its own, which may have another type than the source."""
-    return problem.replace(inplace=False) if getattr(problem, "inplace", False) else problem
+    return problem.replace(inplace=False) if _is_in_place(problem) else problem
 
 
 def _dst_type_option(kind: type[Problem]) -> str:
@@ -327,12 +350,3 @@ def _dst_type_option(kind: type[Problem]) -> str:
 def _operand_type(operand: Any, is_plain: bool) -> DataType:
     """Beside f32 sources, a list of numbers does not ask for f64."""
     return f32 if is_plain and type_of(operand) is f64 else type_of(operand)
-
-
-def _as_scalar(array: Any) -> Any:
-    """NumPy gives a number for an array with no dims."""
-    return array[()] if isinstance(array, np.ndarray) and not array.ndim else array
-
-
-def _as_int64(array: Any) -> Any:
-    return array.long() if foreign.is_tensor(array) else _as_scalar(array.astype(np.int64))

@@ -14,30 +14,31 @@ from primlab.memory.arrays import EXACT_IN_F64, check_exact_in_f64, extremes
 from primlab.memory.buffer import Memory
 from primlab.memory.dims import Dims, format_dims
 from primlab.memory.dtypes import DataType
-from primlab.runtime import binding, on_card
+from primlab.runtime import on_card
+from primlab.runtime.arguments import as_operand, shape_of_argument
 from primlab.runtime.arrays.operands import converted, reshaped
 from primlab.runtime.arrays.promotion import Promotion, holds_integers, range_of, type_of
-from primlab.runtime.arrays.steps import Check, Copy, is_safe_cast
+from primlab.runtime.arrays.steps import Check, Copy, Step, is_safe_cast
 
 _CURE = "pass a wider one, or state the type of dst to round and saturate"
 
 
-def narrowed(dst: Memory, plan: Promotion, steps: list[Copy | Check]) -> Memory:
+def narrowed(dst: Memory, promotion: Promotion, steps: list[Step]) -> Memory:
     """In the first of the result's types that holds its values."""
-    *likely, dtype = plan.results
-    is_int64 = plan.is_whole and dtype is DataType.f64
+    *likely, dtype = promotion.results
+    is_int64 = promotion.is_whole and dtype is DataType.f64
     if likely or is_int64:
         ends = range_of(dst)
         check_exact_in_f64(np.nan_to_num(np.abs(ends), nan=np.inf).max() if is_int64 else 0)
         limits = [(own.lowest, own.highest) for own in likely]
         limits.append((1 - EXACT_IN_F64, EXACT_IN_F64 - 1))
         chosen = _first_around(limits, *ends)
-        dtype = plan.results[chosen]
+        dtype = promotion.results[chosen]
         steps.append(Check([dst], lambda ends: _first_around(limits, *ends) == chosen))
     if dtype is dst.md.dtype:
         return dst
     result = converted(dst, dst.md.with_dtype(dtype))
-    is_exact = plan.is_whole and not isinstance(dst, DeviceMemory)  # so NumPy's cast will do
+    is_exact = promotion.is_whole and not isinstance(dst, DeviceMemory)  # so NumPy's cast will do
     steps.append(Copy(dst, result, np.asarray if is_exact else None))
     return result
 
@@ -50,7 +51,7 @@ def _first_around(limits: list[tuple[float, float]], low: float, high: float) ->
 
 
 def deliver(
-    result: Memory, dims: Dims, out: Any, is_whole: bool, what: str, steps: list[Copy | Check]
+    result: Memory, dims: Dims, out: Any, is_whole: bool, what: str, steps: list[Step]
 ) -> None:
     """`out` is a memory or a NumPy array. `is_whole` says that an f64 result holds integers."""
     with about(what):
@@ -75,8 +76,8 @@ def _cast(dtype: np.dtype, values: np.ndarray) -> np.ndarray:
         return values.astype(np.float64).astype(dtype)
 
 
-def _check(result: Memory, dims: Dims, out: Any, is_whole: bool, steps: list[Copy | Check]) -> None:
-    shape, md = binding.shape_of_argument(binding.as_operand(out)), result.md
+def _check(result: Memory, dims: Dims, out: Any, is_whole: bool, steps: list[Step]) -> None:
+    shape, md = shape_of_argument(as_operand(out)), result.md
     is_memory = isinstance(out, Memory)
     if (shape or (1,)) != dims:
         raise InvalidArguments(

@@ -199,7 +199,7 @@ def zero_pad(memory: Memory) -> Trace:
         raise InvalidArguments("a sparse memory has no padding")
     job = prepare(ZeroPad(md.dims, dt=md.dtype, tag=md.tag), {"dst": memory}, memory.engine)
     job()
-    return Trace(None, job, {"dst": memory})
+    return Trace(None, job, {"dst": memory}, [])
 
 
 def _encoding(md: MemoryDesc) -> str:

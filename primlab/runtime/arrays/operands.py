@@ -14,14 +14,15 @@ from primlab.memory.buffer import Memory
 from primlab.memory.desc import MemoryDesc
 from primlab.memory.dims import Dims
 from primlab.memory.dtypes import DataType
-from primlab.runtime import binding, on_card
+from primlab.runtime import on_card
+from primlab.runtime.arguments import as_operand, shape_of_argument
 
 
 def checked_operand(name: str, value: Any) -> Any:
     with about(name):
         if type(value) is int and not -(2**63) <= value < 2**63:
             raise InvalidArguments("the integer is past the range of int64: pass it as a float")
-        return _nameable(without_bool(binding.as_operand(value)))
+        return _nameable(without_bool(as_operand(value)))
 
 
 def without_bool(value: Any) -> Any:
@@ -41,7 +42,7 @@ def _nameable(value: Any) -> Any:
 
 
 def at_one_rank(operands: Mapping[str, Any]) -> dict[str, Any]:
-    ranks = {name: len(binding.shape_of_argument(value)) for name, value in operands.items()}
+    ranks = {name: len(shape_of_argument(value)) for name, value in operands.items()}
     rank, aligned = max([1, *ranks.values()]), dict(operands)
     for name, value in operands.items():
         if isinstance(value, np.ndarray):

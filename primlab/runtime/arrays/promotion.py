@@ -84,10 +84,6 @@ def range_of(operand: Any) -> np.ndarray:
     return extremes(operand.to_numpy() if isinstance(operand, Memory) else operand)
 
 
-def holds(dtype: DataType, values: np.ndarray) -> bool:
-    return bool(dtype.lowest <= values.min() and values.max() <= dtype.highest)
-
-
 def promote(
     descriptor: Descriptor,
     operands: Mapping[str, Any],
@@ -142,7 +138,7 @@ def promote(
 
 
 def range_check(
-    plan: Promotion,
+    promotion: Promotion,
     descriptor: Descriptor,
     operands: Mapping[str, Any],
     sources: Sequence[Any],
@@ -172,12 +168,12 @@ def range_check(
     def stands_for(ranges: Mapping[str, tuple[float, float]]) -> bool:
         samples = {name: np.array(ranges.get(name, (0, 0)), stored[name]) for name in integers}
         try:
-            return promote(descriptor, fixed | samples, kinds, stated) == plan
+            return promote(descriptor, fixed | samples, kinds, stated) == promotion
         except InvalidArguments:
             return False
 
     # A whole result is the same however it is computed, and so is any if nothing was widened.
-    serves_less = bool(integers) and (plan.is_whole or stands_for({}))
+    serves_less = bool(integers) and (promotion.is_whole or stands_for({}))
     if limits and not (serves_less and stands_for(limits)):
         limits = {n: ends for n, ends in limits.items() if isinstance(operands[n], DeviceMemory)}
     watched = [name for name in integers if name not in limits]
@@ -200,8 +196,8 @@ def _widened(ends: tuple[int, int]) -> tuple[int, int]:
 def _integer_types(usual: DataType, values: np.ndarray) -> tuple[DataType, ...]:
     """From the usual type up to the first that is sure to hold the values."""
     types = tuple(dict.fromkeys((f64,) if usual is f64 else (usual, s32, f64)))
-    sure = next(place for place, dtype in enumerate(types) if dtype is f64 or holds(dtype, values))
-    return types[: sure + 1]
+    holds = [t is f64 or t.lowest <= values.min() <= values.max() <= t.highest for t in types]
+    return types[: holds.index(True) + 1]
 
 
 def _float_type(

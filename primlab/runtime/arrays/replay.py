@@ -15,30 +15,32 @@ import numpy as np
 
 from primlab import host
 from primlab.engines.cuda.foreign import DeviceArray
-from primlab.engines.cuda.libraries import Allocated
 from primlab.engines.cuda.memory import DeviceMemory, library_among
 from primlab.engines.plan import MovableLaunch
 from primlab.errors import Unimplemented, allocating
 from primlab.memory import foreign
 from primlab.memory.buffer import Memory
+from primlab.memory.libraries import Allocated
 from primlab.ops.arguments import Argument
 from primlab.runtime import binding, verbose
+from primlab.runtime.arguments import inputs_of
 from primlab.runtime.arrays import steps
 from primlab.runtime.arrays.signature import signature
-from primlab.runtime.arrays.steps import Check, Copy, Tensor, address_of
+from primlab.runtime.arrays.steps import Check, Copy, Step, Tensor, address_of
 from primlab.runtime.cache import primitive_cache
 from primlab.runtime.primitive import Job
 
 
 class Trace(NamedTuple):
-    """What a call did. Its value is `finish(result)`, or else its `out`."""
+    """What a call did."""
 
-    result: Any
+    result: Any  # None if it went to `out`
     job: Job
     arguments: Mapping[str, Any]  # as they went into binding, with `out` if the kernel wrote that
+    after: list[Step]  # what followed the kernel
     range_check: Callable[[set[str]], Check] | None = None  # for the arguments that will change
-    after: Sequence[Copy | Check] = ()
-    finish: Callable[[Any], Any] = lambda result: result
+    copied_out: Tensor | None = None
+    is_int64: bool = False  # the result is f64, and stands for that
 
 
 def replayed(function: Callable[..., Trace]) -> Callable[..., Any]:
@@ -57,7 +59,7 @@ def replayed(function: Callable[..., Trace]) -> Callable[..., Any]:
         if not found:
             with allocating():
                 trace = function(*arguments, **options)
-                found = [trace.finish(trace.result)]
+                found = [_finished(trace.result, trace.is_int64)]
             if facts and verbose.is_silent():
                 with contextlib.suppress(Unimplemented):
                     primitive_cache._remember(key, trace.job.pd._plan, Replay(trace, addresses))
@@ -83,8 +85,9 @@ class Replay:
         if descriptor is not plan.descriptor or len(descriptor.outputs) > 1:
             raise Unimplemented("the dims were given at execution, or there are other outputs")
         given = {name: x for name, x in trace.arguments.items() if address_of(x) in addresses}
-        outs = [step.target for step in trace.after if isinstance(step, Copy)]
-        used = [at for at in map(address_of, (*given.values(), *outs)) if at in addresses]
+        used = [
+            at for at in map(address_of, (*given.values(), trace.copied_out)) if at in addresses
+        ]
         if sorted(used) != sorted(addresses) or given.keys() - descriptor.args.keys():
             raise Unimplemented("an array was read or copied on the way")
 
@@ -92,7 +95,7 @@ class Replay:
         self._allocators: list[Callable[[], Allocated]] = []
         self._steps: list[Callable[[list[int]], object]] = []  # each gives whether to give up
         self._bytes = 0  # that a call allocates on the host
-        self._finish, self._is_written = trace.finish, False
+        self._is_int64, self._is_written = trace.is_int64, False
         self._library = library_among(given.values())  # whose pool is used on the card
         self._allocate(trace, given)
 
@@ -119,7 +122,7 @@ class Replay:
         for step in self._steps:
             if step(slots):
                 return []
-        return [None if self._result is None else self._finish(owners[self._result])]
+        return [None if self._result is None else _finished(owners[self._result], self._is_int64)]
 
     def _slot(self, tensor: Any) -> int:
         if (address := address_of(tensor)) not in self._slots:
@@ -128,7 +131,7 @@ class Replay:
 
     def _allocate(self, trace: Trace, given: Mapping[str, Any]) -> None:
         memories = trace.job.memories
-        read = (name for name in binding.inputs_of(trace.job.descriptor) if name not in given)
+        read = (name for name in inputs_of(trace.job.descriptor) if name not in given)
         constants = {memories[name].address for name in read}  # numbers, and short lists
         if memories["dst"].address in constants:
             raise Unimplemented("a constant is overwritten")
@@ -137,7 +140,7 @@ class Replay:
             if (address := address_of(tensor)) is None or address in self._slots:
                 continue
             if address in constants:
-                allocator = functools.partial(tuple, (tensor, address))
+                allocator = steps.constant_allocator(tensor, address)
             elif address == address_of(trace.result):
                 allocator = steps.result_allocator(trace.result, tensor)
             else:
@@ -186,6 +189,12 @@ class Replay:
             return not allows(*[found[place] for place in places])
 
         self._steps.append(fails)
+
+
+def _finished(result: Any, is_int64: bool) -> Any:
+    if is_int64:
+        result = result.long() if foreign.is_tensor(result) else result.astype(np.int64)
+    return result[()] if isinstance(result, np.ndarray) and not result.ndim else result
 
 
 def _binding_copy(argument: Argument, value: Any, memory: Memory) -> Copy:

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from primlab.engines.cuda.libraries import library_of
 from primlab.engines.cuda.memory import DeviceMemory
 from primlab.engines.plan import INPUT_ALIGNMENT
 from primlab.memory.buffer import ALIGNMENT, Memory
+from primlab.memory.libraries import library_of
 
 _MOST_ITEMS = 256  # lists of numbers go by their values, so a long one has no signature
 Reader = Callable[[Any], tuple[Hashable, int]]  # how an array lies, and its address

@@ -1,6 +1,6 @@
 """The steps of a replay, made to work on any addresses: allocating, copying and checking values.
 
-Each is made from the tensors of a first call, and holds none of them. `Unimplemented` means that
+Each is made from the tensors of a first call, and holds only constants. `Unimplemented` means that
 the step cannot be taken again.
 """
 
@@ -10,17 +10,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from primlab.engines.cuda import driver
-from primlab.engines.cuda.libraries import Allocated, Library, library_of
 from primlab.engines.cuda.memory import DeviceMemory, allocate_on_card
 from primlab.engines.plan import MovableLaunch
 from primlab.errors import InvalidArguments, Unimplemented
 from primlab.memory.arrays import has_numpy_view, own_layout
 from primlab.memory.buffer import ALIGNMENT, Memory, address_array, bytes_needed
 from primlab.memory.dtypes import DataType
+from primlab.memory.libraries import Allocated, Library, library_of
 from primlab.runtime import on_card
 
 Tensor = Memory | np.ndarray
+_FEW_BYTES = 1 << 14  # up to which argmin is quicker than a reduction, though it may copy
 
 
 class Copy(NamedTuple):
@@ -36,6 +36,9 @@ class Check(NamedTuple):
     allows: Callable[..., bool]  # takes a least and a greatest value for each
 
 
+Step = Copy | Check
+
+
 def address_of(value: Any) -> int | None:
     if isinstance(value, np.ndarray):
         return value.ctypes.data
@@ -48,17 +51,22 @@ def size_of(tensor: Tensor) -> int:
     return bytes_needed(tensor.md) if isinstance(tensor, Memory) else tensor.nbytes
 
 
+def constant_allocator(tensor: Tensor, address: int) -> Callable[[], Allocated]:
+    return lambda: (tensor, address)
+
+
 def temporary_allocator(tensor: Tensor, library: Library | None) -> Callable[[], Allocated]:
     size = size_of(tensor)
     if isinstance(tensor, DeviceMemory):
         return lambda: allocate_on_card(size, library)
+    return lambda: _allocate_on_host(size)[::2]
 
-    def new() -> Allocated:
-        raw: Any = np.empty(size + ALIGNMENT, np.uint8)
-        address = ctypes.addressof(ctypes.c_char.from_buffer(raw))  # quicker than raw.ctypes
-        return raw, address + -address % ALIGNMENT
 
-    return new
+def _allocate_on_host(size: int) -> tuple[np.ndarray, int, int]:
+    """Unset bytes, how many of them come before an aligned address, and that."""
+    raw: Any = np.empty(size + ALIGNMENT, np.uint8)
+    address = ctypes.addressof(ctypes.c_char.from_buffer(raw))  # quicker than raw.ctypes
+    return raw, (skipped := -address % ALIGNMENT), address + skipped
 
 
 def result_allocator(result: Any, tensor: Tensor) -> Callable[[], Allocated]:
@@ -73,10 +81,8 @@ def result_allocator(result: Any, tensor: Tensor) -> Callable[[], Allocated]:
     size, shape, dtype, strides = result.nbytes, result.shape, result.dtype, result.strides
 
     def new() -> Allocated:
-        raw: Any = np.empty(size + ALIGNMENT, np.uint8)
-        address = ctypes.addressof(ctypes.c_char.from_buffer(raw))
-        skipped = -address % ALIGNMENT
-        return np.ndarray(shape, dtype, raw, skipped, strides), address + skipped
+        raw, skipped, address = _allocate_on_host(size)
+        return np.ndarray(shape, dtype, raw, skipped, strides), address
 
     return new
 
@@ -103,12 +109,12 @@ def copier(copy: Copy) -> MovableLaunch:
         return write
     if not target.md.is_dense:
         raise Unimplemented("an upload would fill its gaps")
-    size, stream = target.md.reach, _stream_of(target)
+    size, move = target.md.reach, target.mover()
 
     def upload(addresses: Any) -> None:
-        raw = np.empty(size, np.uint8)
-        write((addresses[0], start := raw.ctypes.data))
-        driver.copy(addresses[1], start, size, stream())
+        _owner, _, start = _allocate_on_host(size)
+        write((addresses[0], start))
+        move(addresses[1], start)
 
     return upload
 
@@ -126,6 +132,8 @@ def layout_of(tensor: Tensor) -> Hashable:
 def extremes_reader(tensor: Tensor) -> Callable[[int], tuple[Any, Any]]:
     """What gives the least and the greatest value at an address."""
     read, least, greatest = _reader(tensor), np.minimum.reduce, np.maximum.reduce
+    if size_of(tensor) <= _FEW_BYTES:
+        return lambda address: ((x := read(address)).item(x.argmin()), x.item(x.argmax()))
     return lambda address: (least(x := read(address), None).item(), greatest(x, None).item())
 
 
@@ -133,13 +141,13 @@ def _reader(tensor: Tensor) -> Callable[[int], np.ndarray]:
     """What gives the values at an address: a view, or a copy of those on the card."""
     if not isinstance(tensor, DeviceMemory):
         return _viewer(tensor)
-    like, size, stream = _like(tensor), tensor.md.reach, _stream_of(tensor)
+    like, size, move = _like(tensor), tensor.md.reach, tensor.mover()
     shape, dtype, strides = like.shape, like.dtype, like.strides
 
     def download(address: int) -> np.ndarray:
-        raw: Any = np.empty(size, np.uint8)
-        driver.copy(ctypes.addressof(ctypes.c_char.from_buffer(raw)), address, size, stream())
-        return np.ndarray(shape, dtype, raw, 0, strides)
+        raw, skipped, start = _allocate_on_host(size)
+        move(start, address)
+        return np.ndarray(shape, dtype, raw, skipped, strides)
 
     return download
 
@@ -147,7 +155,8 @@ def _reader(tensor: Tensor) -> Callable[[int], np.ndarray]:
 def _viewer(tensor: Tensor) -> Callable[[int], np.ndarray]:
     like = _like(tensor)
     low, high = np.lib.array_utils.byte_bounds(like)
-    before, raw = like.ctypes.data - low, ctypes.c_char * (high - low)
+    before = like.ctypes.data - low
+    raw: Any = ctypes.c_char * (high - low)
     shape, dtype, strides = like.shape, like.dtype, like.strides
     return lambda address: np.ndarray(
         shape, dtype, raw.from_address(address - before), before, strides
@@ -165,7 +174,3 @@ def _like(tensor: Tensor) -> np.ndarray:
 
 def _type_of(tensor: Tensor) -> DataType:
     return tensor.md.dtype if isinstance(tensor, Memory) else DataType.holding(tensor.dtype)
-
-
-def _stream_of(memory: DeviceMemory) -> Callable[[], int]:
-    return memory.stream or (lambda: driver.DEFAULT_STREAM)

@@ -148,11 +148,7 @@ def test_refusals(cuda):
     square = Interface(X[:, :4])
     with pytest.raises(pl.InvalidArguments, match="dst shares memory with src"):
         pl.Primitive(pl.create("--reorder --stag=ba 4x4", "cuda")).bind(
-            {
-                "src": pl.runtime.binding.as_operand(square).viewed(
-                    pl.MemoryDesc((4, 4), "f32", "ba")
-                )
-            },
+            {"src": foreign.DeviceArray(square).viewed(pl.MemoryDesc((4, 4), "f32", "ba"))},
             square,
         )
 

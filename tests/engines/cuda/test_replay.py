@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import primlab as pl
-from primlab.engines.cuda import driver, libraries
+from primlab.engines.cuda import driver
+from primlab.memory import libraries
 from tests.runtime.arrays.test_replay import (  # noqa: F401
     CALLS,
     INTEGER_CALLS,

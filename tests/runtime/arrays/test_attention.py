@@ -1,12 +1,13 @@
 """`pl.attention` gives what torch's `scaled_dot_product_attention` gives."""
 
+import inspect
+
 import numpy as np
 import pytest
 
 import primlab as pl
 from primlab.measure.baselines.libraries import Torch
 from primlab.runtime.arrays.call import ArrayCall
-from primlab.runtime.arrays.replay import CallResult
 from primlab.runtime.primitive import Primitive
 from tests.engines.cuda.conftest import cuda, gpu  # noqa: F401
 from tests.engines.cuda.test_foreign import Interface
@@ -163,11 +164,12 @@ def test_bad_arguments_are_refused(arguments, words):
 
 @pytest.mark.usefixtures("cuda")
 def test_views_on_a_card_are_transposed_and_expanded_in_place(monkeypatch):
-    monkeypatch.setattr(ArrayCall, "array", lambda call, *_, **types: CallResult(call.operands))
+    monkeypatch.setattr(ArrayCall, "array", lambda call, *_, **types: call.operands)
+    operands = inspect.unwrap(pl.attention)
     base = np.random.default_rng(0).random((2, 5, 3, 8), np.float32)
     views = [lambda x: x[:1].swapaxes(1, 2), *[lambda x: x.swapaxes(1, 2)[:, 1:2]] * 2]
     arrays = [Interface(base, view) for view in views]
-    on_card, on_host = pl.attention(*arrays), pl.attention(*(view(base) for view in views))
+    on_card, on_host = operands(*arrays), operands(*(view(base) for view in views))
     assert [x.address for x in on_card.values()] == [x.address for x in arrays]
     assert on_host["query"].shape == (2, 3, 5, 8)
     for name, expected in on_host.items():

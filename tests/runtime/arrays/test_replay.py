@@ -260,6 +260,23 @@ def test_earlier_values_change_no_result_type_or_refusal(name, dtype):
     assert_history_is_forgotten(INTEGER_CALLS[name], dtype)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("alg", ["abs", "square"])
+def test_a_memory_is_overwritten_with_its_own_result(alg):
+    for value in -3, 30000, -30001, 4, -(2**12) - 1:
+        memory = pl.Memory(pl.MemoryDesc((2,), "s32"))
+        memory.fill([value, 1])
+        want = [value**2 if alg == "square" else abs(value), 1]
+        assert pl.eltwise(memory, alg, inplace=True).tolist() == memory.to_numpy().tolist() == want
+
+
+@pytest.mark.slow
+def test_one_large_value_among_many_is_seen():
+    x = maker(0)(200, 100, dtype="int32").T
+    for x[37, 150] in 1, 2**24 + 1, 2**31 - 1, -(2**24) - 3, 1:
+        assert np.array_equal(pl.binary(x, 2), x.astype(np.int64) + 2)
+
+
 def test_settings_are_followed(planned, monkeypatch, capsys):
     def is_planned():
         planned.clear()

@@ -1,4 +1,4 @@
-"""All that primlab asks of torch and CuPy, whose arrays may be on the card.
+"""torch and CuPy, whose arrays may be on a card: how they lie, their streams and their pools.
 
 They are never imported here. If the user has one of their arrays, it is loaded already.
 """
