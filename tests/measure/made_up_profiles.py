@@ -25,6 +25,8 @@ COPY = {
     "is_layout_copy": True,
 }
 PYTHON = {"op": "Python", "phase": "", "note": "Python itself."}
+IDLE = {"op": "idle", "phase": ""}
+CARD = {"device": "cuda", "card": "Some card"}
 
 
 def profile_of(rows, **fields):

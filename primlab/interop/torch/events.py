@@ -3,6 +3,7 @@
 import functools
 import itertools
 import os
+import re
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, Literal, NamedTuple
@@ -142,7 +143,8 @@ def _units(
 ) -> list[tuple[float, Timed]]:
     """The ops in an event, each with its start."""
     name, children, start = event.name, event.cpu_children, event.time_range.start
-    is_wrapper = children and children[-1].name == name  # as autocast's, which casts and calls
+    # As autocast's, which casts and then calls. A roll of two dims calls itself twice.
+    is_wrapper = [own for own in children if own.name == name] == children[-1:] != []
     if is_wrapper or not (name in seen or _is_work(name)):
         inner = [unit for child in children for unit in _units(child, seen, duration)]
         if name.startswith(_COMPILED_RANGES):
@@ -157,9 +159,19 @@ def _units(
 def _impl(event: Any) -> str:
     """Its longest kernel on a card, and else the op inside it that is named after a library."""
     if not event.is_legacy and (kernels := list(_kernels(event))):
-        return str(max(kernels, key=lambda kernel: kernel.duration).name)
+        return _short(max(kernels, key=lambda kernel: kernel.duration).name)
     names = (own.name.removeprefix("aten::") for own in _all(event) if own is not event)
     return next((name for name in names if any(word in name for word in _LIBRARIES)), "")
+
+
+def _short(kernel: str) -> str:
+    """A C++ signature without its result, its namespaces and its parameters."""
+    name = re.sub(r"^void |(\w+|\(anonymous namespace\))::", "", kernel)
+    if not kernel.startswith("void "):
+        return name
+    depths = itertools.accumulate((own in "<(") - (own in ">)") for own in name)
+    starts = (at for at, depth in enumerate(depths) if depth == 1 and name[at] == "(")
+    return name[: next(starts, None)]
 
 
 def _copies(event: Any) -> Iterator[Any]:

@@ -211,7 +211,7 @@ class _Hooks(TorchDispatchMode):
         if not any(own.alias_info for own in op._schema.returns):
             self._made |= _addresses(tensors_in(result)) - _addresses(tensors)
         if finish:
-            finish(result)
+            finish(named["self"] if result is None and "self" in written else result)
         return result
 
     def _save(self, tensors: list[Tensor], named: Mapping[str, Any], written: list[str]) -> None:

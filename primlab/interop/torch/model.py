@@ -129,7 +129,7 @@ class ModelCall:
                     layers = layers_of(op, before, result)
                 except PrimlabError:
                     return
-                for own in (own for own in layers if own.problem == problem):
+                if own := next((own for own in layers if own.problem == problem), None):
                     given, made = ({k: twin(t) for k, t in d.items()} for d in own[1:3])
                     found.append(Layer(problem, given, made))
 

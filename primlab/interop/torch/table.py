@@ -1,7 +1,7 @@
 """From a call of an aten op to the problems that compute the same."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
@@ -21,6 +21,10 @@ COPY_IN = "copy in "  # before an op's name, for the copy that it makes of an ar
 # A product leaves a transposed factor as it is, and a convolution may copy to channels-last.
 _MAKE_CONTIGUOUS = {name for name in rows.ENTRIES | windows.ENTRIES if "backward" not in name}
 _MOST_DESCRIBED = 6
+_FOREACH = "aten::_foreach_"  # as optimizers use on a card: one op on each tensor of a list
+_EACH = {"add", "sub", "mul", "div", "addcmul", "addcdiv", "lerp", "maximum", "minimum"}
+_EACH |= {"sqrt", "neg", "abs", "reciprocal", "zero", "copy", "norm"}
+_BY_SIZE = "torch takes a list of tensors in one op, whose time is split by their sizes."
 _RECURRENT = "fused recurrent layer. With torch.backends.{}.enabled = False, torch runs its matmuls"
 _LACKING = {
     "mkldnn_rnn_layer": _RECURRENT.format("mkldnn"),
@@ -45,6 +49,9 @@ def layers_of(name: str, arguments: Mapping[str, Any], result: Any) -> list[Laye
         src = _copied_argument(name, arguments, result)
         return layers_of("aten::clone", {"self": src}, src.contiguous())
     short = name.removeprefix("aten::").removesuffix("_")
+    if short.removeprefix("_foreach_") in _EACH and name.startswith(_FOREACH):
+        each = (own for call in _one_by_one(name, arguments, result) for own in layers_of(*call))
+        return [own._replace(note=f"{own.note} {_BY_SIZE}".strip()) for own in each]
     entry = ENTRIES.get(short)
     require(entry, _LACKING.get(short.removesuffix("_backward"), "primitive for this op"))
     tensors = tensors_in(dict(arguments)) + tensors_in(result)[:1]
@@ -57,6 +64,22 @@ def layers_of(name: str, arguments: Mapping[str, Any], result: Any) -> list[Laye
         # An entry serves all the overloads of a name, and torch adds new ones.
         raise Unimplemented("primlab has no problem for this form of the op") from error
     return [_checked(layer) for layer in (found if isinstance(found, list) else [found])]
+
+
+def _one_by_one(
+    name: str, arguments: Mapping[str, Any], results: list[Tensor]
+) -> Iterator[tuple[str, dict[str, Any], Tensor]]:
+    """A foreach op as calls of the plain op."""
+    plain = name.replace(_FOREACH, "aten::").replace("::norm", "::linalg_vector_norm")
+    number = "value" if "addc" in name else "other"
+    names = {"scalar": number, "scalars": number, "tensors1": "end", "weights": "weight"}
+    require(not isinstance(arguments.get("scalars"), Tensor), "problem for a tensor of factors")
+    for place, result in enumerate(results):
+        own = {
+            names.get(key, key): value[place] if isinstance(value, list | tuple) else value
+            for key, value in arguments.items()
+        }
+        yield plain, own, result
 
 
 def _copied_argument(name: str, arguments: Mapping[str, Any], result: Any) -> Tensor:

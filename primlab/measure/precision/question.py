@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from primlab.cancel import checkpoint
+from primlab.engines.cuda.foreign import is_device_array
 from primlab.errors import InvalidArguments, Unimplemented, quoted
 from primlab.interop.benchdnn.reader import as_problem
 from primlab.measure import amx, progress
@@ -61,7 +62,8 @@ def precision(
     of a profile brings its layer's own. A row's `error` is the root mean square of the difference
     from the f64 result, over that of the result. In int4, `group` weights along K share a scale.
 
-    The `engine` is cpu, unless this CPU has AMX: then it is onednn or torch, if one is present.
+    The `engine` is cuda for a row or tensors on a card. Else it is cpu, unless this CPU has AMX:
+    then it is onednn or torch, if one is present.
     """
     subject, problem, effort = problem, problem_of(problem), Effort(max_ms)
     if engine is not None and (not isinstance(engine, str) or [engine] != checked_engines(engine)):
@@ -76,6 +78,8 @@ def precision(
         elif inputs is not None:
             data = "your inputs"
         real, values = real_form(problem, inputs)
+        if not engine and any(map(is_device_array, (inputs or {}).values())):
+            engine = CUDA.name
         chosen = engine or _usual_engine(real)
         exact, setting = exact_result(real, values), _setting(chosen, int(group))
         entered = []

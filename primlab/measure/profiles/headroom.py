@@ -11,6 +11,7 @@ from primlab.ops.problem import Problem
 _SLOW = 1 / 3  # of its roof
 _NOTABLE = 0.02  # of the wall time, that reaching its roof would save
 _MULTIPLYING = "matmul", "conv", "deconv", "ip", "attention"
+TENSOR_RATES = {"bf16": 1, "f16": 1, "tf32": 0.5}  # as in NVIDIA's data sheets since Ampere
 
 
 class Work(NamedTuple):
@@ -34,16 +35,17 @@ class Work(NamedTuple):
 
     def has_roof(self, roofs: Roofs) -> bool:
         """Whether the peak of its type was measured."""
-        return self.dtype == "f32" or self._on_tensor_cores(roofs)
+        return self.dtype == "f32" or bool(self._tensor_peak(roofs))
 
-    def _on_tensor_cores(self, roofs: Roofs) -> bool:
+    def _tensor_peak(self, roofs: Roofs) -> float:
+        """0 if it cannot use tensor cores."""
         problem = self.rows[0].problem
         is_product = problem is not None and problem.driver in _MULTIPLYING
-        return is_product and self.dtype in ("bf16", "f16") and bool(roofs.tensor_gflops)
+        return is_product * roofs.tensor_gflops * TENSOR_RATES.get(self.dtype, 0)
 
     def limits(self, roofs: Roofs) -> tuple[float, float]:
         """The fractions of the peak and of the memory's copy rate that it reaches."""
-        peak = roofs.tensor_gflops if self._on_tensor_cores(roofs) else roofs.gflops
+        peak = self._tensor_peak(roofs) or roofs.gflops
         return self.gflops / peak, self.gbps / roofs.memory_gbps
 
     def reached(self, roofs: Roofs) -> float:
@@ -65,6 +67,7 @@ def works(rows: Iterable[ProfileRow]) -> list[Work]:
         descriptor = problem.describe()
         time, share = sum(row.time_ms for row in own), sum(row.share for row in own)
         calls, dtype = sum(row.count for row in own), str(descriptor.tensors[0].md.dtype)
+        dtype = "tf32" if (dtype, problem.fpmath.mode) == ("f32", "tf32") else dtype
         flops, size = descriptor.cost
         if size and (flops := flops or descriptor.output.md.count):
             found.append(Work(own, time, share, calls, flops, size, dtype))

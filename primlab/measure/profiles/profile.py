@@ -42,6 +42,7 @@ _COLUMNS = {"module": str, "op": str, "phase": str, "count": int, "time_ms": flo
 _COLUMNS |= {"low_ms": float, "high_ms": float, "order": int, "impl": str, "tensors": str}
 _COLUMNS |= {"is_layout_copy": bool, "note": str}
 _SHOWN = 15
+_OFTEN_IDLE = 0.2
 _OPERAND = re.compile(r"(\w+)(?: ([\dx]+) \(?([^,)]+)\)?)?")
 
 _JARGON = re.compile(r"aten::_?(native_)?|_with_indices|_for_cpu|_legit|_no_training")
@@ -173,6 +174,11 @@ class Profile(Displayable):
         return sum(row.share for row in self.rows if row.problem)
 
     @property
+    def _waiting(self) -> ProfileRow | None:
+        """The row `idle`, if a card waits for a notable part of the time."""
+        return next((row for row in self if row.op == IDLE and row.share >= _OFTEN_IDLE), None)
+
+    @property
     def place(self) -> str:
         return self.card or f"{self.machine.cpu} with {counted(self.threads, 'thread')}"
 
@@ -190,6 +196,8 @@ class Profile(Displayable):
         more = f"and {counted(len(rest), 'more row')}, with {sum(r.share for r in rest):.1%}"
         head = f"torch takes {seconds(self.wall_ms / 1e3)} on {where}"
         head += f", of which {self.coverage:.0%} opens as problems."
+        if idle := self._waiting:
+            head += f" For {idle.share:.0%} of it the card waits for Python."
         return "\n".join([head, aligned(lines), *[more] * bool(rest), *self.notes])
 
     def to_frame(self) -> DataFrame:

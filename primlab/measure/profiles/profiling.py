@@ -12,7 +12,7 @@ import torch
 
 from primlab.cancel import checkpoint
 from primlab.errors import InvalidArguments, PrimlabError, Unimplemented
-from primlab.interop.torch import events
+from primlab.interop.torch import cupti, events
 from primlab.interop.torch.hooks import Site, hooked
 from primlab.interop.torch.layer import Layer
 from primlab.interop.torch.model import ModelCall, synchronize
@@ -34,11 +34,19 @@ _NOTES = {
     PYTHON: "Python itself, torch's dispatcher, views and allocations.",
     IDLE: "The card idles: it waits for Python, for a launch or for work on the CPU.",
     events.COMPILED: "The kernels that torch.compile made, and the Python that calls them.",
-    events.OTHER_KERNELS: "Kernels that no op of torch's launched.",
+    events.OTHER_KERNELS: "Kernels that no op of torch's launched, as those of a CUDA graph.",
 }
 _UNSEEN = "It did not run under the hooks, so its arguments are unknown."
 _INNER_COPY = "The op copies an argument first, since its layout does not suit the kernel."
 _SPLIT = "torch makes both gradients in one op, whose time is split as they took when run apart."
+_NO_CUPTI = (
+    "torch's profiler saw no kernel, as happens when it may not use CUPTI. Each op was timed "
+    "between two CUDA events, so a short one includes the wait for its launch."
+)
+_ATTACHED = (
+    "CUPTI, which timed the kernels, stays attached, since {}. Launches are slower from now on, so "
+    "a later profile of a model that leaves the card idle may take longer for that alone."
+)
 
 
 class _Part(NamedTuple):
@@ -54,7 +62,7 @@ class _Recorder:
     """Keeps each call as the parts that it has, with the fraction of its time that each takes."""
 
     def __init__(self) -> None:
-        self.calls: list[tuple[Site, dict[_Part, float]]] = []
+        self.calls: list[tuple[Site, list[tuple[_Part, float]]]] = []
         self.copies: list[_Part] = []  # for each call, in case the profiler sees a copy inside it
         self.tensors: dict[_Part, str] = {}
         self.devices: set[torch.device] = set()
@@ -72,18 +80,17 @@ class _Recorder:
         try:
             layers = layers_of(site.op, named, result)
         except PrimlabError as refusal:
-            parts = {_Part(site, None, f"{refusal}.", is_copy): 1.0}
+            parts = [(_Part(site, None, f"{refusal}.", is_copy), 1.0)]
+            self._describe(parts[0][0], named, result)
         else:
-            is_split = len(layers) > 1
-            weights = [_seconds_alone(layer) if is_split else 1.0 for layer in layers]
-            parts = {
-                _Part(site, own.problem, f"{own.note} {_SPLIT * is_split}".strip(), is_copy): weight
-                / sum(weights)
-                for own, weight in zip(layers, weights, strict=True)
-            }
+            weights = np.array([_weight(own) for own in layers] if layers[1:] else [1.0])
+            parts = []
+            for own, fraction in zip(layers, (weights / weights.sum()).tolist(), strict=True):
+                note = f"{own.note} {_SPLIT if own.alone and layers[1:] else ''}".strip()
+                parts.append((part := _Part(site, own.problem, note, is_copy), fraction))
+                is_one_of_many = isinstance(result, list)
+                self._describe(part, *(own[1:3] if is_one_of_many else (named, result)))
         self.calls.append((site, parts))
-        for part in parts:
-            self._describe(part, named, result)
         copy = _inner_copy(site)
         with suppress(PrimlabError):
             (layer,) = layers_of(copy.site.op, named, result)
@@ -100,8 +107,10 @@ def _inner_copy(site: Site) -> _Part:
     return _Part(site._replace(op=COPY_IN + site.op), None, _INNER_COPY, True)
 
 
-def _seconds_alone(layer: Layer) -> float:
-    assert layer.alone
+def _weight(layer: Layer) -> float:
+    """Among the problems of one op: its seconds when run apart, or else its size."""
+    if not layer.alone:
+        return max(own.numel() for own in (*layer.inputs.values(), *layer.outputs.values()))
     times = []
     for _ in range(3):
         synchronize()
@@ -149,9 +158,15 @@ def measure(call: ModelCall) -> Profile:
         seen = {site.op for site, _ in recorder.calls}
         warm_up = functools.partial(timer, int(timing.median < _SHORT))
         record = functools.partial(events.record, call.run, seen, warm_up=warm_up)
+        # A CUDA graph keeps a card busy without any op.
+        if not recorder.calls and torch.cuda.is_initialized() and record("kernels").total_ms:
+            recorder.devices.add(torch.device("cuda", torch.cuda.current_device()))
         timelines = _timelines(record, snapshot, "kernels" if recorder.cards else "host")
-        if lacks_cupti := not any(own.total_ms for own in timelines):
-            timelines = _timelines(record, snapshot, "events")
+        on_cupti = []
+        if not any(own.total_ms for own in timelines):
+            timelines, on_cupti = _timelines(record, snapshot, "events"), [_NO_CUPTI]
+        elif recorder.cards and (reason := cupti.detach()):
+            on_cupti = [_ATTACHED.format(reason)]
     cards = recorder.cards
     is_busy = load.disturbs(1 if cards else torch.get_num_threads())  # one thread feeds a card
     rows = _rows(call, recorder, timelines, timing.median * 1e3)
@@ -164,7 +179,7 @@ def measure(call: ModelCall) -> Profile:
         card=torch.cuda.get_device_name(cards[0]) if cards else "",
         threads=torch.get_num_threads(),
         machine=machine._replace(software=f"{machine.software}, torch {torch.__version__}"),
-        notes=tuple(_notes(snapshot, rows, is_busy, len(cards), lacks_cupti)),
+        notes=(*_notes(snapshot, rows, is_busy, len(cards)), *on_cupti),
         call=call,
     )
 
@@ -195,14 +210,14 @@ def _by_part(recorder: _Recorder, timeline: events.Timeline) -> dict[_Part, list
         if place in pairs:
             site, parts = recorder.calls[pairs[place]]
         elif timed.op in _NOTES:
-            parts = {_rest(timed.op): 1.0}
+            parts = [(_rest(timed.op), 1.0)]
         else:  # it is taken to belong where the op before it does
-            parts = {_Part(site._replace(op=timed.op), note=_UNSEEN): 1.0}
+            parts = [(_Part(site._replace(op=timed.op), note=_UNSEEN), 1.0)]
         if timed.copy_ms:
             unknown = _inner_copy(site._replace(op=timed.op))
             copy = recorder.copies[pairs[place]] if place in pairs else unknown
             found[copy].append(events.Timed("", timed.copy_ms))
-        for part, fraction in parts.items():
+        for part, fraction in parts:
             found[part].append(timed._replace(ms=timed.ms * fraction))
     return found
 
@@ -248,7 +263,7 @@ def _rows(
 
 
 def _notes(
-    snapshot: Snapshot, rows: Sequence[ProfileRow], is_busy: bool, cards: int, lacks_cupti: bool
+    snapshot: Snapshot, rows: Sequence[ProfileRow], is_busy: bool, cards: int
 ) -> Iterator[str]:
     if snapshot.is_compiled or any(row.op == events.COMPILED for row in rows):
         yield (
@@ -265,11 +280,6 @@ def _notes(
         yield f"Ops that take {unseen:.1%} of the time did not run under the hooks."
     if len(rows) == 1:
         yield "No op of torch's ran on the calling thread."
-    if lacks_cupti:
-        yield (
-            "torch's profiler saw no kernel, as happens when it may not use CUPTI. Each op was "
-            "timed between two CUDA events, so a short one includes the wait for its launch."
-        )
     if cards > 1:
         yield f"The model ran on {cards} cards, whose times are added up."
     if is_busy:

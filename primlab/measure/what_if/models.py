@@ -165,6 +165,12 @@ def _answer(
     if not (found or is_busy):
         spreads = (f"{seconds(each.low)} to {seconds(each.high)}" for each in timings)
         verdict.append(f"Their spreads are {' and '.join(spreads)}.")
+    if idle := profiles[0]._waiting:
+        busy = [seconds(_kernels_ms(each) / 1e3) for each in profiles]
+        verdict.append(
+            f"The card waits for Python for {idle.share:.0%} of the time. The kernels alone take "
+            f"{busy[0]} as it is, and {busy[1]} {other}."
+        )
     if _is_last(_images(profiles[1])) == is_last:
         verdict.append(f"Even so most of its layers stay {own}: it sets their layout itself.")
     whose = f"Timed: torch's own kernels on {profiles[0].place}, in two copies that took turns."
@@ -177,16 +183,22 @@ def _answer(
 def _as_raced(profile: Profile, timing: Timing, is_busy: bool) -> Profile:
     """Its shares of the race's wall time, so that the layers add up to the verdict's times.
 
-    A card's kernels keep their own times. Without its `call`, the copy of the model is freed.
+    A card's kernels keep their own times, and it idles for the rest. Without its `call`, the copy
+    of the model is freed.
     """
-    scale = 1 if profile.card else timing.median / profile.timing.median
-    times = "time_ms", "low_ms", "high_ms"
-    rows = (
-        replace(row, call=None, **{name: getattr(row, name) * scale for name in times})
-        for row in profile
-    )
-    timing, is_busy = profile.timing if profile.card else timing, is_busy or profile.busy
-    return replace(profile, rows=tuple(rows), timing=timing, busy=is_busy, call=None)
+    wall, kernels = timing.median * 1e3, _kernels_ms(profile)
+    scale = wall / (max(wall, kernels) if profile.card else profile.wall_ms)
+    rows = []
+    for row in profile:
+        ms = max(0.0, wall - kernels) if row.op == IDLE else row.time_ms * scale
+        low, high = (ms + (end - row.time_ms) * scale for end in (row.low_ms, row.high_ms))
+        row = replace(row, time_ms=ms, low_ms=max(0.0, low), high_ms=high)
+        rows.append(replace(row, share=ms / wall, call=None))
+    return replace(profile, rows=(*rows,), timing=timing, busy=is_busy or profile.busy, call=None)
+
+
+def _kernels_ms(profile: Profile) -> float:
+    return sum(row.time_ms for row in profile if row.op != IDLE)
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from html import escape
 
 from primlab.errors import InvalidArguments, quoted
 from primlab.measure.profiles.headroom import Work, slow_for_their_size, works
-from primlab.measure.profiles.profile import Profile, ProfileRow
+from primlab.measure.profiles.profile import IDLE, Profile, ProfileRow
 from primlab.measure.profiles.roofs import known_roofs, why_no_roofs
 from primlab.measure.rows import Roofs
 from primlab.views import markup, svg
@@ -94,15 +94,18 @@ class ProfilePage:
         named = [own for own in ops if own.share >= _NAMED_SHARE] or ops[:1]
         segments = [Segment(n.name, n.share * profile.wall_ms, _tone(n.rows)) for n in named]
         headline = f"The model takes {duration(profile.wall_ms)}"
-        headline += f", and {short_percent(ops[0].share)} of that is {ops[0].name}." if ops else "."
+        if ops and ops[0].name == IDLE:
+            headline += f", and for {short_percent(ops[0].share)} of that the card waits for Python"
+        elif ops:
+            headline += f", and {short_percent(ops[0].share)} of that is {ops[0].name}"
         facts = (
             f"torch's own kernels on {profile.place}",
             counted(sum(row.count for row in profile if row.phase), "call"),
             f"{short_percent(profile.coverage)} of the time opens as problems",
         )
-        callouts = [*self._copies(), *self._slow()]
+        callouts = [*self._waiting(), *self._copies(), *self._slow()]
         return Summary(
-            headline, " · ".join(facts), profile.wall_ms, segments, callouts, profile.notes
+            f"{headline}.", " · ".join(facts), profile.wall_ms, segments, callouts, profile.notes
         )
 
     def _callout(self, tone: str, title: str, rows: Sequence[ProfileRow], advice: str) -> Callout:
@@ -110,6 +113,17 @@ class ProfilePage:
         extent = f"{duration(time)} in {counted(calls, 'call')}"
         amount = short_percent(sum(row.share for row in rows))
         return Callout(tone, amount, title, extent, advice, self._click(rows[0]))
+
+    def _waiting(self) -> Iterator[Callout]:
+        if idle := self.profile._waiting:
+            advice = (
+                f"The kernels take only {duration(self.profile.wall_ms - idle.time_ms)}, so faster "
+                "ones may save nothing. A larger batch gives each launch more work, and "
+                'torch.compile(model, mode="reduce-overhead") launches them all at once. '
+                "Work on the CPU counts here too."
+            )
+            callout = self._callout("other", "The card waits for Python", [idle], advice)
+            yield callout._replace(extent=duration(idle.time_ms))
 
     def _copies(self) -> Iterator[Callout]:
         if rows := [row for row in self.profile if row.is_layout_copy]:
@@ -176,7 +190,7 @@ class ProfilePage:
         if types := sorted({work.dtype for work in dots if not work.has_roof(roofs)}):
             yield f"Hollow dots are {listed(types)}, which the f32 peak does not bound."
         if any(work.reached(roofs) > 1 for work in dots):
-            yield "Data in a cache, tf32 or skipped products can lift a dot above the solid roof."
+            yield "Data in a cache or skipped products can lift a dot above the solid roof."
 
     def table(self) -> str:
         lines, more = self._lines()

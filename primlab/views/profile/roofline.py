@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from html import escape
 
-from primlab.measure.profiles.headroom import Work
+from primlab.measure.profiles.headroom import TENSOR_RATES, Work
 from primlab.measure.profiles.profile import ProfileRow
 from primlab.measure.rows import Roofs
 from primlab.views import svg
@@ -26,7 +26,8 @@ class _Axes:
 
     def __init__(self, dots: Sequence[Work], roofs: Roofs | None) -> None:
         xs, ys = [own.flops / own.bytes for own in dots], [own.gflops for own in dots]
-        for gbps, gflops in _corners(roofs):
+        self.corners = _corners(roofs, any(own.dtype == "tf32" for own in dots))
+        for gbps, gflops, _ in self.corners:
             xs, ys = [*xs, gflops / gbps], [*ys, gflops]
         self.xs, self.ys = (min(xs) / 2, max(xs) * 5), (min(ys) / 2, max(ys) * 3)
 
@@ -59,22 +60,27 @@ def _ticks(low: float, high: float) -> list[float]:
     return [tick for power in powers for n in steps if low <= (tick := n * 10.0**power) <= high]
 
 
-def _corners(roofs: Roofs | None) -> list[tuple[float, float]]:
-    """Of each roof: its slope and its height."""
+def _corners(roofs: Roofs | None, with_tf32: bool) -> list[tuple[float, float, str]]:
+    """Of each roof: its slope, its height and its name."""
     if roofs is None:
         return []
     _, f32, memory, cache, tensor, _ = roofs
-    return [pair for pair in ((memory, f32), (cache, f32), (memory, tensor)) if all(pair)]
+    corners = (
+        (memory, f32, "f32 peak"),
+        (cache, f32, ""),
+        (memory, tensor, "bf16 tensor cores"),
+        (memory, with_tf32 * tensor * TENSOR_RATES["tf32"], "tf32, half of that"),
+    )
+    return [own for own in corners if all(own[:2])]
 
 
 def _roofs(axes: _Axes, roofs: Roofs) -> Iterator[str]:
-    for gbps, gflops in _corners(roofs):
+    for gbps, gflops, peak in axes.corners:
         start = max(axes.xs[0], axes.ys[0] / gbps)
         points = (start, start * gbps), (gflops / gbps, gflops), (axes.xs[1], gflops)
         steps = "L".join("{} {}".format(*axes.at(*point)) for point in points)
-        yield svg.path([f"M{steps}"], "edge" if gbps == roofs.memory_gbps else "skip")
-        if gbps == roofs.memory_gbps:
-            peak = "f32 peak" if gflops == roofs.gflops else "bf16 tensor cores"
+        yield svg.path([f"M{steps}"], "edge" if peak else "skip")
+        if peak:
             words = f"{peak}: {three_digits(gflops)} GFLOP/s"
             yield svg.text(_RIGHT, axes.at(*points[2])[1] - 5, words, "small end")
     slopes = [("memory", roofs.memory_gbps), ("cache (dotted)", roofs.cache_gbps)]
@@ -91,13 +97,11 @@ def modules_of(rows: Sequence[ProfileRow]) -> str:
     return (rows[0].module or "the model") + f" and {len(rows) - 1} more" * (len(rows) > 1)
 
 
-def _labels(
-    axes: _Axes, dots: Sequence[Work], named: Sequence[Work], roofs: Roofs | None
-) -> Iterator[str]:
+def _labels(axes: _Axes, dots: Sequence[Work], named: Sequence[Work]) -> Iterator[str]:
     """Each takes the nearest free place, if there is one. Dots of one op in a heap share one."""
     at = {id(work): axes.at(work.flops / work.bytes, work.gflops) for work in dots}
     taken = [(_RIGHT - 190.0, _RIGHT + 0.0, _BOTTOM - 14.0, 14.0)]  # left, right, middle, reach
-    for _, gflops in _corners(roofs):
+    for _, gflops, _ in axes.corners:
         taken.append((_RIGHT - 190.0, _RIGHT + 0.0, axes.at(axes.xs[1], gflops)[1] - 8, 6.0))
     for work in dots[:200]:
         x, y = at[id(work)]
@@ -159,5 +163,5 @@ def roofline(
         )
     named = [group[0] for group in groups]
     named += [own for own in dots if own.share >= _LABELLED_SHARE and own not in named]
-    parts += _labels(axes, dots, named, roofs)
+    parts += _labels(axes, dots, named)
     return Figure("".join(parts), _WIDTH, _HEIGHT)

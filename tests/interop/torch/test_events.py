@@ -9,7 +9,7 @@ from torch.autograd.profiler_util import EventList, FunctionEvent  # noqa: E402
 
 from primlab.interop.torch import events  # noqa: E402
 
-SEEN = {"aten::convolution", "aten::mm"}
+SEEN = {"aten::convolution", "aten::mm", "aten::roll"}
 
 
 def event(name, start, end, thread=1, kernels=None, **fields):
@@ -77,6 +77,23 @@ def test_a_library_that_was_only_asked_about_is_not_the_implementation():
     spans = ("convolution", 1, 90), ("_nnpack_available", 2, 3), ("_slow_conv2d_forward", 4, 80)
     found = (event(f"aten::{name}", *span) for name, *span in spans)
     assert read(*found, on_card=False).ops[0].impl == "_slow_conv2d_forward"
+
+
+def test_an_op_that_calls_itself_twice_is_one_op():
+    inner = (event("aten::roll", at, at + 9, kernels={"roll": 250}) for at in (10, 30))
+    assert read(event("aten::roll", 1, 99), *inner).ops == [("aten::roll", 0.5, 0, "roll")]
+
+
+@pytest.mark.parametrize(
+    ("signature", "name"),
+    [
+        ("void cudnn::bn<float, 1>(float, cudnn::Tensor)", "bn<float, 1>"),
+        ("void at::(anonymous namespace)::map<f(int)::{lambda()}>(int)", "map<f(int)::{lambda()}>"),
+        ("Memcpy DtoD (Device -> Device)", "Memcpy DtoD (Device -> Device)"),
+    ],
+)
+def test_a_kernel_has_a_short_name(signature, name):
+    assert read(event("aten::mm", 1, 9, kernels={signature: 1})).ops[0].impl == name
 
 
 def test_two_runs_are_matched_across_their_differences():

@@ -297,6 +297,8 @@ def calls_of(function, shapes, backward, device="cpu"):
     ]
 
     def copied(value):
+        if isinstance(value, list):
+            return [*map(copied, value)]
         return twin(value) if isinstance(value, torch.Tensor) else value
 
     def watch(site, named, written):
@@ -353,6 +355,26 @@ def test_entry_agrees_with_torch_on_a_card(name, monkeypatch):
     calls = [call for own in (CASES | ON_CARD)[name] for call in calls_of(*own, device="cuda")]
     names = checked(calls, "ref", 1e-3)
     assert name in names if name in ON_CARD else names, [call[0] for call in calls]
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [("AdamW", {"amsgrad": True}), ("SGD", {"momentum": 0.9, "maximize": True}), ("RMSprop", {})],
+)
+def test_the_foreach_ops_of_an_optimizer_agree_with_torch(kind, options, device):
+    def steps(*tensors):
+        weights = tensors[:2]
+        weights[0].grad, weights[1].grad = tensors[2:]
+        optimizer = getattr(torch.optim, kind)(weights, 0.1, foreach=True, **options)
+        for _ in range(2):
+            torch.nn.utils.clip_grad_norm_(weights, 1, foreach=True)
+            optimizer.step()
+        optimizer.zero_grad(set_to_none=False)
+
+    calls = [own for own in calls_of(steps, [LINE, (5,)] * 2, False, device) if "foreach" in own[0]]
+    names = {name.removeprefix("aten::").removesuffix("_") for name, *_ in calls}
+    assert checked(calls, "ref", 1e-4) == names >= {"_foreach_mul", "_foreach_norm"}
 
 
 def test_every_entry_is_tried():

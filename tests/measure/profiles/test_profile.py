@@ -395,3 +395,24 @@ def test_on_a_card_the_rows_have_the_kernels_times(clock):
     assert min(product.ms, relu.ms) > 0
     assert timeline.total_ms == pytest.approx((product.ms + relu.ms) * (clock == "kernels"))
     assert [row.count for row in found(profile, pl.Matmul)] == [1]
+
+
+def test_a_foreach_op_has_a_row_for_each_shape():
+    tensors = [torch.ones(size) for size in (3000, 1000, 1000)]
+    large, small = found(profiled(lambda: torch._foreach_mul_(tensors, 2)), pl.Binary)
+    assert [(row.shape, row.count) for row in (large, small)] == [("3000", 1), ("1000", 2)]
+    assert large.time_ms / small.time_ms == pytest.approx(3 / 2)
+    assert small.inputs()["src0"].tolist() == [1] * 1000
+    assert small.outputs()["dst"].tolist() == [2] * 1000
+
+
+@needs_card
+def test_a_cuda_graph_runs_on_the_card_and_survives_each_profile():
+    x, graph = torch.randn(2048, 2048, device="cuda"), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        y = x.relu()
+    for _ in range(3):
+        profile = profiled(graph.replay)
+        assert {row.op for row in profile} == {events.OTHER_KERNELS, "idle"}
+        assert not any("CUPTI" in note for note in profile.notes)
+    assert torch.equal(y, x.relu())

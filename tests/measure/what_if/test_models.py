@@ -8,6 +8,7 @@ from primlab.cancel import Cancelled, cancellable
 from primlab.measure.load import Load
 from primlab.measure.timing import Timing
 from primlab.measure.what_if import models
+from tests.measure.made_up_profiles import CARD, IDLE, LINEAR, profile_of
 
 torch = pytest.importorskip("torch")
 nn = torch.nn
@@ -36,6 +37,13 @@ def quick(monkeypatch):
 
 def images():
     return torch.randn(2, 4, 8, 8)
+
+
+@pytest.mark.parametrize(("wall", "times"), [(5, [3, 2]), (1, [0, 1])])
+def test_on_a_card_the_layers_add_up_to_the_races_time(wall, times):
+    profile = profile_of([("fc", LINEAR, 2), ("", IDLE, 6)], **CARD)
+    raced = models._as_raced(profile, Timing.of([wall / 1e3] * 3), False)
+    assert [row.time_ms for row in raced] == pytest.approx(times)
 
 
 def test_a_copy_is_timed_and_the_model_stays_as_it_was():

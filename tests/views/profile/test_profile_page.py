@@ -9,7 +9,7 @@ from primlab.measure.profiles.profile import ProfileRow
 from primlab.measure.rows import Machine, Roofs
 from primlab.views.profile.page import ProfilePage
 from primlab.views.profile.tree import first_open, in_sight, tree
-from tests.measure.made_up_profiles import GELU, LINEAR, blocks, profile_of
+from tests.measure.made_up_profiles import CARD, GELU, IDLE, LINEAR, blocks, profile_of
 
 ROOFS = Roofs("this CPU", gflops=100, memory_gbps=10, cache_gbps=50)
 BF16 = LINEAR | {"problem": LINEAR["problem"].replace(dt=("bf16",) * 3)}
@@ -58,6 +58,24 @@ def test_the_page_names_what_is_slow_and_keeps_text_as_text(monkeypatch):
     styles = re.findall(r'<circle [^>]*class="(.*?)"', markup)
     assert sorted(styles) == ["compute", "compute hollow", "reference chosen"]
     assert "Copies that a layout forced" in blocks()._repr_html_()
+
+
+def test_a_card_that_waits_for_python_says_so_first():
+    waiting, busy = (profile_of([("fc", LINEAR, 1), ("", IDLE, ms)], **CARD) for ms in (3, 0.1))
+    summary = ProfilePage(waiting).summary()
+    assert summary.headline.endswith("for 75% of that the card waits for Python.")
+    assert summary.callouts[0].advice.startswith("The kernels take only 1.00 ms")
+    assert "For 75% of it the card waits for Python." in repr(waiting)
+    assert "waits for Python" not in repr(busy) + ProfilePage(busy).to_html()
+
+
+def test_tf32_is_held_against_half_of_the_tensor_cores_peak():
+    tf32 = LINEAR | {"problem": LINEAR["problem"].replace(fpmath="tf32")}
+    card = Roofs("card", 100, 1e6, tensor_gflops=1e5)
+    page = ProfilePage(profile_of([("fc", tf32, 0.01)], roofs=card, **CARD))
+    assert page.works[0].reached(card) == pytest.approx(2**26 / 1e-5 / 5e13)
+    assert "tf32, half of that" in page.to_html()
+    assert "Slow for its size: mm" in page.to_html()
 
 
 def test_another_machine_is_not_put_on_these_roofs(monkeypatch):
