@@ -103,6 +103,10 @@ def test_any_tensor_gives_what_torch_gives(device, form, name, bound):
     for seed in range(2):  # the second call is mostly a replay
         make, made = maker(seed, lambda x: FORMS[form](x.to(device)))
         x = make(*IMAGE)
+        if (device, name, form) == ("cuda", "attention", "int64"):  # which is held as f64
+            with pytest.raises(pl.Unimplemented, match="takes no f64"):
+                pl.attention(x, x, x)
+            return
         if name == "attention" and not x.is_floating_point():
             got, want = (
                 pl.attention(x, x, x),
