@@ -35,7 +35,7 @@ class GeneratedPlan(Plan, Generic[K]):
     def __init__(self, descriptor: Descriptor, threads: int, knobs: Knobs | None = None) -> None:
         descriptor = descriptor.with_default_algorithm()
         super().__init__(descriptor, threads, knobs)
-        passes, schedules = descriptor.passes(), self._schedules()
+        passes, schedules = self._passes_of(descriptor), self._schedules()
         self._temporaries = temporaries(descriptor, passes)
         self._with_axes: list[tuple[K, Sequence[str]]] = []
         for one in passes:
@@ -52,6 +52,9 @@ class GeneratedPlan(Plan, Generic[K]):
         shared = max((kernel.scratch_bytes for kernel in self.passes), default=0)
         self._scratchpad = Scratchpad(shared, self._temporaries)
         self.scratch_bytes = self._scratchpad.size
+
+    def _passes_of(self, descriptor: Descriptor) -> Sequence[Pass]:
+        return descriptor.passes()
 
     @abstractmethod
     def _schedules(self) -> Mapping[Schedule, Callable[[Pass], Iterable[K]]]:

@@ -50,7 +50,7 @@ class _GroupNorm(ChannelNormDescriptor):
         batch, channels, *_ = self.tensors[0].md.dims
         if batch * channels > _MOST_TEMPORARIES:
             with contextlib.suppress(Unimplemented):  # blocked channels cannot be split into groups
-                return self._row_passes()
+                return self.row_passes()
         return super()._passes()
 
 

@@ -89,9 +89,9 @@ class NormDescriptor(Descriptor):
         return [Writer(self, out.name).finish(Constant(0)) for out in self.outputs if out.md.count]
 
     def _passes(self) -> Sequence[Pass]:
-        return self._row_passes()
+        return self.row_passes()
 
-    def _row_passes(self) -> Sequence[Pass]:
+    def row_passes(self) -> Sequence[Pass]:
         """The formula over whole rows, which needs no temporaries."""
         return super().passes()
 
@@ -255,18 +255,18 @@ class NormBackward(NormDescriptor):
         centred = dy if "M" in self.flags else dy - write.mean(dy)
         return (centred - y * write.mean(dy * y)) * factor
 
-    def _row_passes(self) -> Sequence[Pass]:
+    def row_passes(self) -> Sequence[Pass]:
         """diff_src comes last, since it may be written over diff_dst."""
         names = [name for name in ("diff_scale", "diff_shift") if name in self.args]
         if not names:
-            return super()._row_passes()
+            return super().row_passes()
         channel = self.index_map.axes_of(names[0])
         others = tuple(axis for axis in self.index_map.sizes if axis not in channel)
         write = Writer(self, names[0], replace(self.index_map, reduced=others))
         dy = write.load("diff_dst")
         terms = [dy * self._as_given(write)[0] if name == "diff_scale" else dy for name in names]
         sums = write.finish_all(names, [write.fold("add", x) for x in terms])
-        return [sums, *super()._row_passes()]
+        return [sums, *super().row_passes()]
 
     def _gradient(self, at: Points) -> Any:
         """diff_dst, back through the relu."""

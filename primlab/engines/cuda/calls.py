@@ -103,6 +103,7 @@ class Call(NamedTuple):
     arguments: tuple[Any, ...]
     blocks: int
     shared_bytes: int = 0
+    cluster: int = 1  # so many blocks in a row run at once, and reach each other's shared memory
 
     @classmethod
     def of(
@@ -116,7 +117,8 @@ class Call(NamedTuple):
         blocks: int,
         shared_bytes: int = 0,
         resident_blocks: int = 1,
+        cluster: int = 1,
     ) -> "Call":
         signature = signature_of(arguments)
         kernel = Kernel(emit, structure, signature, capability, threads, resident_blocks)
-        return cls(kernel, arguments, blocks, shared_bytes)
+        return cls(kernel, arguments, blocks, shared_bytes, cluster)

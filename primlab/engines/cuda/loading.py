@@ -11,6 +11,7 @@ import numpy as np
 from primlab.codegen.arguments import Address, Table, leaves, word_of
 from primlab.engines.cuda import compiler, driver
 from primlab.engines.cuda.calls import Call, Kernel, TensorMap
+from primlab.engines.cuda.card import PORTABLE_CLUSTER
 from primlab.engines.cuda.driver import checked
 from primlab.locks import new_lock
 from primlab.memory.dims import round_up
@@ -109,7 +110,25 @@ class Prepared:
         launch.gridDimX, launch.gridDimY, launch.gridDimZ = call.blocks, 1, 1
         launch.blockDimX, launch.blockDimY, launch.blockDimZ = call.kernel.threads, 1, 1
         launch.sharedMemBytes = call.shared_bytes
-        return checked(cu.cuGraphAddKernelNode(graph, before, len(before), launch), doing)
+        node = checked(cu.cuGraphAddKernelNode(graph, before, len(before), launch), doing)
+        if call.cluster > 1:
+            _set_cluster(node, launch.func, call.cluster, doing)
+        return node
+
+
+def _set_cluster(node: Any, function: Any, blocks: int, doing: str) -> None:
+    """Its blocks go wherever there is room, even if several then share a multiprocessor."""
+    cu = driver.api()
+    if blocks > PORTABLE_CLUSTER:
+        large = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED
+        checked(cu.cuFuncSetAttribute(function, large, 1), doing)
+    size, policy = cu.CUkernelNodeAttrValue(), cu.CUkernelNodeAttrValue()
+    size.clusterDim.x, size.clusterDim.y, size.clusterDim.z = blocks, 1, 1
+    balanced = cu.CUclusterSchedulingPolicy.CU_CLUSTER_SCHEDULING_POLICY_LOAD_BALANCING
+    policy.clusterSchedulingPolicyPreference = balanced
+    for name, value in ("DIMENSION", size), ("SCHEDULING_POLICY_PREFERENCE", policy):
+        attribute = getattr(cu.CUkernelNodeAttrID, f"CU_LAUNCH_ATTRIBUTE_CLUSTER_{name}")
+        checked(cu.cuGraphKernelNodeSetAttribute(node, attribute, value), doing)
 
 
 def _encoded(tensor: TensorMap, address: int) -> bytes:

@@ -1,5 +1,6 @@
 """The implementations of the cuda engine as plans. Only binding one needs a GPU."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Protocol
@@ -27,6 +28,7 @@ from primlab.ops.arguments import Argument
 from primlab.ops.attention_descriptor import AttentionDescriptor
 from primlab.ops.contraction import Contraction
 from primlab.ops.descriptor import Descriptor
+from primlab.ops.group_norm import GroupNormDescriptor
 from primlab.ops.program import Pass, Schedule
 
 
@@ -76,6 +78,15 @@ class CudaPlan(GeneratedPlan[Launches]):
         self.card, self._name = card, name
         self._code: list[Code] = []
         super().__init__(descriptor, 1, knobs)
+
+    def _passes_of(self, descriptor: Descriptor) -> Sequence[Pass]:
+        """If the chip can hold a whole group, a group norm needs only one pass."""
+        if isinstance(descriptor, GroupNormDescriptor) and descriptor.index_map.points:
+            with contextlib.suppress(Unimplemented):  # blocked channels cannot be split into groups
+                (one,) = descriptor.row_passes()
+                if one.schedule == "reduce" and Reduce(one, self.card).reads_once:
+                    return [one]
+        return descriptor.passes()
 
     def _schedules(self) -> Mapping[Schedule, Callable[[Pass], Iterator[Launches]]]:
         plain: dict[Schedule, Callable[[Pass], Iterator[Launches]]]

@@ -1,8 +1,9 @@
 """Runs CUDA kernels on the CPU, so that their logic is tested where there is no GPU.
 
-The kernel's own generator writes x86 or arm64 code. Each CUDA thread is a fibre, and blocks run one
-after another. Every access is checked for bounds and alignment. PTX is imitated instruction by
-instruction; TMA and the barriers that go with it are not, so the `wgmma` kernel needs a real card.
+The kernel's own generator writes x86 or arm64 code. Each CUDA thread is a fibre, and blocks, or
+clusters of them, run one after another. Every access is checked for bounds and alignment. PTX is
+imitated instruction by instruction; TMA and the barriers that go with it are not, so the `wgmma`
+kernel needs a real card.
 """
 
 import ctypes
@@ -21,13 +22,14 @@ from primlab.engines.cuda.buffers import unpacked
 from primlab.engines.cuda.calls import WARP
 from primlab.engines.cuda.emitter import CudaEmitter, _size
 from primlab.memory.buffer import aligned_bytes
+from primlab.memory.dims import round_up
 from primlab.memory.dtypes import DataType
 
 _libc = ctypes.CDLL(None)
-_CONTEXT_BYTES, _STACK_BYTES, _MOST_THREADS = 8192, 1 << 16, 1024
+_CONTEXT_BYTES, _STACK_BYTES, _MOST_THREADS = 8192, 1 << 16, 4096  # of a cluster
 _MAIL_BYTES = 64  # what one thread shows to the others of its warp
 _FIELDS = "thread block blocks words contexts shared shared_bytes mail ranges range_count"
-_FIELDS += " fault fault_address spare barriers"
+_FIELDS += " fault fault_address spare barriers cluster shared_stride arrivals"
 _State = namedtuple("_State", _FIELDS)
 _AT = _State(*range(len(_State._fields)))
 _FAULTS = {1: "outside every buffer", 2: "misaligned", 3: "outside the shared memory"}
@@ -37,7 +39,10 @@ _contexts = np.zeros((_MOST_THREADS + 1, _CONTEXT_BYTES // 8), np.int64)
 _stacks = np.zeros((_MOST_THREADS, _STACK_BYTES), np.uint8)
 _mail = np.zeros(_MOST_THREADS * _MAIL_BYTES, np.uint8)
 _spare = np.zeros(8, np.int64)  # where a faulty access goes instead
-_barriers = np.zeros((1 + _MOST_THREADS // WARP, 2), np.int64)  # arrivals, and rounds
+_barriers = np.zeros((2 * _MOST_THREADS // WARP, 2), np.int64)  # arrivals, and rounds
+_arrivals = np.zeros(
+    _MOST_THREADS + 1, np.int64
+)  # at the cluster's barrier: each thread's, and all
 _PTX_TYPES = {"tf32": "f32", "e4m3": "f8_e4m3", "e5m2": "f8_e5m2"}
 
 
@@ -68,9 +73,26 @@ class _Emulator(CudaEmitter):
             e.builder.ret(result.raw) if gives else e.builder.ret_void()
         return self.call(name, gives, *arguments)
 
+    @property
+    def fibre(self):
+        """The number of a thread in its cluster."""
+        return self.state[_AT.thread]
+
+    @property
+    def rank(self):
+        """The number of a block in its cluster."""
+        return self.fibre // self.threads
+
+    @property
+    def fibres(self):
+        return self.state[_AT.cluster] * self.threads
+
     def special_register(self, name):
-        field = {"tid.x": _AT.thread, "ctaid.x": _AT.block, "nctaid.x": _AT.blocks}[name]
-        return self.state[field].to(I32)
+        if name == "tid.x":
+            return (self.fibre % self.threads).to(I32)
+        if name == "ctaid.x":
+            return (self.state[_AT.block] + self.rank).to(I32)
+        return self.state[{"nctaid.x": _AT.blocks}[name]].to(I32)
 
     def switch(self, to):
         contexts, me = self.state[_AT.contexts], self.state[_AT.thread]
@@ -100,10 +122,13 @@ class _Emulator(CudaEmitter):
         self.routine("barrier", write, *map(self.word, (number, first, count)))
 
     def sync(self):
-        self.barrier(0, 0, self.threads)
+        self.barrier(2 + 2 * self.rank, self.rank * self.threads, self.threads)
 
     def sync_warp(self):
-        self.barrier(1 + self.thread // WARP, self.thread.rounded_down(WARP), WARP)
+        self.barrier(1 + self.fibre // WARP * 2, self.fibre.rounded_down(WARP), WARP)
+
+    def wait_in_cluster(self, condition):
+        self.wait_while(condition, self.word(0), self.fibres)
 
     def checked(self, address, size, fault):
         def write(e, address, size, fault):
@@ -126,19 +151,21 @@ class _Emulator(CudaEmitter):
         fault = self.routine("outside", write, address, end, gives=I64)
         return self.builder.inttoptr(self.checked(address, size, fault).raw, shape.as_pointer())
 
-    def _shared(self, offset, shape):
+    def _shared(self, offset, shape, block=None):
         offset, size = self.word(offset), _size(shape)
+        block = self.rank if block is None else self.word(block)
         is_outside = (offset < 0) | (offset + size > self.state[_AT.shared_bytes])
-        fault = self.where(is_outside, self.word(3), 0)
-        address = self.checked(self.state[_AT.shared] + offset, size, fault)
+        fault = self.where(is_outside | (block >= self.state[_AT.cluster]), self.word(3), 0)
+        start = self.state[_AT.shared] + block * self.state[_AT.shared_stride]
+        address = self.checked(start + offset, size, fault)
         return self.builder.inttoptr(address.raw, shape.as_pointer())
 
     def shared_address(self, offset):
         return self.integer(offset)
 
     def mail(self, lane):
-        thread = self.thread.rounded_down(WARP) + lane
-        return self.pointer(self.state[_AT.mail] + thread.to(I64) * _MAIL_BYTES, I32)
+        thread = self.fibre.rounded_down(WARP) + self.word(lane)
+        return self.pointer(self.state[_AT.mail] + thread * _MAIL_BYTES, I32)
 
     def exchange(self, shown, read):
         """Show some i32 to the warp, and give what `read` makes of those of all its threads."""
@@ -298,7 +325,29 @@ def _load_if(e, match, is_there, address, *kept):
     return e.choose_all(is_there.differs(0), loaded, lambda: kept)
 
 
+def _cluster_barrier(e, match):
+    arrivals = e.pointer(e.state[_AT.arrivals])
+    if match[1] == "arrive":
+        arrivals[e.fibre] += 1
+        arrivals[_MOST_THREADS] += 1
+    else:
+        e.wait_in_cluster(lambda: arrivals[_MOST_THREADS] < arrivals[e.fibre] * e.fibres)
+
+
+def _send(e, match, block, barrier, place, value):
+    """The barrier of an inbox is the number of bytes that are still to come."""
+    e._write(e._shared(place, value.element, block), [value])
+    missing = e._shared(barrier, I32, block)
+    e._write(missing, [e._read(missing, 1)[0] - _size(value.element)])
+
+
 INSTRUCTIONS = {
+    r"barrier\.cluster\.(arrive|wait)": _cluster_barrier,
+    r"mbarrier\.init.*\n.*expect_tx": lambda e, match, at, size: e.store_shared(at, size),
+    r".*\nmapa.*\nst\.async": _send,
+    r".*\n.*try_wait\S+\.cluster": lambda e, match, at: e.wait_in_cluster(
+        lambda: e.load_shared(at, I32)[0] > 0
+    ),
     r"\{ \.reg \.pred p; setp\.ne\.b32 p, \$\d, 0; @p ld\.global(?:\.v\d)?\.u(\d+)": _load_if,
     r"max\.NaN\.f32": lambda e, match, x, y: [e.where((y > x) | y.differs(y), y, x)],
     r"shfl\.sync\.idx": _shuffle,
@@ -331,12 +380,12 @@ def _compiled(kernel):
 
     kernel.write(function("kernel", kernel.word_count))
     e = function("fibre", 0)
-    with e.loop(0, e.state[_AT.blocks]) as block:
+    with e.loop(0, e.state[_AT.blocks], e.state[_AT.cluster]) as block:
         e.state[_AT.block] = block
         e.call(
             "kernel", None, *(e.pointer(e.state[_AT.words])[i] for i in range(kernel.word_count))
         )
-        e.sync()
+        e.barrier(0, 0, e.fibres)
     e.switch(e.word(_MOST_THREADS))  # the first to get here returns to Python for all
     e.builder.ret_void()
 
@@ -353,19 +402,25 @@ def _compiled(kernel):
 def launch(call, words, ranges):
     """`words` are the arguments. `ranges` has the start and end address of each buffer."""
     assert 0 < call.blocks < 2**31
+    assert call.blocks % call.cluster == 0
+    assert call.cluster * call.kernel.threads <= _MOST_THREADS
     engine = _compiled(call.kernel)
     words, ranges = np.array(words, np.uint64), np.array(ranges, np.int64)
-    shared = aligned_bytes(call.shared_bytes)
+    stride = round_up(call.shared_bytes, 1024)
+    shared = aligned_bytes(call.cluster * stride)
     shared[:] = 0xFF  # NaN in every float type, so that reading what nobody wrote shows
-    _barriers[:] = 0
+    _barriers[:] = _arrivals[:] = 0
     arrays = {"words": words, "contexts": _contexts, "shared": shared, "mail": _mail}
-    arrays |= {"ranges": ranges, "spare": _spare, "barriers": _barriers}
+    arrays |= {"ranges": ranges, "spare": _spare, "barriers": _barriers, "arrivals": _arrivals}
     values = {name: array.ctypes.data for name, array in arrays.items()}
     values |= {"blocks": call.blocks, "shared_bytes": call.shared_bytes, "range_count": len(ranges)}
+    values |= {"cluster": call.cluster, "shared_stride": stride}
     _state[:] = [values.get(name, 0) for name in _State._fields]
 
     fibre = ctypes.c_void_p(engine.get_function_address("fibre"))
-    for context, stack in zip(_contexts[: call.kernel.threads], _stacks, strict=False):
+    for context, stack in zip(
+        _contexts[: call.cluster * call.kernel.threads], _stacks, strict=False
+    ):
         _libc.getcontext(ctypes.c_void_p(context.ctypes.data))
         context[2:5] = stack.ctypes.data, 0, _STACK_BYTES  # uc_stack, in glibc
         _libc.makecontext(ctypes.c_void_p(context.ctypes.data), fibre, 0)

@@ -12,7 +12,7 @@ from cuda.bindings import driver as real
 
 from primlab.engines.cuda import clock, compiler, driver, loading
 from primlab.engines.cuda.calls import Call
-from primlab.engines.cuda.card import AMPERE, Card
+from primlab.engines.cuda.card import AMPERE, HOPPER, Card
 from primlab.runtime.cache import primitive_cache
 from tests.engines.cuda import emulator
 
@@ -36,7 +36,7 @@ class FakeDriver:
         self.allocations, self.modules = {}, {}
         self.launches, self.copies = [], []  # each kernel with its stream; each size
         self.waits = []  # the stream of each
-        self._local = threading.local()
+        self._local, self._with_large_clusters = threading.local(), set()
 
     def __getattr__(self, name):
         """Types and constants are the real ones."""
@@ -131,6 +131,8 @@ class FakeDriver:
         return OK, module
 
     def cuFuncSetAttribute(self, function, attribute, value):
+        if attribute.name.endswith("NON_PORTABLE_CLUSTER_SIZE_ALLOWED"):
+            self._with_large_clusters.add(int(function))
         return (OK,)
 
     def cuGraphCreate(self, flags):
@@ -143,8 +145,17 @@ class FakeDriver:
             return failure("INVALID_VALUE")
         pointers = (ctypes.c_uint64 * kernel.word_count).from_address(launch.kernelParams)
         words = [ctypes.c_uint64.from_address(pointer).value for pointer in pointers]
-        graph.append((int(launch.func), launch.gridDimX, launch.sharedMemBytes, words))
+        graph.append([int(launch.func), launch.gridDimX, launch.sharedMemBytes, words, 1])
         return OK, graph[-1]
+
+    def cuGraphKernelNodeSetAttribute(self, node, name, value):
+        if name.name.endswith("POLICY_PREFERENCE"):
+            return (OK,)
+        most = 16 if node[0] in self._with_large_clusters else 8
+        if self.card.capability < HOPPER or value.clusterDim.x > most:
+            return failure("INVALID_CLUSTER_SIZE")
+        node[-1] = value.clusterDim.x
+        return (OK,)
 
     def cuGraphInstantiate(self, graph, flags):
         return OK, graph.copy()
@@ -156,11 +167,12 @@ class FakeDriver:
 
     def cuGraphLaunch(self, graph, stream):
         self._require_context()
-        for function, blocks, shared_bytes, words in graph:
+        for function, blocks, shared_bytes, words, cluster in graph:
             kernel = self.modules[function]
             self.launches.append((kernel, stream))
+            call = Call(kernel, (), blocks, shared_bytes, cluster)
             with _EMULATOR:
-                emulator.launch(Call(kernel, (), blocks, shared_bytes), words, self._ranges())
+                emulator.launch(call, words, self._ranges())
         return (OK,)
 
     def cuEventCreate(self, flags):

@@ -13,8 +13,8 @@ from primlab.codegen.evaluation import Evaluation
 from primlab.codegen.ir import Value, Variable
 from primlab.codegen.reducers import State
 from primlab.engines.cuda.reduce.fragments import Fragment, Run
-from primlab.engines.cuda.reduce.groups import Combine
-from primlab.ops.formula import Fold, Load, Reducer, Term, within
+from primlab.engines.cuda.reduce.groups import Combine, ThreadGroups
+from primlab.ops.formula import Fold, Load, Term
 
 
 def empty(fragment: Fragment) -> list[State]:
@@ -45,8 +45,8 @@ def row_values(
 class Turn:
     """The runs that a thread holds at one time. What a fold computes, a store uses again."""
 
-    def __init__(self, fragment: Fragment, number: Value | int) -> None:
-        self.fragment, self.number, self.runs = fragment, number, list(fragment.runs(number))
+    def __init__(self, fragment: Fragment, runs: Iterable[Run]) -> None:
+        self.fragment, self.runs = fragment, list(runs)
         self.words: dict[Load, list[list[Value]]] = {}  # of each run
         self._values = [self._evaluations(place, run) for place, run in enumerate(self.runs)]
 
@@ -62,7 +62,7 @@ class Turn:
         @functools.cache
         def codes(load: Load) -> list[Value]:
             words = self.words[load][place] if load in self.words else fragment.words(load, run)
-            return fragment.codes(load, words)
+            return fragment.codes(load, run, words)
 
         def evaluation(i: int) -> Evaluation:
             def index() -> Value:
@@ -82,19 +82,12 @@ class Turn:
             for row, value_of in zip(run.rows, values, strict=True):
                 value_of.knowing(known[row])
 
-    def _alike(self, run: Run) -> list[list[int]]:
-        """The elements of a run, in sets that are in one row, and inside it or outside together."""
-        elements = range(len(run.rows))
-        alike = itertools.groupby(elements, lambda i: (run.rows[i], id(run.inside[i])))
-        return [list(places) for _, places in alike]
-
     def counts(self) -> list[Value]:
         e, real = self.fragment.e, self.fragment.real
         counts = [state.count for state in empty(self.fragment)]
         for run in self.runs:
-            for places in self._alike(run):
-                count = e.constant(len(places), real)
-                counts[run.rows[places[0]]] += e.where(run.inside[places[0]], count, 0)
+            for row, places in _by_row(run):
+                counts[row] += e.where(run.is_inside, e.constant(len(places), real), 0)
         return counts
 
     def folded(self, folds: Sequence[Fold], states: Sequence[State]) -> list[list[Value]]:
@@ -105,13 +98,12 @@ class Turn:
     def _totals(self, fold: Fold) -> list[Value]:
         e, step = self.fragment.e, functools.partial(reducers.step, fold)
         start = reducers.start(fold, self.fragment.real)
-        is_masked = not _allows_repeats(fold, self.fragment.structure.reducer)
+        is_masked = fold.op not in ("max", "min")  # which a repeated element does not change
         parts: list[list[Value]] = [[] for _ in self.fragment.rows]
         for run, values in zip(self.runs, self._values, strict=True):
-            for places in self._alike(run):
+            for row, places in _by_row(run):
                 part = functools.reduce(step, (values[i](fold.term) for i in places))
-                part = e.where(run.inside[places[0]], part, start) if is_masked else part
-                parts[run.rows[places[0]]].append(part)
+                parts[row].append(e.where(run.is_inside, part, start) if is_masked else part)
         if fold is self.fragment.structure.reducer.pivot:  # whose max is never -inf
             parts = [[e.constant(start, self.fragment.real), *own] for own in parts]
         return [functools.reduce(step, own) for own in parts]
@@ -126,7 +118,8 @@ class Turn:
 
         def totals(folds: Sequence[Fold], first_slot: int) -> list[list[Value]]:
             own = self.folded(folds, states)
-            return _combined(fragment, own, _steps(folds), first_slot) if of_group else own
+            groups = fragment.grid.groups
+            return _combined(fragment, groups, own, _steps(folds), first_slot) if of_group else own
 
         if reducer.pivot:
             pairs = zip(counts, totals([reducer.pivot], len(reducer.folds)), strict=True)
@@ -158,13 +151,10 @@ def write_rows(fragment: Fragment, states: Sequence[State]) -> None:
                 fragment.buffers[operand].set_element(fragment.row_offset(operand, row), code)
 
 
-def _allows_repeats(fold: Fold, reducer: Reducer) -> bool:
-    """A read past a row's end gives one of its elements again, which changes no max or min.
-
-    Two operands might repeat different elements.
-    """
-    loads = {x for x in within([fold.term]) if isinstance(x, Load)}
-    return fold.op in ("max", "min") and sum(x.operand not in reducer.per_row for x in loads) <= 1
+def _by_row(run: Run) -> list[tuple[int, list[int]]]:
+    """The places in a run, for each row that it has elements of."""
+    rows = itertools.groupby(range(len(run.rows)), run.rows.__getitem__)
+    return [(row, list(places)) for row, places in rows]
 
 
 def _steps(folds: Iterable[Fold]) -> list[Combine]:
@@ -176,22 +166,28 @@ def _pivot(fold: Fold, total: Value, count: Value) -> Value:
 
 
 def _combined(
-    fragment: Fragment, rows: Sequence[Sequence[Value]], ops: Sequence[Combine], first_slot: int
+    fragment: Fragment,
+    groups: ThreadGroups,
+    rows: Sequence[Sequence[Value]],
+    ops: Sequence[Combine],
+    first_slot: int,
 ) -> list[list[Value]]:
     """Some values of each row, over the thread group. Each use has slots of its own."""
     pairs = [pair for values in rows for pair in zip(values, ops, strict=True)]
-    results = iter(fragment.grid.groups.combined(fragment.e, pairs, first_slot * len(rows)))
+    results = iter(groups.combined(fragment.e, pairs, first_slot * len(rows)))
     return [[next(results) for _ in ops] for _ in rows]
 
 
-def merged_in_group(fragment: Fragment, states: Sequence[State]) -> list[State]:
+def merged_in_group(
+    fragment: Fragment, groups: ThreadGroups, states: Sequence[State]
+) -> list[State]:
     """The members find a common pivot first, so that each moves its totals only once."""
     structure, reducer = fragment.structure, fragment.structure.reducer
     counts, pivots = [state.count for state in states], [state.pivot for state in states]
     totals = [state.totals for state in states]
 
     def over_group(values: Iterable[Value], op: Combine, slot: int) -> list[Value]:
-        return [x for (x,) in _combined(fragment, [[x] for x in values], [op], slot)]
+        return [x for (x,) in _combined(fragment, groups, [[x] for x in values], [op], slot)]
 
     if structure.is_counted:
         counts = over_group(counts, operator.add, len(reducer.terms))
@@ -201,7 +197,9 @@ def merged_in_group(fragment: Fragment, states: Sequence[State]) -> list[State]:
         pivots = list(map(functools.partial(_pivot, pivot), found, counts))
         move = functools.partial(reducers.moved, reducer, fragment.parameters)
         totals = list(map(move, states, pivots))
-    return list(map(State, counts, pivots, _combined(fragment, totals, _steps(reducer.folds), 0)))
+    return list(
+        map(State, counts, pivots, _combined(fragment, groups, totals, _steps(reducer.folds), 0))
+    )
 
 
 class Running:

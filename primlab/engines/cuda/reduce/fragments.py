@@ -1,6 +1,6 @@
 """A fragment is the elements that one thread holds: where they lie, and reading and writing them.
 
-Reads are never guarded: one that would leave its row is moved inside, and is then masked.
+Reads are never guarded: a run that would leave its row is moved inside, and is then masked.
 """
 
 from collections.abc import Iterator, Sequence
@@ -20,8 +20,9 @@ from primlab.ops.formula import Load, loads_of
 class Run(NamedTuple):
     stack: int
     position: Value  # of its first element
-    inside: list[Value]  # whether each element is in its row: one object, if that is alike for all
-    rows: list[int]  # which of the thread's rows each is in
+    last: Value  # the furthest position that such a run can have in its row
+    is_inside: Value
+    rows: list[int]  # which of the thread's rows each element is in
 
 
 class Fragment:
@@ -65,24 +66,43 @@ class Fragment:
         stack, beside = divmod(row, self.structure.run_rows)
         return self._origins[stack][operand] + self.places[operand].row_jumps[0] * beside
 
-    def _skew(self, stack: int) -> Value | int:
-        """How far before its row the first run starts."""
-        structure = self.structure
-        origin = self._origins[stack][structure.lead]
-        return origin.to(I32) & (structure.shape.run - 1) if structure.is_ragged else 0
+    @property
+    def turns(self) -> tuple[Value, Value]:
+        """The first of this block's, and how many it has. The last part may have fewer."""
+        first = self.part * self.grid.turns
+        return first, (self.grid.row_turns - first).at_most(self.grid.turns)
+
+    def _body(self, stack: int) -> tuple[Value | int, Value]:
+        """The positions between which a row's runs lie."""
+        structure, length = self.structure, self.grid.length
+        if not structure.is_ragged:
+            return 0, length
+        head = -self._origins[stack][structure.lead].to(I32) & (structure.shape.run - 1)
+        return head, (length - head).rounded_down(structure.shape.run) + head
 
     def runs(self, turn: Value | int) -> Iterator[Run]:
-        structure, length = self.structure, self.grid.length
+        structure, step = self.structure, self.structure.run_positions
         (stacks, runs, run), width = structure.shape, structure.run_rows
         for stack in range(stacks):
             rows = [stack * width + i % width for i in range(run)]
+            head, tail = self._body(stack)
             for number in range(runs):
                 place = self.grid.groups.members * (turn * runs + number) + self.member
-                position = place * structure.run_positions - self._skew(stack)
-                inside = [position < length] * run
-                if structure.is_ragged:
-                    inside = [(position >= -i) & (position < length - i) for i in range(run)]
-                yield Run(stack, position, inside, rows)
+                position = place * step + head
+                yield Run(stack, position, tail - step, position < tail, rows)
+
+    @property
+    def may_hold_ends(self) -> Value:
+        return (self.member < self.structure.shape.run) & self.part.equals(0)
+
+    def ends(self) -> Iterator[Run]:
+        """The elements before and after the runs of a ragged row, one for a thread."""
+        structure, length = self.structure, self.grid.length
+        for stack in range(structure.shape.stacks * structure.is_ragged):
+            head, tail = self._body(stack)
+            for position, end in (self.member, head), (tail + self.member, length):
+                is_inside = (position < end) & self.part.equals(0)
+                yield Run(stack, position, length - 1, is_inside, [stack])
 
     def _offset(self, operand: int, stack: int, position: Value) -> Value:
         own, origin = self.structure.operands[operand], self._origins[stack][operand]
@@ -98,64 +118,47 @@ class Fragment:
         pairs = zip(map(Jumps, own.steps, jumps), (*indices, position), strict=True)
         return sum((walk.offset(_wide(index)) for walk, index in pairs), origin)
 
+    def first_offset(self, operand: int, run: Run) -> Value:
+        return self._offset(operand, run.stack, run.position.at_most(run.last))
+
     def offsets(self, operand: int, run: Run) -> list[Value]:
         """The offset of each element of a run."""
-        last, places = self.grid.length - 1, range(self.structure.shape.run)
+        places = range(len(run.rows))
         if self.structure.is_across:
-            head = self._offset(operand, run.stack, run.position.at_most(last))
-            return [head + self.places[operand].row_jumps[0] * i for i in places]
-        positions = ((run.position + i).at_most(last) for i in places)
-        if self.structure.is_ragged:
-            positions = (position.at_least(0) for position in positions)
-        return [self._offset(operand, run.stack, position) for position in positions]
+            first = self.first_offset(operand, run)
+            return [first + self.places[operand].row_jumps[0] * i for i in places]
+        start = run.position.at_most(run.last)
+        return [self._offset(operand, run.stack, start + i) for i in places]
 
-    def _is_one_code(self, load: Load) -> bool:
+    def _is_one_code(self, load: Load, run: Run) -> bool:
         access = self.structure.operands[load.operand].access
-        return self.structure.shape.run == 1 or access is Access.broadcast
+        return len(run.rows) == 1 or access is Access.broadcast
 
     def words(self, load: Load, run: Run) -> list[Value]:
         """A run, still packed. Unpacking it here would stall the thread until it is loaded."""
-        structure, buffer, count = self.structure, self._buffer(load), self.structure.shape.run
-        if self._is_one_code(load):
-            return [buffer.element(self.offsets(load.operand, run)[0])]
+        buffer = self._buffer(load)
+        if self._is_one_code(load, run):
+            return [buffer.element(self.first_offset(load.operand, run))]
+        if self.structure.operands[load.operand].access is Access.contiguous:
+            return buffer.load_words(self.first_offset(load.operand, run), len(run.rows))
+        return packed(list(map(buffer.element, self.offsets(load.operand, run))), load.dtype)
 
-        def gathered() -> list[Value]:
-            return packed(list(map(buffer.element, self.offsets(load.operand, run))), load.dtype)
-
-        if structure.operands[load.operand].access is not Access.contiguous:
-            return gathered()
-        first, *_, last = run.inside
-        spare = count - self._skew(run.stack) if structure.is_ragged else 0
-        position = self.e.where(first & last, run.position, spare)
-        head = self._offset(load.operand, run.stack, position)
-        if not structure.is_ragged:
-            return buffer.load_words(head, count)
-        return self.e.choose_all(first ^ last, gathered, lambda: buffer.load_words(head, count))
-
-    def codes(self, load: Load, words: list[Value]) -> list[Value]:
+    def codes(self, load: Load, run: Run, words: list[Value]) -> list[Value]:
         """One for each element of a run."""
-        count = self.structure.shape.run
-        return words * count if self._is_one_code(load) else unpacked(words, load.dtype)
+        if self._is_one_code(load, run):
+            return words * len(run.rows)
+        return unpacked(words, load.dtype)
 
     def store(self, operand: int, run: Run, codes: list[Value]) -> None:
-        e, structure, buffer = self.e, self.structure, self.buffers[operand]
-        inside = [is_inside & self.is_real[run.rows[0]] for is_inside in run.inside]
-
-        def scatter() -> None:
-            for offset, code, is_inside in zip(
-                self.offsets(operand, run), codes, inside, strict=True
-            ):
-                with e.when(is_inside):
-                    buffer.set_element(offset, code)
-
-        if len(codes) == 1 or structure.operands[operand].access is not Access.contiguous:
-            scatter()
+        buffer, is_stored = self.buffers[operand], run.is_inside & self.is_real[run.rows[0]]
+        if codes[1:] and self.structure.operands[operand].access is Access.contiguous:
+            with self.e.when(is_stored):
+                buffer.store(self._offset(operand, run.stack, run.position), codes)
             return
-        with e.when(inside[0] & inside[-1]):
-            buffer.store(self._offset(operand, run.stack, run.position), codes)
-        if structure.is_ragged:
-            with e.when(inside[0] ^ inside[-1]):
-                scatter()
+        offsets = self.offsets(operand, run)
+        with self.e.when(is_stored):
+            for offset, code in zip(offsets, codes, strict=True):
+                buffer.set_element(offset, code)
 
 
 def _wide(index: Value) -> Value:

@@ -43,6 +43,13 @@ class ThreadGroups(NamedTuple):
         high = thread >> self.member_bits >> self.low_bits
         return high << self.low_bits | thread & (self.beside - 1)
 
+    @property
+    def in_warp(self) -> "ThreadGroups":
+        """In a kernel: the members of each group that are in one warp, as a group of their own."""
+        bits = (WARP.bit_length() - 1 - self.low_bits).at_most(self.member_bits)
+        members = bits.e.integer(1) << bits
+        return ThreadGroups(self.beside, members, self.threads >> bits, self.low_bits, bits)
+
     def combined(
         self, e: CudaEmitter, values: Sequence[tuple[Value, Combine]], first_slot: int
     ) -> list[Value]:

@@ -43,8 +43,7 @@ class RowLaunches:
         self._staged = shapes.staged_operands(rows, structure) if self.path is Path.staged else ()
         self._nest = Nest.of(rows.loops, len(rows.loops))
         partials = rows.number * self.parts if self.path is Path.split else 0
-        values = partials * kernels.partial_values(structure)
-        self.scratch_bytes = structure.formula.real.bytes_for(values)
+        self.scratch_bytes = partials * structure.state_bytes
         self._block_rows = self.groups.per_block * self.structure.held_rows
         self.calls = tuple(self._calls())
 
@@ -58,11 +57,11 @@ class RowLaunches:
                 size = sum(structure.operands[i].dtype.bytes_for(count) for i in self._staged)
                 yield self._call(kernels.emit_rows_staged, (structure, self._staged), shared=size)
             case Path.kept:
-                size = shapes.kept_bytes(structure, structure.shape) * self.groups.threads
-                key = structure, True
-                yield self._call(kernels.emit_rows_in_turns, key, shared=size * self.turns)
+                size = shapes.kept_bytes(structure, self.groups, self.turns, self.parts)
+                key = structure, self.parts > 1
+                yield self._call(kernels.emit_rows_kept, key, shared=size, parts=self.parts)
             case Path.alone:
-                yield self._call(kernels.emit_rows_in_turns, (structure, False))
+                yield self._call(kernels.emit_rows_in_turns, structure)
             case Path.split:
                 partials, parts = kernels.Partials(Address("scratchpad"), self.parts), self.parts
                 yield self._call(kernels.emit_fold_parts, structure, partials, parts=parts)
@@ -87,10 +86,12 @@ class RowLaunches:
         places = tuple(map(RowPlace, addresses, rows.offsets, nest.jumps, jumps))
         periods = tuple(map(Divisor.of, nest.periods))
         extents = tuple(Divisor.of(extent.length) for extent in rows.extents[:-1])
+        turns = self.turns, self._planner.row_turns(self.structure.shape, self.groups)
         grid = RowGrid(
-            groups, rows.number, rows.length, periods, extents, Divisor.of(parts), self.turns
+            groups, rows.number, rows.length, periods, extents, Divisor.of(parts), *turns
         )
-        exchange = self.structure.exchange_bytes(groups.threads) if groups.mask >= WARP else 0
+        exchange = self.structure.exchange_bytes(groups.threads)
+        exchange *= groups.mask >= WARP and self.path is not Path.kept  # which has counted it
         return Call.of(
             emit,
             key,
@@ -100,6 +101,7 @@ class RowLaunches:
             blocks=ceil_div(rows.number, groups.per_block * self.structure.held_rows) * parts,
             resident_blocks=self._planner.resident_blocks(self.structure.shape, groups.threads),
             shared_bytes=shared + exchange,
+            cluster=parts if self.path is Path.kept else 1,
         )
 
     def first_touch(self, operand: int, thread: int, is_store: bool) -> tuple[int, int] | None:
@@ -118,20 +120,17 @@ class RowLaunches:
 
         if operand in structure.reducer.per_row:
             return None if is_store and (row != wanted or member) else (origin(operand), 1)
-        skew = origin(structure.lead) % run * structure.is_ragged
-        position = member * structure.run_positions - skew
-        if is_store and (row != wanted or position >= rows.length):
+        head = -origin(structure.lead) % run * structure.is_ragged
+        step = structure.run_positions
+        position, last = head + member * step, head + ((rows.length - head) // step - 1) * step
+        if is_store and (row != wanted or position > last):
             return None
-        is_cut = position < 0 or position < rows.length < position + structure.run_positions
-        if run == 1 or is_cut or own.access is not Access.contiguous:
-            position, run = max(0, min(position, rows.length - 1)), 1
-        elif position >= rows.length:
-            position = (run - skew) * structure.is_ragged
+        position = min(position, last)
         offset = origin(operand)
         for extent in rows.extents:
             position, index = divmod(position, extent.length)
             offset += extent.walks[operand].offset(index)
-        return offset, run
+        return offset, run if own.access is Access.contiguous else 1
 
 
 class Reduce:
@@ -142,6 +141,15 @@ class Reduce:
         self.nests = [RowLaunches(one, rows, card) for rows in plan_rows(one)]
         self.calls = tuple(call for nest in self.nests for call in nest.calls)
         self.scratch_bytes = max((nest.scratch_bytes for nest in self.nests), default=0)
+
+    @property
+    def reads_once(self) -> bool:
+        """Whether each row is one stretch of memory, and stays on the chip until it is stored."""
+        return all(
+            nest.path not in (Path.alone, Path.split)
+            and nest.structure.operands[nest.structure.lead].is_dense
+            for nest in self.nests
+        )
 
     def outline(self, axes: Sequence[str]) -> Outline:
         if not self.nests:
@@ -155,6 +163,8 @@ class Reduce:
         else:
             reading = f"read once, and held {nest.path.value}"
         summary += f" It is {reading}."
+        if nest.path is Path.kept and nest.parts > 1:
+            summary += f" A cluster of {nest.parts} blocks holds it, and they swap their totals."
         summary += " A second launch merges the parts of the blocks." * (nest.path is Path.split)
         facts = {
             "rows": f"{sum(one.rows.number for one in self.nests):,} of {nest.rows.length:,}",

@@ -24,6 +24,8 @@ _FEW_REGISTERS, _MANY_REGISTERS = 64, 128  # of a thread
 _RESERVED_BYTES = 1024  # of shared memory, that the card takes for each block
 _FEW_TERMS, _MANY_TERMS = 6, 20  # each element is a copy of the formula's code
 _MOST_STAGED_BYTES = 12  # of an element, over all the staged operands
+_KEPT_BYTES, _KEPT_ACROSS_BYTES = 224, 256  # of a thread: Hopper has room for seven small blocks
+_BUSY_BLOCKS = 4  # so many on a multiprocessor keep it busy
 _MOST_TURNS_ALONE = 4  # so few take less time than a second launch
 _TURNS_READ_ONCE = 32  # with nothing to keep, a thread takes so many before its group merges
 _BESIDE_READ_ONCE = 16  # the groups that lie side by side in that case
@@ -61,9 +63,14 @@ def staged_operands(rows: Rows, structure: Structure) -> tuple[int, ...]:
     return tuple(main) if fits and len(rows.loops) == 1 and all(map(is_stretch, main)) else ()
 
 
-def kept_bytes(structure: Structure, shape: FragmentShape) -> int:
+def turn_bytes(structure: Structure) -> int:
     """The shared memory that keeps one turn of one thread."""
-    return sum(shape.kept_bytes(load.dtype) for load in structure.kept_loads)
+    return sum(structure.shape.kept_bytes(load.dtype) for load in structure.kept_loads)
+
+
+def kept_bytes(structure: Structure, groups: ThreadGroups, turns: int, parts: int) -> int:
+    """All the shared memory of a block that keeps its turns."""
+    return structure.kept_start(groups, parts) + turn_bytes(structure) * turns * groups.threads
 
 
 def merging_groups(parts: int) -> ThreadGroups:
@@ -74,9 +81,8 @@ def merging_groups(parts: int) -> ThreadGroups:
 class Planner:
     def __init__(self, rows: Rows, structure: Structure, card: Card) -> None:
         self._rows, self._structure, self._card = rows, structure, card
-        self._run = run = structure.shape.run
-        spanned = rows.length + (run - 1) * structure.is_ragged
-        self._places = ceil_div(spanned, structure.run_positions)  # the runs along a row
+        self._run = structure.shape.run
+        self._places = rows.length // structure.run_positions  # the most runs along a row
         formula = structure.formula
         self._terms = sum(not is_per_row(term, structure.reducer) for term in terms_of(formula))
         self._is_heavy = formula.real is DataType.f64 or self._terms > _MANY_TERMS
@@ -89,7 +95,11 @@ class Planner:
         return short if short and short.groups.mask < WARP else self._read_once()
 
     def _members(self, shape: FragmentShape) -> int:
-        return power_of_two_at_least(ceil_div(self._places, shape.runs))
+        fewest = self._run if self._structure.is_ragged else 1  # for the ends
+        return power_of_two_at_least(max(fewest, ceil_div(self._places, shape.runs)))
+
+    def row_turns(self, shape: FragmentShape, groups: ThreadGroups) -> int:
+        return ceil_div(self._places, shape.runs * groups.members)
 
     def _blocks(self, groups: ThreadGroups) -> int:
         return ceil_div(self._rows.number, groups.per_block * self._structure.run_rows)
@@ -128,7 +138,7 @@ class Planner:
             is_wide = structure.operands[structure.lead].dtype.bits >= 32
             return FragmentShape(1, {1: 32, 2: 8, 4: 4 if is_wide else 16, 8: 4}[run], run)
         if places > 16:
-            return FragmentShape(1, 8 if structure.is_ragged else max(4, 16 // run), run)
+            return FragmentShape(1, 32 // run if structure.is_ragged else max(4, 16 // run), run)
         if run >= 4 and self._terms > _FEW_TERMS:  # each member repeats the work for a row
             runs = ceil_div(power_of_two_at_least(places), 4)
             return FragmentShape(4 // runs, runs, run)
@@ -139,7 +149,8 @@ class Planner:
         if self._terms > _FEW_TERMS:
             shape = shape._replace(runs=min(shape.runs, 32 // self._run))
         members, sizes = self._members(shape), [_SMALL_BLOCK, _BLOCK]
-        sizes += [_LARGE_BLOCK] * (self.resident_blocks(shape, _LARGE_BLOCK) > 1)
+        if self._card.cluster_blocks == 1 and self.resident_blocks(shape, _LARGE_BLOCK) > 1:
+            sizes.append(_LARGE_BLOCK)  # a cluster of small blocks would be quicker
         for threads, beside in itertools.product(sizes, (widest, ceil_div(widest, 2))):
             if beside * members <= threads:
                 return Sharing(Path.registers, shape, ThreadGroups.of(beside, members, threads))
@@ -157,12 +168,12 @@ class Planner:
 
     def _in_turns(self, beside: int, members: int, threads: int) -> Sharing:
         structure, run = self._structure, self._run
-        runs = max(16 // run, 2 if structure.is_ragged else 4)
+        runs = max(16 // run, 4)
         if structure.is_across and run == 4 and not structure.element_stores:
             runs = 8  # every turn ends with a merge for each of the four rows
         shape = FragmentShape(1, 8 // run if self._is_heavy else runs, run)
         groups = ThreadGroups.of(beside, members, threads)
-        return Sharing(Path.alone, shape, groups, ceil_div(self._places, shape.runs * members))
+        return Sharing(Path.alone, shape, groups, self.row_turns(shape, groups))
 
     def _fills(self, sharing: Sharing) -> int:
         """How many times its blocks fit into those that the card runs at once."""
@@ -185,13 +196,40 @@ class Planner:
                 break
         return self._split(alone) or alone
 
-    def _read_again(self) -> Sharing:
+    def _kept_by(self, threads: int) -> Sharing:
+        """In parts so small that a multiprocessor has several: some load while others store."""
         structure, beside, card = self._structure, self._beside(), self._card
+        _, shape, groups, _, _ = self._in_turns(beside, threads // beside, threads)
+        if not structure.is_across and not self._is_heavy:
+            shape = shape._replace(runs=shape.runs // 2)  # short turns make even parts
+        turns = self.row_turns(shape, groups)
+        size = turns * turn_bytes(structure._replace(shape=shape))
+        if structure.is_across:  # each part has many states to send, so they are few
+            parts = ceil_div(size, _KEPT_ACROSS_BYTES)
+        else:
+            to_fill = _BUSY_BLOCKS * card.multiprocessors // self._blocks(groups)
+            parts = max(ceil_div(size, _KEPT_BYTES), to_fill)
+        each = ceil_div(turns, min(parts, card.cluster_blocks))
+        return Sharing(Path.kept, shape, groups, each, ceil_div(turns, each))
+
+    def _resident(self, kept: Sharing) -> int:
+        """The blocks that a multiprocessor's shared memory has room for."""
+        structure = self._structure._replace(shape=kept.shape)
+        size = kept_bytes(structure, kept.groups, kept.turns, kept.parts)
+        return (self._card.shared_bytes + _RESERVED_BYTES) // (size + _RESERVED_BYTES)
+
+    def _read_again(self) -> Sharing:
+        structure, beside = self._structure, self._beside()
+        kept = None
+        if structure.kept_loads:
+            small, large = map(self._kept_by, (_SMALL_BLOCK, _BLOCK))
+            if not structure.is_across and self._resident(small) >= _BUSY_BLOCKS:
+                return small
+            # With only one block on a multiprocessor, to read the rows again is quicker.
+            kept = large if self._resident(large) > 1 else None
         alone = self._in_turns(beside, _BLOCK // beside, _BLOCK)
-        if 2 * self._blocks(alone.groups) < card.multiprocessors and (split := self._split(alone)):
+        parts = kept.parts if kept and not structure.is_across else 1
+        is_idle = 2 * self._blocks(alone.groups) * parts < self._card.multiprocessors
+        if is_idle and (split := self._split(alone)):
             return split
-        # With only one block on a multiprocessor, to read the rows again is quicker.
-        size = alone.turns * _BLOCK * kept_bytes(structure, alone.shape)
-        if 2 * (size + structure.exchange_bytes(_BLOCK)) + _RESERVED_BYTES <= card.shared_bytes:
-            return alone._replace(path=Path.kept)
-        return self._in_turns(beside, _LARGE_BLOCK // beside, _LARGE_BLOCK)
+        return kept or self._in_turns(beside, _LARGE_BLOCK // beside, _LARGE_BLOCK)

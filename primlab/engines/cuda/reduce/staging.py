@@ -4,11 +4,15 @@ from collections.abc import Iterator
 from typing import Any
 
 from primlab.codegen.ir import I8, I32, I64, Value, bits_of
-from primlab.engines.cuda.buffers import Buffer
+from primlab.codegen.loops import Access
+from primlab.engines.cuda.buffers import Buffer, word_type
 from primlab.engines.cuda.calls import ACCESS_BYTES
+from primlab.engines.cuda.card import AMPERE
 from primlab.engines.cuda.reduce.folding import Turn
-from primlab.engines.cuda.reduce.fragments import Fragment
+from primlab.engines.cuda.reduce.fragments import Fragment, Run
 from primlab.ops.formula import Load
+
+_TURNS_AHEAD = 6
 
 
 class Stretch:
@@ -42,30 +46,67 @@ class Stretch:
 
 
 class KeptTurns:
-    """A thread reads back only the words that it stored itself, so it waits for no other."""
+    """A block's part of its rows. A thread reads only what it fetched, so it waits for no other."""
 
-    def __init__(self, fragment: Fragment) -> None:
-        self._fragment = fragment
+    def __init__(self, fragment: Fragment, start: Value) -> None:
+        self._fragment, self._start = fragment, start
+        self._is_async = fragment.e.capability >= AMPERE
         self._shapes: dict[Load, tuple[Any, int]] = {}  # the type and the number of a run's words
 
-    def _places(self, turn: Turn) -> Iterator[tuple[Load, list[Value]]]:
-        fragment, runs = self._fragment, len(turn.runs)
-        threads = fragment.grid.groups.threads
-        start = fragment.structure.exchange_bytes(threads)
-        slots = [(turn.number * runs + run) * threads + fragment.e.thread for run in range(runs)]
-        for load, (element, count) in self._shapes.items():
-            size = count * bits_of(element) // 8
+    def _places(self, number: Value) -> Iterator[tuple[Load, list[Value]]]:
+        fragment, start = self._fragment, self._start
+        shape, threads = fragment.structure.shape, fragment.grid.groups.threads
+        runs, turn = shape.stacks * shape.runs, number - fragment.turns[0]
+        slots = [(turn * runs + run) * threads + fragment.e.thread for run in range(runs)]
+        for load in fragment.structure.kept_loads:
+            size = shape.kept_bytes(load.dtype) // runs
             yield load, [start + slot * size for slot in slots]
             start += fragment.grid.turns * threads * (runs * size)
 
-    def keep(self, turn: Turn) -> None:
-        for load in self._fragment.structure.kept_loads:
-            self._shapes[load] = turn.words[load][0][0].element, len(turn.words[load][0])
-        for load, places in self._places(turn):
-            for place, words in zip(places, turn.words[load], strict=True):
-                self._fragment.e.store_shared(place, *words)
+    def start(self) -> None:
+        """The copies run some turns ahead of the folds, which keeps the memory busy."""
+        first, _ = self._fragment.turns
+        with self._fragment.e.loop(first, first + _TURNS_AHEAD, may_unroll=False) as number:
+            self._fetch(number)
 
-    def restore(self, turn: Turn) -> None:
-        for load, places in self._places(turn):
+    def wait_for(self, number: Value) -> None:
+        """Call it for each turn in order."""
+        self._fetch(number + _TURNS_AHEAD)
+        if self._is_async:
+            self._fragment.e.ptx(f"cp.async.wait_group {_TURNS_AHEAD};")
+
+    def _fetch(self, number: Value) -> None:
+        fragment, (first, count) = self._fragment, self._fragment.turns
+        with fragment.e.when(number < first + count):
+            runs = list(fragment.runs(number))
+            for load, places in self._places(number):
+                copy = self._copy_async if self._allows_async(load) else self._copy
+                copy(load, runs, places)
+        if self._is_async:  # even an empty group, since the wait counts them
+            fragment.e.ptx("cp.async.commit_group;")
+
+    def _allows_async(self, load: Load) -> bool:
+        structure, run = self._fragment.structure, self._fragment.structure.shape.run
+        is_whole = run == 1 or structure.operands[load.operand].access is Access.contiguous
+        return is_whole and run * load.dtype.bits >= 32 and self._is_async
+
+    def _copy_async(self, load: Load, runs: list[Run], places: list[Value]) -> None:
+        fragment, e, count = self._fragment, self._fragment.e, self._fragment.structure.shape.run
+        element, size = word_type(load.dtype, count), load.dtype.bytes_for(count)
+        self._shapes[load] = element, size * 8 // bits_of(element)
+        for place, run in zip(places, runs, strict=True):
+            at = fragment.buffers[load.operand].at(fragment.first_offset(load.operand, run))
+            e.copy_async(place, at, e.integer(size), through_l1=size < ACCESS_BYTES, width=size)
+
+    def _copy(self, load: Load, runs: list[Run], places: list[Value]) -> None:
+        words = [self._fragment.words(load, run) for run in runs]
+        self._shapes[load] = words[0][0].element, len(words[0])
+        for place, own in zip(places, words, strict=True):
+            self._fragment.e.store_shared(place, *own)
+
+    def turn(self, number: Value) -> Turn:
+        turn = Turn(self._fragment, self._fragment.runs(number))
+        for load, places in self._places(number):
             shape = self._shapes[load]
             turn.words[load] = [self._fragment.e.load_shared(place, *shape) for place in places]
+        return turn

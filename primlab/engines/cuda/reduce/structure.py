@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from primlab.codegen.loops import Access
-from primlab.engines.cuda.calls import Divisor
+from primlab.engines.cuda.calls import CACHE_LINE_BYTES, Divisor
+from primlab.engines.cuda.reduce.cluster import BARRIER_BYTES
 from primlab.engines.cuda.reduce.groups import ThreadGroups
 from primlab.memory.dims import Dims
 from primlab.memory.dtypes import DataType
@@ -37,7 +38,7 @@ class Structure(NamedTuple):
     operands: tuple[RowOperand, ...]
     lead: int  # the operand whose layout the threads follow
     is_across: bool  # a run is one position of several rows, not several positions of one
-    is_ragged: bool = False  # runs are aligned in memory but rows are not, so their ends cut runs
+    is_ragged: bool = False  # runs are aligned in memory but rows are not, so their ends are left
     shape: FragmentShape = FragmentShape(1, 1, 1)
 
     @property
@@ -64,6 +65,13 @@ class Structure(NamedTuple):
     @property
     def stored_loads(self) -> list[Load]:
         return self.streamed(store.term for store in self.element_stores)
+
+    @property
+    def element_loads(self) -> list[Load]:
+        """All that the stores load along a row, such as a norm's scale too."""
+        terms = within(store.term for store in self.element_stores)
+        loads = (term for term in terms if isinstance(term, Load))
+        return [load for load in loads if load.operand not in self.reducer.per_row]
 
     @property
     def kept_loads(self) -> list[Load]:
@@ -100,9 +108,23 @@ class Structure(NamedTuple):
     def held_rows(self) -> int:
         return self.shape.stacks * self.run_rows
 
+    @property
+    def state_bytes(self) -> int:
+        """Of a count, a pivot and the totals."""
+        return self.formula.real.bytes_for(2 + len(self.reducer.folds))
+
     def exchange_bytes(self, threads: Any) -> Any:
         """Shared memory starts with the slots where groups of several warps combine values."""
         return threads * self.formula.real.bytes_for(self.held_rows * self.row_values)
+
+    def inbox_bytes(self, groups: ThreadGroups, parts: Any) -> Any:
+        """If rows are kept, the states of all their parts come next."""
+        return groups.per_block * parts * (self.held_rows * self.state_bytes)
+
+    def kept_start(self, groups: ThreadGroups, parts: Any) -> Any:
+        """And then the turns, from the start of a line."""
+        end = self.exchange_bytes(groups.threads) + BARRIER_BYTES + self.inbox_bytes(groups, parts)
+        return (end + CACHE_LINE_BYTES - 1) & -CACHE_LINE_BYTES
 
 
 class RowPlace(NamedTuple):
@@ -124,3 +146,4 @@ class RowGrid(NamedTuple):
     extents: tuple[Divisor, ...]  # the lengths of all but the outermost
     parts: Divisor  # the blocks that share a row
     turns: Any  # of each of them
+    row_turns: Any  # of all of them
