@@ -5,6 +5,7 @@ import argparse
 from primlab import host
 from primlab.engines.store import disk
 from primlab.errors import PrimlabError
+from primlab.words import counted
 
 
 def main(words: list[str]) -> int:
@@ -14,12 +15,12 @@ def main(words: list[str]) -> int:
         epilog="PRIMLAB_CACHE_DIR moves the cache. PRIMLAB_CACHE_MB bounds it, and 0 turns it off.",
     )
     parser.add_argument("action", nargs="?", choices=("show", "clear"), default="show")
-    parser.add_argument("--clear", action="store_true", help="the same as the action clear")
     options, folder = parser.parse_args(words), disk.folder()
     try:
         entries = disk.entries()
-        held = f"{len(entries)} routines, {host.format_bytes(sum(e.size for e in entries))}"
-        if options.clear or options.action == "clear":
+        size = host.format_bytes(sum(entry.size for entry in entries))
+        held = f"{counted(len(entries), 'routine')}, {size}"
+        if options.action == "clear":
             disk.clear()
             print(f"Removed {held} from {folder}")
             return 0

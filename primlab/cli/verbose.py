@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 from primlab.attributes.text import parse_integer
+from primlab.errors import about
 from primlab.interop.verbose.log import read_verbose
 from primlab.interop.verbose.table import GROUPINGS
 from primlab.ops import PROBLEMS
@@ -28,7 +29,8 @@ def main(words: list[str]) -> int:
         help="print the problems of one benchdnn driver, or all, as a batch file instead",
     )
     options = parser.parse_args(words)
-    top = parse_integer(options.top)
+    with about("--top"):
+        top = parse_integer(options.top)
     if options.file == "-" and sys.stdin.isatty():
         parser.error("name a log file, or pipe one in")
     source = sys.stdin.buffer if options.file == "-" else Path(options.file)

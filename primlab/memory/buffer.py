@@ -168,7 +168,9 @@ class Memory(Displayable):
         return array
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        return np.array(self.to_numpy(), dtype, copy=copy or None)
+        if copy is False and not has_numpy_view(self.md):
+            raise InvalidArguments(f"NumPy cannot share {self!r}: allow a copy")
+        return np.array(self.to_numpy(), dtype, copy=copy)
 
     def __dlpack__(self, *, copy: bool | None = None, **_: Any) -> Any:
         """The tensor in logical order. Its bytes are shared if they are plain and writable."""

@@ -27,3 +27,8 @@ def test_an_empty_log_fails_with_reasons(tmp_path, capsys):
     (path := tmp_path / "run.log").write_text("epoch 1\n")
     assert main(["verbose", str(path)]) == 1
     assert "ONEDNN_VERBOSE=1 was not set" in capsys.readouterr().out
+
+
+def test_a_bad_count_of_rows_names_its_flag(capsys):
+    assert main(["verbose", "run.log", "--top=all"]) == 2
+    assert capsys.readouterr().err.startswith("primlab: --top: 'all' is not an integer")

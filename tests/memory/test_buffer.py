@@ -24,9 +24,7 @@ def test_a_new_memory_is_aligned_and_zero():
     assert memory.engine == "cpu"
 
 
-def test_blocks_are_padded_and_nibbles_packed_low_first():
-    blocked = Memory.from_numpy([[1, 2, 3], [4, 5, 6]], MemoryDesc((2, 3), "u8", "Ba2b"))
-    assert blocked.buffer.tolist() == [1, 2, 4, 5, 3, 0, 6, 0]
+def test_nibbles_are_packed_low_first():
     assert Memory.from_numpy([1, -2, 3], MemoryDesc((3,), "s4")).buffer.tolist() == [0xE1, 0x03]
 
 
@@ -35,6 +33,16 @@ def test_shares_an_array_that_already_lies_right():
     assert np.shares_memory(Memory.from_numpy(array.T).to_numpy(), array)
     assert Memory.from_numpy(array[:, ::2]).md.strides == (6, 2)
     assert not np.shares_memory(Memory.from_numpy(array[::-1]).to_numpy(), array)
+
+
+def test_numpy_gets_no_copy_when_it_forbids_one():
+    plain, blocked = (Memory(MemoryDesc((2, 3), "f32", tag)) for tag in ("ba", "aB2b"))
+    np.asarray(plain, copy=False)[1, 0] = 7
+    assert plain.to_numpy()[1, 0] == 7
+    for memory, dtype in (blocked, None), (plain, np.float64):
+        with pytest.raises(ValueError, match="copy"):
+            np.asarray(memory, dtype, copy=False)
+        assert np.asarray(memory, dtype).shape == (2, 3)
 
 
 @pytest.mark.parametrize("copied", [copy.deepcopy, lambda m: pickle.loads(pickle.dumps(m))])

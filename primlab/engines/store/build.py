@@ -6,7 +6,8 @@ import importlib.util
 from pathlib import Path
 
 _PACKAGE = Path(__file__).parents[2]
-_GENERATORS = ("codegen/*.py", "engines/c*/**/*.py", "ops/formula.py", "memory/dtypes.py")
+# The generators also take constants from `ops` and `memory`, such as Winograd's matrices.
+_GENERATORS = ("codegen/*.py", "engines/c*/**/*.py", "ops/*.py", "memory/*.py")
 
 
 def _compiler_versions() -> str:

@@ -126,6 +126,10 @@ class _Reader:
             try:
                 self._read_word(word)
             except InvalidArguments as error:
+                if not PROBLEM.fullmatch(word) and os.path.isfile(word):
+                    raise InvalidArguments(
+                        f"{quoted(word, 200)} is a file: put --batch= in front of its name"
+                    ) from None
                 driver = self.kind.driver if self.kind else ""
                 raise retired.refusal(word, words, driver) or error from None
 
@@ -257,7 +261,10 @@ class _Reader:
         for folder in folders:
             if os.path.isfile(path := folder / os.path.expanduser(name)):
                 return path.resolve()
-        raise InvalidArguments(f"--batch: there is no file {quoted(name, 200)} in {folders[0]}")
+        raise InvalidArguments(
+            f"--batch: there is no file {quoted(name, 200)} in {folders[0]}: "
+            "check its path, and put it in quotes if it has spaces"
+        )
 
 
 def _read_text(path: Path) -> str:

@@ -28,15 +28,15 @@ _ARCHIVES = {b"PK\x03\x04": "zip", b"\x28\xb5\x2f\xfd": "zstd", b"7z\xbc\xaf": "
 
 
 def path_of(source: object) -> Path | None:
-    """The file that `source` means. A string does if the file exists, or it reads like a name."""
+    """The file that `source` means. A string means one if it exists or looks like a name."""
     if not isinstance(source, str | os.PathLike):
         return None
     if isinstance(source, str) and (len(source) > _LONGEST_NAME or "\0" in source):
         return None
-    if isinstance(source, str) and not os.path.isfile(source):
+    if isinstance(source, str) and not os.path.exists(source):
         source = source.strip()  # as when it was pasted, or read from a list of names
     name = os.path.expanduser(os.fsdecode(source))
-    is_meant = not isinstance(source, str) or os.path.isfile(name) or _FILE_NAME.fullmatch(source)
+    is_meant = not isinstance(source, str) or os.path.exists(name) or _FILE_NAME.fullmatch(source)
     return Path(name) if is_meant else None
 
 

@@ -40,12 +40,13 @@ def test_a_whole_file_under_another_name_is_a_miss(kept):
     assert disk.read("key") is None
 
 
-def test_another_compiler_or_generator_misses(kept, monkeypatch, tmp_path):
+@pytest.mark.parametrize("generator", ["engines/cpu/map/kernel.py", "ops/winograd.py"])
+def test_another_compiler_or_generator_misses(generator, kept, monkeypatch, tmp_path):
     today = build.build_hash()
     with monkeypatch.context() as patch:
         patch.setattr(build, "_compiler_versions", lambda: "another")
         assert build.build_hash.__wrapped__() != today
-    source = tmp_path / "engines" / "cpu" / "generator.py"
+    source = tmp_path / generator
     source.parent.mkdir(parents=True)
     monkeypatch.setattr(build, "_PACKAGE", tmp_path)
     source.write_text("old")
@@ -124,6 +125,6 @@ def test_processes_that_write_at_once_read_only_whole_code():
 def test_the_command_shows_and_clears_only_its_own_files(kept, capsys):
     (notes := kept.with_name("notes.txt")).write_text("mine")
     assert main(["cache"]) == 0
-    assert "1 routines" in capsys.readouterr().out
+    assert "1 routine," in capsys.readouterr().out
     assert main(["cache", "clear"]) == 0
     assert list(kept.parent.iterdir()) == [notes]

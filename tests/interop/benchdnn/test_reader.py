@@ -89,6 +89,8 @@ def test_settings_of_the_command_line_hold_for_a_file_of_reports(folder):
         ({"0": "1:1\n--alg=mull"}, "0, line 2: --alg: .*did you mean mul"),
         ({"0": "1:1\n2;2 --alg=mul 3:3"}, "0, line 2: '2;2' is neither"),
         ({"0": "--batch=gone"}, "no file 'gone'"),
+        ({"0": "--batch=my dims", "my dims": "1:1"}, "no file 'my'.*in quotes"),
+        ({"0": "dims.txt", "dims.txt": "1:1"}, "'dims.txt' is a file: put --batch="),
     ],
 )
 def test_refuses_batch_files_that_go_wrong(folder, files, reason):

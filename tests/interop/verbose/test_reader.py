@@ -216,6 +216,9 @@ def test_a_name_is_not_taken_for_an_empty_log(tmp_path, monkeypatch):
     assert seen(pl.read_verbose(" run.log\n")) == seen(pl.read_verbose(MODEL))
     with pytest.raises(pl.InvalidArguments, match="cannot read logs"):
         pl.read_verbose("logs/run")
+    (tmp_path / "my logs").mkdir()
+    with pytest.raises(pl.InvalidArguments, match="cannot read my logs"):
+        pl.read_verbose("my logs")
 
 
 def test_utf16_is_refused_with_the_way_out():
