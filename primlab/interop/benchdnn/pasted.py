@@ -108,7 +108,7 @@ def _reported(lines: Iterable[tuple[int, str]]) -> Iterator[Line]:
         progress, row = _PROGRESS.search(line), _row_words(line)
         if progress or row or "__REPRO:" in line:
             words = row or _words(progress[1] if progress else line.partition("__REPRO:")[2])
-            yield from (typed for typed in command if not _gave(typed.words, words))
+            yield from (typed for typed in command if not _may_come_from(words, typed.words))
             command, report = [], Line(number, words, True)
             if progress:
                 begun[_after_driver(words)] = report
@@ -151,7 +151,7 @@ def _after_driver(words: list[str]) -> tuple[str, ...]:
     return tuple(words[next((place for place, w in enumerate(words) if w in flags), 0) :])
 
 
-def _gave(command: list[str], report: list[str]) -> bool:
+def _may_come_from(report: list[str], command: list[str]) -> bool:
     """Whether a report can be of this command, and not of one that was left out."""
     if _after_driver(command)[:1] != _after_driver(report)[:1]:
         return False
@@ -220,7 +220,7 @@ def _words(line: str) -> list[str]:
     for word in _WORD.findall(line):
         if words and _SHELL_TAIL.match(word) and any(w.startswith("--") for w in words):
             break
-        words.append(_unquoted(word).removesuffix(";") if word[-1] == ";" else _unquoted(word))
+        words.append(_unquoted(word.removesuffix(";")))
     return words
 
 

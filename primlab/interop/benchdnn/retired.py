@@ -45,6 +45,11 @@ def matmul_dims(word: str) -> str:
     return "{0}{m}x{k}:{0}{k}x{n}{1}".format(batch, name, **sizes)
 
 
+def eltwise_today(name: str, alpha: str) -> list[str]:
+    """The algorithm and parameters that replace a dropped one. Empty if it was not dropped."""
+    return [word.format(alpha) for word in _ELTWISE.get(short_name(name), ())]
+
+
 def _types(text: str, command: _Command) -> str:
     if command.driver in ("binary", "reorder", "softmax"):
         return "--sdt and --ddt"
@@ -81,7 +86,7 @@ def _zero_points(text: str, command: _Command) -> str:
 def _post_ops(text: str, command: _Command) -> str:
     def step(old: re.Match[str]) -> str:
         name, alpha, *_ = (*old[0].split(":"), "0")
-        return ":".join(_ELTWISE.get(short_name(name), ())).format(alpha) or old[0]
+        return ":".join(eltwise_today(name, alpha)) or old[0]
 
     return "--attr-post-ops=" + re.sub(r"[^+,]+", step, text.replace("'", "").replace(";", "+"))
 
@@ -119,9 +124,7 @@ def _leading_dims(text: str, command: _Command) -> str:
 def _algorithm(text: str, command: _Command) -> str:
     if command.driver == "reorder":
         return ""
-    if not (new := _ELTWISE.get(short_name(text))):
-        return f"--alg={text}"
-    values = (value.format(command.values.get("--alpha", "0")) for value in new)
+    values = eltwise_today(text, command.values.get("--alpha", "0")) or [text]
     return " ".join(map("--{}={}".format, ("alg", "alpha", "beta"), values))
 
 

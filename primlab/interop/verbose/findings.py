@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from primlab.interop.verbose.reader import Transcript
 from primlab.interop.verbose.table import Row, Table
 from primlab.interop.verbose.tensors import parse_memories
+from primlab.interop.verbose.transcript import Transcript
 
 FLAGGED_SHARE = 0.05
 ON_IMAGES = ("convolution", "deconvolution", "pooling", "resampling", "batch_norm", "group_norm")

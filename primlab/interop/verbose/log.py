@@ -12,8 +12,9 @@ from primlab.errors import unknown
 from primlab.interop.verbose import findings, refusals, sources
 from primlab.interop.verbose.call import Call
 from primlab.interop.verbose.findings import Finding
-from primlab.interop.verbose.reader import Refusal, Transcript, read_parts
+from primlab.interop.verbose.reader import read_parts
 from primlab.interop.verbose.table import Lazy, Record, Row, Table
+from primlab.interop.verbose.transcript import Refusal, Transcript
 from primlab.ops import PROBLEMS, logged_as
 
 MOST_IN_BATCH = 10_000

@@ -4,13 +4,12 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from primlab.attributes.algorithms import BINARY, short_name
-from primlab.attributes.text import parse_integer, parse_number, split_entries
-from primlab.errors import Unimplemented, quoted
+from primlab.errors import Unimplemented
+from primlab.interop.verbose.attributes import AttributeReader, todays_eltwise
 from primlab.interop.verbose.forms import Form, form_of
 from primlab.interop.verbose.tensors import LoggedTensor, sized
 from primlab.memory.dims import Dims, format_dims
-from primlab.memory.masks import POLICIES, mask_of, mask_value
+from primlab.memory.masks import mask_of
 from primlab.ops import (
     Attention,
     Binary,
@@ -22,31 +21,15 @@ from primlab.ops import (
     Reorder,
     logged_as,
 )
-from primlab.ops.matmul import QUANTIZATION_POLICIES
 from primlab.ops.options import EACH_SOURCE, PROPAGATIONS, Role
 from primlab.ops.problem import Problem
 from primlab.ops.slots import slots_of, stated, stating
 from primlab.ops.spatial import SpatialProblem
-from primlab.ops.weighted import WeightedProblem
 
-_PLACEHOLDERS = {"scales": "0.5", "zero_points": "1", "dropout": "0.5"}
 _DIRECTIONS = {theirs: ours for ours, theirs in PROPAGATIONS.items()}
 _OUTPUT_FLAGS = {"s8m": "s8s8_comp", "zpm": "zp_comp"}
-_MODES = {
-    "scratchpad": "scratchpad",
-    "scratchpad_mode": "scratchpad",
-    "fpmath": "fpmath",
-    "fpmath_mode": "fpmath",
-    "acc": "acc_mode",
-    "acc_mode": "acc_mode",
-    "rounding_mode": "rounding_mode",
-    "deterministic": "deterministic",
-}
-# Until 2.2 attributes ended in semicolons, and lists were quoted: `post_ops:'sum;eltwise_relu;';`
-_ATTRIBUTE = re.compile(r"(?:attr-)?([\w-]+)(?::(?:'([^']*)'|([^\s;]*)))?")
 _LEADING_DIMENSION = re.compile(r"\bld([ab]):(\d+)")
 _FUSED_DEPTHWISE = re.compile(r"post[-_]ops:\S*(?<![a-z])dw[:_]k")
-_OLD_SEPARATOR = re.compile(r";|_(?=src|wei|dst:)")
 
 
 def translate(
@@ -74,8 +57,9 @@ def translate(
         problem = _OWN_RULES.get(primitive, _Translator.as_declared)(translator)
     except KeyError as missing:
         raise Unimplemented(f"the line lacks {missing}") from None
-    problem = problem.replace(**translator.attributes(problem, attributes))
-    return problem, list(dict.fromkeys(translator.notes))
+    reader = AttributeReader(problem, tensors, translator.settings)
+    problem = problem.replace(**reader.options(attributes))
+    return problem, list(dict.fromkeys(translator.notes + reader.notes))
 
 
 def _as_matmul(tensors: Sequence[LoggedTensor], attributes: str) -> tuple[list[LoggedTensor], str]:
@@ -229,7 +213,7 @@ class _Translator:
 
     def eltwise(self) -> Problem:
         names = "alg", "alpha", "beta"
-        words = self._todays_eltwise(*(self.settings[name] for name in names))
+        words = todays_eltwise(self.first, *(self.settings[name] for name in names))
         self.settings.update(zip(names, words, strict=True))
         return self.as_declared()
 
@@ -277,117 +261,6 @@ class _Translator:
                 f"A {self.primitive.driver} problem takes only a tag for it, so it is dense here."
             )
         return self._tag(tensor, may_be_any)
-
-    def _todays_eltwise(self, name: str, alpha: str = "0", beta: str = "0") -> tuple[str, str, str]:
-        """oneDNN 3 dropped some algorithms, and gave parameters to others."""
-        alg = short_name(name)
-        is_bare = self.first.memory.strides is None and parse_number(alpha) == 0
-        if alg == "bounded_relu":
-            return "clip", "0", alpha
-        if alg == "logsigmoid":
-            return "soft_relu", "-1", "0"
-        if alg == "soft_relu" and is_bare:
-            return alg, "1", "0"
-        if alg == "hardswish" and is_bare:
-            return alg, f"{1 / 6:g}", "0.5"
-        return {"gelu": "gelu_tanh", "soft_relu_v2": "soft_relu"}.get(alg, alg), alpha, beta
-
-    def attributes(self, problem: Problem, text: str) -> dict[str, str]:
-        options: dict[str, list[str]] = {}
-        for word, listed, value in _ATTRIBUTE.findall(text):
-            name = word.replace("-", "_")
-            entries = list(filter(None, _OLD_SEPARATOR.split(listed))) or split_entries(value)
-            if name in _MODES:
-                options[_MODES[name]] = [value]
-            elif name == "post_ops":
-                options[name] = [step for entry in entries for step in self._post_op(entry)]
-            elif name == "oscale":
-                options.setdefault("scales", []).append(self._output_scale(problem, value))
-            elif name in ("scales", "zero_points"):
-                if listed and self.primitive is Binary:
-                    entries = self._numbered_sources(entries)
-                translated = (self._quantization(problem, name, entry) for entry in entries)
-                options.setdefault(name, []).extend(translated)
-            elif name == "dropout":
-                options[name] = [self._dropout(value)]
-            else:
-                raise Unimplemented(f"primlab lacks the attribute {quoted(word)}")
-        return {name: "+".join(entries) for name, entries in options.items()}
-
-    def _dropout(self, value: str) -> str:
-        """`[tag][:seed type:has an offset:has host scalars]`"""
-        fields = value.split(":")
-        tag, (_, has_offset, on_host) = (
-            (fields[:-3], fields[-3:]) if fields[2:] else (fields, "000")
-        )
-        if tag == ["undef"]:
-            self.notes.append("The dropout wrote no mask. Here it writes one.")
-            tag = []
-        if has_offset != "0":
-            self.notes.append(
-                "The dropout had an offset, which the log does not give: 0 stands in."
-            )
-        words = self._placeholder("dropout"), "0", "".join(tag) or "abx"
-        return ":".join(words) + ":0:true" * (on_host != "0")
-
-    def _numbered_sources(self, entries: list[str]) -> list[str]:
-        """oneDNN 2.0 called both sources `src`."""
-        if len(entries) == 1 and entries[0].startswith("src:"):
-            self.notes.append("The log does not say which source was scaled: src0 stands in.")
-        return [entry.replace("src:", f"src{place}:") for place, entry in enumerate(entries)]
-
-    def _placeholder(self, name: str) -> str:
-        value = _PLACEHOLDERS[name]
-        self.notes.append(f"The log has no values for {name.replace('_', ' ')}: {value} stands in.")
-        return value
-
-    def _policy(self, mask: str, channels_last: bool = False) -> str:
-        """benchdnn takes a name here, so give one where there is one."""
-        ndims = len(self.first.dims)
-        bits = mask_value(parse_integer(mask), ndims)
-        names = QUANTIZATION_POLICIES if channels_last else POLICIES
-        masks = ((p, mask_value(p, ndims, channels_last=channels_last)) for p in names)
-        return next((policy for policy, value in masks if value == bits), str(bits))
-
-    def _quantization(self, problem: Problem, name: str, entry: str) -> str:
-        """`wei:2`, then the value in oneDNN 2, or the type and the groups since 3.4."""
-        tensor, _, rest = entry.partition(":")
-        rest = rest.replace("dynamic_mx", "mx")  # as benchdnn calls it
-        mask, *fields = (word for word in rest.split(":") if word != "host_scalar")
-        policy = self._policy(mask, self.primitive is Matmul and len(self.first.dims) > 1)
-        if isinstance(problem, WeightedProblem):
-            named = {bits: word for word, bits in problem._policies(f"{name}.{tensor}").items()}
-            policy = named.get(parse_integer(mask), mask)
-        if "host_scalar" in rest:
-            policy = "host_scalar"
-        value = fields.pop(0) if fields and not fields[0][:1].isalpha() else "*"
-        if policy in ("common", "host_scalar"):
-            fields.insert(0, self._placeholder(name) if value == "*" else value)
-        return ":".join([tensor, policy, *fields])
-
-    def _output_scale(self, problem: Problem, value: str) -> str:
-        """oneDNN 2 scaled the result, which is to scale one source."""
-        if "bia" in self.tensors:
-            self.notes.append("oneDNN 2 scaled the bias too. Here only the product is scaled.")
-        if not isinstance(problem, Matmul | WeightedProblem):
-            return self._quantization(problem, "scales", f"src:{value}")
-        is_common = value.partition(":")[0] == "0"
-        return self._quantization(problem, "scales", f"wei:{value}") if is_common else "wei:per_oc"
-
-    def _post_op(self, entry: str) -> Iterator[str]:
-        name, *fields = entry.split(":")
-        if name.startswith("eltwise_"):
-            yield ":".join(self._todays_eltwise(name, *fields[:2]))
-            yield from (f"linear:{scale}" for scale in fields[2:3] if parse_number(scale) != 1)
-        elif name == "prelu":
-            yield f"prelu:{self._policy(fields[0] if fields else '0')}"
-        elif short_name(name) in BINARY:
-            if "grouped" in fields:
-                raise Unimplemented(f"primlab lacks the grouped layout of the operand of {name}")
-            has_no_tag = len(fields) == 2 and "runtime_dims_masks" in self.settings
-            yield ":".join([name, *fields, *["abx"] * has_no_tag])  # `any` needs known dims
-        else:
-            yield entry
 
 
 # For lines that say more than the options declare, or say it otherwise in another version.

@@ -1,21 +1,16 @@
-"""Finds oneDNN's verbose lines in any text, and keeps them in columns.
-
-The long texts repeat, so each is kept once and a line is a few numbers.
-"""
+"""Finds oneDNN's verbose lines in any text, and keeps them in a `Transcript`."""
 
 import functools
 import math
 import re
-from array import array
-from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
 
 from primlab.errors import InvalidArguments
 from primlab.interop.verbose import syntax
 from primlab.interop.verbose.call import Call
 from primlab.interop.verbose.markup import plain
 from primlab.interop.verbose.syntax import ANY_MARKER, DESCRIPTOR_SIGN, MARKER_END, MARKERS
+from primlab.interop.verbose.transcript import Refusal, Transcript
 from primlab.interop.verbose.wraps import MOST_PIECES, Unwrapper, is_finished
 from primlab.interop.verbose.writer import TEMPLATE
 
@@ -44,50 +39,6 @@ _FIELDS = TEMPLATE.split(",")
 
 def has_verbose_lines(text: str) -> bool:
     return any(map(plain(text).__contains__, (f"{marker}," for marker in MARKERS)))
-
-
-class Texts:
-    """A column of texts: each one once, and for each line its place among them."""
-
-    def __init__(self) -> None:
-        self.distinct: dict[str, int] = {}
-        self.places = array("i")
-
-    def extend(self, texts: Iterable[str]) -> None:
-        distinct = self.distinct
-        self.places.extend([distinct.setdefault(text, len(distinct)) for text in texts])
-
-
-@dataclass
-class Refusal:
-    """Why implementations declined a call, by name. Some lines name only the kind of call."""
-
-    kind: str
-    call: Call | None = None
-    reasons: dict[str, str] = field(default_factory=dict)
-    line: int = 0  # the last that speaks of it
-
-
-@dataclass
-class Transcript:
-    """The timed lines as columns, and what the others say."""
-
-    operations: Texts = field(default_factory=Texts)
-    heads: Texts = field(default_factory=Texts)  # the fields of a call but its shape
-    shapes: Texts = field(default_factory=Texts)
-    line_numbers: array = field(default_factory=lambda: array("i"))
-    times: array = field(default_factory=lambda: array("d"))
-    stamps: array = field(default_factory=lambda: array("d"))  # NaN where there is none
-
-    facts: dict[str, str] = field(default_factory=dict)  # version, threads, isa
-    messages: Counter[str] = field(default_factory=Counter)  # errors, warnings and failed checks
-    passed_over: dict[tuple[object, ...], Refusal] = field(default_factory=dict)  # by request
-    unnamed: dict[str, Refusal] = field(default_factory=dict)  # by kind: those of no problem
-    unread: list[tuple[int, str]] = field(default_factory=list)
-    unread_count: int = 0
-    untimed_count: int = 0
-    joined_count: int = 0
-    version_0: str = ""  # a line of MKL-DNN 0.x, if there is one: a reorder by preference
 
 
 def read_parts(parts: Iterable[str]) -> Transcript:
@@ -154,14 +105,14 @@ class _Reader:
             self._timed.clear()
 
     def _take_line(self, number: int, line: str, has_line_breaks: bool) -> None:
-        """A line has several markers if line breaks were lost, or one process cut in on another."""
+        """A line has several markers if line breaks were lost, or processes printed at once."""
         before, *parts = ANY_MARKER.split(line)
         if DESCRIPTOR_SIGN in before and not self._is_broken:
             self._take_unread(number, before)  # the end of a line that has lost its start
         for place, (marker, text) in enumerate(zip(parts[::2], parts[1::2], strict=True), 1):
             fields = self._fields(text)
-            is_cut_in_on = has_line_breaks and 2 * place < len(parts) <= 6
-            if fields and not (is_cut_in_on and _may_go_on(text, fields[-1])):
+            is_interrupted = has_line_breaks and 2 * place < len(parts) <= 6
+            if fields and not (is_interrupted and _may_go_on(text, fields[-1])):
                 self._take_timed(number, fields)
             elif self._take_untimed(number, ",graph" * ("graph" in marker) + text):
                 self.transcript.untimed_count += 1
@@ -233,12 +184,10 @@ class _Reader:
         return True
 
     def _take_info(self, text: str, component: str | None) -> None:
+        template = _TEMPLATE_LINE.match(text.replace(" ", ""))
         if fact := _FACT.match(text):
             self.transcript.facts[str(fact.lastgroup)] = fact[str(fact.lastgroup)]
-        elif (template := _TEMPLATE_LINE.match(text.replace(" ", ""))) and component in (
-            None,
-            "primitive",
-        ):
+        elif template and component in (None, "primitive"):
             names = template[1].split(",")
             is_whole = {"operation", "primitive", "problem_desc", "exec_time"} <= set(names)
             self._template = names if is_whole and names != _FIELDS else _FIELDS

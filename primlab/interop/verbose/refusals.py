@@ -1,8 +1,8 @@
 """The calls that oneDNN declined in `dispatch` lines, and of which a log shows no run."""
 
 from primlab.interop.verbose.call import Call
-from primlab.interop.verbose.reader import Refusal, Transcript
 from primlab.interop.verbose.table import Table
+from primlab.interop.verbose.transcript import Refusal, Transcript
 
 # A primitive may be built on one of another kind, which is dispatched but has no line of its own.
 _NESTED_IN = {
@@ -20,11 +20,12 @@ def never_run(transcript: Transcript, table: Table) -> list[Refusal]:
     if not (named or transcript.unnamed):
         return []
     kinds, last_line = table.kinds, table.line.max(initial=0)
-    made = set(map(_essence, table.calls_of({each.call.shape for each in named if each.call})))
+    shapes = {each.call.shape for each in named if each.call}
+    made = set(map(_unchanged_by_dispatch, table.calls_of(shapes)))
 
     def may_have_run(refusal: Refusal) -> bool:
         call = refusal.call
-        if call and _essence(call) in made:
+        if call and _unchanged_by_dispatch(call) in made:
             return True
         if refusal.line > last_line and (call or refusal.kind not in kinds):
             return False
@@ -38,7 +39,7 @@ def never_run(transcript: Transcript, table: Table) -> list[Refusal]:
     return sorted(refusals, key=lambda refusal: refusal.line)
 
 
-def _essence(call: Call) -> tuple[object, ...]:
-    """What dispatch leaves as it is. It may settle layouts, the algorithm and a workspace."""
+def _unchanged_by_dispatch(call: Call) -> tuple[object, ...]:
+    """Dispatch may settle the layouts, the algorithm and a workspace, so those are left out."""
     types = [memory.dtype for memory in call.memories if memory.name in ("src", "wei", "data")]
     return call.kind, call.prop_kind, call.shape, *types

@@ -11,7 +11,7 @@ import numpy as np
 from primlab import host
 from primlab.errors import unknown
 from primlab.interop.verbose.call import Call
-from primlab.interop.verbose.reader import Transcript
+from primlab.interop.verbose.transcript import Transcript
 from primlab.memory.desc import MemoryDesc
 from primlab.ops.problem import Problem
 from primlab.ops.reorder import Reorder

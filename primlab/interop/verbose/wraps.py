@@ -16,11 +16,12 @@ _MARKER_STARTS = tuple({marker[:end] for marker in MARKERS for end in range(1, l
 _WRAP_SIGN = re.compile(r"(?:=20)?[=\\\u21a9\u21b5]?$")  # of mail and of editors
 _PREFIX_PART = re.compile(r"(\[[a-z ]*\d+(?:,\d+)?\])|(\d+)|(\s+)|.")
 _CLOSERS = "`'\" "
-_WORDY = re.compile(r":(?:dispatch|check),|,(?:info|error|warn\w*),")
+# A message is an untimed line. It has words with spaces, and no time that marks its end.
+_MESSAGE = re.compile(r":(?:dispatch|check),|,(?:info|error|warn\w*),")
 _IN_PROSE = re.compile(  # past the fields of a call, if the line has them
     r",(?:info|error|warn\w*),|:(?:dispatch|check),\w+,(?:(?![cg]pu)\w{3}|(?:[^,]*,){8})"
 )
-_WORDY_END = re.compile(r"(?:\.[ch](?:pp)?:\d+|template:.*exec_time.*|\(commit [^()]*\))\W*$")
+_MESSAGE_END = re.compile(r"(?:\.[ch](?:pp)?:\d+|template:.*exec_time.*|\(commit [^()]*\))\W*$")
 _ISA = re.compile(
     r",isa:(?:Intel|AVX|SSE|AMX|DL|Boost|AArch|SVE|with|and|support|extensions|b?float|bits?"
     r"|[\d .,()-])+$"
@@ -76,14 +77,14 @@ class Unwrapper:
         if not markers:
             return None
         start, text, found = markers[-1].end(), "", None
-        is_wordy = bool(_WORDY.search(ahead, start, start + 70))
+        is_message = bool(_MESSAGE.search(ahead, start, start + 70))
         for count, piece in enumerate(pieces, 1):
             text, ahead = text + piece.text, ahead[len(piece.text) :]
             following = pieces[count] if count < len(pieces) else None
             width = max(widths[: count - 1], default=self._width)
             is_full = widths[count - 1] >= width - 1
-            if is_wordy:
-                if _WORDY_END.search(text):
+            if is_message:
+                if _MESSAGE_END.search(text):
                     return (count, text) if count > 1 else None
                 after_piece = "".join(lines[piece.place + 1 : piece.place + 3])
                 were_full = min(widths[: count - 1], default=0) >= self._width - 1
@@ -103,7 +104,7 @@ class Unwrapper:
             if following:
                 has_room = widths[count - 1] < self._width and not text.endswith("-")
                 has_gap = has_room or piece.ends_in_space or following.starts_with_space
-                is_prose = is_wordy and bool(_IN_PROSE.search(text, start))
+                is_prose = is_message and bool(_IN_PROSE.search(text, start))
                 text += " " * _lost_a_space(text, ahead, is_prose and has_gap)
         return found
 

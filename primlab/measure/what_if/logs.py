@@ -11,10 +11,11 @@ from typing import NamedTuple
 from primlab.cancel import OutOfTime, checkpoint, until
 from primlab.display import Displayable, view
 from primlab.errors import InvalidArguments, NotEnoughMemory, Unimplemented, quoted, unknown
-from primlab.interop.verbose import rewrites
 from primlab.interop.verbose.call import is_reference
 from primlab.interop.verbose.log import Log
-from primlab.interop.verbose.rewrites import Layer, Rewrite, Run, Step
+from primlab.interop.verbose.rewrites.fusion import fused
+from primlab.interop.verbose.rewrites.layers import Layer, Rewrite, Run, Substitution, layers_of
+from primlab.interop.verbose.rewrites.layout import channels_last
 from primlab.measure import progress
 from primlab.measure.answers import CHANNELS_LAST, FUSING
 from primlab.measure.chains.unfused import Unfused
@@ -48,7 +49,7 @@ _NAMES = {
 class Part(NamedTuple):
     """A step that was timed. Its seconds are those of all its calls, on this machine."""
 
-    step: Step
+    step: Substitution
     logged_s: float
     changed_s: float
 
@@ -91,10 +92,10 @@ def what_if_log(log: Log, engine: str | None, effort: Effort, max_s: float) -> L
         raise InvalidArguments(f"max_s is a time above 0, not {quoted(max_s)}")
     if engine is not None and not find_engine(engine):
         raise unknown("engine", engine, ENGINES)
-    if not (layers := rewrites.layers_of(log)):
+    if not (layers := layers_of(log)):
         raise InvalidArguments("the log has no execution of a problem that primlab can run")
-    asked = {CHANNELS_LAST: rewrites.channels_last(layers), FUSING: rewrites.fused(log, layers)}
-    heats: dict[int, list[Step]] = defaultdict(list)
+    asked = {CHANNELS_LAST: channels_last(layers), FUSING: fused(log, layers)}
+    heats: dict[int, list[Substitution]] = defaultdict(list)
     for step in (step for rewrite in asked.values() for step in rewrite.steps):
         heats[_heat_of(step)].append(step)
     timer = _Timer(engine or (_engine_for(layers) if heats else "cpu"), effort)
@@ -104,7 +105,7 @@ def what_if_log(log: Log, engine: str | None, effort: Effort, max_s: float) -> L
     return LogWhatIf(first, second, Results(tuple(rows)))
 
 
-def _heat_of(step: Step) -> int:
+def _heat_of(step: Substitution) -> int:
     """The reorders that a change adds come first, so that no time limit leaves them out."""
     return step.layer.rank if step.logged else -1
 
@@ -145,7 +146,7 @@ class _Timer:
         self.rows: dict[int, dict[Run, Row]] = {}
         self._skipped: dict[int, str] = {}
 
-    def time_all(self, heats: Mapping[int, Sequence[Step]], max_s: float) -> None:
+    def time_all(self, heats: Mapping[int, Sequence[Substitution]], max_s: float) -> None:
         with own_turn() as report:
             deadline = time.perf_counter() + max_s
             for done, (heat, steps) in enumerate(sorted(heats.items())):
@@ -163,7 +164,7 @@ class _Timer:
                 except NotEnoughMemory:
                     self._skipped[heat] = "too little free memory"
 
-    def _time(self, heat: int, steps: Sequence[Step], deadline: float) -> None:
+    def _time(self, heat: int, steps: Sequence[Substitution], deadline: float) -> None:
         runs = {run: step for step in steps for run in (*step.logged, *step.changed)}
         needed = sum(self._least_seconds(run, step) for run, step in runs.items())
         if time.perf_counter() + needed > deadline:
@@ -182,7 +183,7 @@ class _Timer:
         else:
             self.rows[heat] = dict(zip(runs, measure([entries], self._effort), strict=True))
 
-    def _least_seconds(self, run: Run, step: Step) -> float:
+    def _least_seconds(self, run: Run, step: Substitution) -> float:
         row, flops = step.layer.row, run.problem.describe().cost.flops
         each = max(row.time_ms / row.count / 1e3 * bool(step.logged), flops / _SLOW_FLOPS)
         return _FEWEST_CALLS * each + self._effort.max_ms / 1e3
@@ -196,7 +197,7 @@ class _Timer:
         contender.faces_trials = False
         return contender
 
-    def why_untimed(self, step: Step) -> str:
+    def why_untimed(self, step: Substitution) -> str:
         if (heat := _heat_of(step)) in self._skipped:
             return self._skipped[heat]
         for run in *step.logged, *step.changed:
@@ -204,7 +205,7 @@ class _Timer:
                 return "a wrong result" if row.status == "wrong" else row.note
         return ""
 
-    def weighted(self, step: Step, runs: Sequence[Run]) -> list[_Term]:
+    def weighted(self, step: Substitution, runs: Sequence[Run]) -> list[_Term]:
         rows = self.rows[_heat_of(step)]
         return [_Term(rows[run], step.calls, step.logged == step.changed) for run in runs]
 
@@ -270,7 +271,9 @@ def _answer(question: str, rewrite: Rewrite, log: Log, timer: _Timer) -> Answer:
     )
 
 
-def _what_changes(question: str, rewrite: Rewrite, touched: Sequence[Step]) -> Iterator[str]:
+def _what_changes(
+    question: str, rewrite: Rewrite, touched: Sequence[Substitution]
+) -> Iterator[str]:
     if question == CHANNELS_LAST and not rewrite.is_undoing:
         spared = sum(step.calls for step in touched if not step.changed)
         added = sum(step.calls for step in touched if not step.logged)

@@ -8,8 +8,9 @@ from primlab.attributes.algorithms import short_name
 from primlab.interop.verbose.call import Call
 from primlab.interop.verbose.findings import Finding
 from primlab.interop.verbose.log import Log
-from primlab.interop.verbose.reader import MOST_KEPT, Refusal
+from primlab.interop.verbose.reader import MOST_KEPT
 from primlab.interop.verbose.table import Row
+from primlab.interop.verbose.transcript import Refusal
 from primlab.memory.dims import format_dims
 from primlab.ops import logged_as
 from primlab.views.numbers import duration, short_percent

@@ -3,7 +3,8 @@
 import pytest
 
 import primlab as pl
-from primlab.interop.verbose import rewrites
+from primlab.interop.verbose.rewrites import fusion, layout
+from primlab.interop.verbose.rewrites.layers import layers_of
 from primlab.interop.verbose.writer import primitive_fields
 from tests.interop.verbose.made_up import CONVOLUTION, LAYER, MODEL, line, reorder
 
@@ -19,8 +20,8 @@ def ran(*problems):
 
 def rewritten(text, question):
     log = pl.read_verbose(text)
-    layers = rewrites.layers_of(log)
-    rewrite = rewrites.fused(log, layers) if question == "fuse" else rewrites.channels_last(layers)
+    layers = layers_of(log)
+    rewrite = fusion.fused(log, layers) if question == "fuse" else layout.channels_last(layers)
     if rewrite.steps:  # each millisecond is in one step
         assert sum(step.time_ms for step in rewrite.steps) == pytest.approx(log.time_ms)
     return rewrite
@@ -58,10 +59,10 @@ def test_weights_with_the_dims_of_an_image_are_still_packed():
 
 def test_a_log_that_is_channels_last_and_fused_is_held_against_the_opposite():
     text = ran(f"--conv --stag=axb --dtag=axb --attr-post-ops=relu {WORD}")
-    layout, fusing = rewritten(text, "layout"), rewritten(text, "fuse")
-    assert layout.is_undoing
+    moving, fusing = rewritten(text, "layout"), rewritten(text, "fuse")
+    assert moving.is_undoing
     assert fusing.is_undoing
-    assert changes(layout)[0][2].stag == "abx"
+    assert changes(moving)[0][2].stag == "abx"
     assert fusing.steps[0].changed[0].is_unfused
 
 
