@@ -14,6 +14,7 @@ import pytest
 from PIL import Image
 
 import primlab as pl
+from primlab.measure.what_if.models import QUESTION, ModelWhatIf
 from primlab.widgets.save_button import SaveButton
 from tests.interop.verbose.made_up import MODEL
 from tests.measure.made_up import results, row
@@ -180,6 +181,13 @@ def test_a_profiles_image_has_its_tree_its_row_and_its_comparison():
     panel.compare(blocks(6))
     expected = {"· mix: clone (layout copy)", "50% gelu", "mm in head", "the whole", "-12.0 ms"}
     assert expected <= written(panel).keys()
+    panel.close()
+
+
+def test_an_answer_with_no_plot_is_saved_as_its_words_and_its_table():
+    panel = pl.explore(blocks())
+    panel.what_if._present(ModelWhatIf(("It helps.",), layers=pl.diff(blocks(6), blocks())))
+    assert {f"{QUESTION} It helps.", "-12.0 ms"} <= written(panel.what_if).keys()
     panel.close()
 
 
