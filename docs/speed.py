@@ -43,6 +43,7 @@ GPU = CPU | {
     "fused": "matmul with post-ops",
     "types": "matmul in int8, fp8, tf32 and f32",
     "stream": "binary and reorder",
+    "stream-int8": "reorder of int8",
     "rows": "norms and sums",
     "conv": "convolution",
     "conv_fused": "convolution with post-ops",

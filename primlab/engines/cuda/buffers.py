@@ -1,14 +1,14 @@
 """Reading and writing elements of any type in device memory, singly or 16 bytes at a time."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from llvmlite import ir
 
 from primlab.codegen.conversions import code_type, is_signed_integer
 from primlab.codegen.ir import I8, I32, I64, Value, bits_of
 from primlab.engines.cuda.calls import ACCESS_BYTES
-from primlab.engines.cuda.emitter import CudaEmitter
+from primlab.engines.cuda.emitter import CudaEmitter, Saturated
 from primlab.memory.dtypes import DataType
 
 
@@ -44,6 +44,8 @@ def packed(codes: Sequence[Value], dtype: DataType) -> list[Value]:
     """The words that hold some codes."""
     if dtype.bits >= 32:
         return list(codes)
+    if dtype.bits == 8 and len(codes) >= 4 and all(isinstance(x, Saturated) for x in codes):
+        return [_saturated_word(codes[at : at + 4], dtype) for at in range(0, len(codes), 4)]
     element, words = word_type(dtype, len(codes)), []
     each = bits_of(element) // dtype.bits
     for first in range(0, len(codes), each):
@@ -52,6 +54,13 @@ def packed(codes: Sequence[Value], dtype: DataType) -> list[Value]:
             word |= (codes[first + place] & (2**dtype.bits - 1)) << place * dtype.bits
         words.append(word.to(element))
     return words
+
+
+def _saturated_word(codes: Sequence[Any], dtype: DataType) -> Value:
+    """One instruction clamps and packs two numbers. On Hopper, it also rounds them."""
+    e, text = codes[0].e, f"cvt.pack.sat.{dtype}.s32.b32 $0, $1, $2, $3;"
+    first, second, third, fourth = (code.unclamped for code in codes)
+    return e.pure_ptx(text, second, first, e.pure_ptx(text, fourth, third, 0, gives=I32), gives=I32)
 
 
 class Buffer(NamedTuple):
@@ -105,7 +114,9 @@ class Buffer(NamedTuple):
         return unpacked(self.load_words(offset, count), self.dtype)
 
     def store(self, offset: Value, codes: Sequence[Value]) -> None:
-        words = packed(codes, self.dtype)
+        self.store_words(offset, packed(codes, self.dtype))
+
+    def store_words(self, offset: Value, words: Sequence[Value]) -> None:
         each = ACCESS_BYTES * 8 // bits_of(words[0].element)
         for number, first in enumerate(range(0, len(words), each)):
             self._store(self.at(offset) + number * ACCESS_BYTES, *words[first : first + each])

@@ -3,6 +3,7 @@
 A kernel is written for one thread, so its values are scalars. Loop counters are i32.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,6 +14,8 @@ from primlab.engines.cuda.card import ADA, AMPERE, Capability
 from primlab.memory.dtypes import DataType
 
 _CONSTRAINTS = {I16: "h", I32: "r", I64: "l", F32: "f", F64: "d"}
+# The greatest f32 that stays finite when it is rounded to f16, and then to each type.
+_FP8_OVERFLOWS = {DataType.f8_e4m3: 464.125, DataType.f8_e5m2: 61424 - 2**-8}
 
 
 class _Builder(ir.IRBuilder):
@@ -25,6 +28,14 @@ class _Builder(ir.IRBuilder):
         name = f"llvm.nvvm.mul.rn.{'f' if x.type == F32 else 'd'}"
         signature = ir.FunctionType(x.type, [x.type] * 2)
         return self.call(self.module.declare_intrinsic(name, (), signature), [x, y])
+
+
+class Saturated(Value):
+    """A clamped integer. An instruction that saturates by itself can start from `unclamped`."""
+
+    def __init__(self, value: Value, unclamped: Value) -> None:
+        super().__init__(value.e, value.raw)
+        self.unclamped = unclamped
 
 
 class CudaEmitter(Emitter):
@@ -206,7 +217,21 @@ class CudaEmitter(Emitter):
             return super().saturated(x, lowest, highest)
         raised = self.intrinsic("fmax", x, self.constant(lowest, F32))  # which drops a NaN
         clamped = self.intrinsic("fmin", raised, self.constant(highest, F32))
-        return self.pure_ptx("cvt.rni.s32.f32 $0, $1;", clamped, gives=I32)
+        exact, unclamped = (
+            self.pure_ptx("cvt.rni.s32.f32 $0, $1;", number, gives=I32)
+            for number in (clamped, raised if lowest else x)  # rounding makes a NaN 0
+        )
+        return Saturated(exact, unclamped)
+
+    def quotient(self, x: Value, y: Value, inverse: Value) -> Value:
+        """`x / y` in four instructions, given `1 / y`. A division takes about twelve.
+
+        One correction makes the product the rounded quotient (Brisebarre, Muller and Raina, 2004),
+        unless something underflows. A zero may lose its sign.
+        """
+        rough = x * inverse
+        corrected = self.intrinsic("fma", self.intrinsic("fma", -y, rough, x), inverse, rough)
+        return self.where(abs(rough) < math.inf, corrected, rough)
 
     def quick_exp2(self, x: Value) -> Value:
         return self.pure_ptx("ex2.approx.ftz.f32 $0, $1;", x, gives=F32)
@@ -228,6 +253,12 @@ class CudaEmitter(Emitter):
         if dtype in (DataType.f16, DataType.bf16) and self.capability >= AMPERE:
             # The instruction for two numbers is quicker than the one for a single number.
             return self.pure_ptx(f"cvt.rn.{dtype}x2.f32 $0, 0f00000000, $1;", x, gives=I32)
+        if dtype in _FP8_OVERFLOWS and self.capability >= ADA:
+            halves = self.hardware_encode(x, DataType.f16)  # oneDNN rounds twice
+            text = f"cvt.rn.satfinite.{dtype.removeprefix('f8_')}x2.f16x2 $0, $1;"
+            code = self.pure_ptx(text, halves, gives=I16).to(I32, signed=False)
+            # It saturates. The next code is infinity, or NaN in a type that has none.
+            return self.where(abs(x) > _FP8_OVERFLOWS[dtype], code + 1, code)
         return None
 
 

@@ -355,6 +355,8 @@ INSTRUCTIONS = {
     r"cp\.async\.(commit|wait)_group": lambda e, match: None,
     r"cp\.async\.c[ag]\S+ \S+ \S+ (\d+)": _copy_async,
     r"mul\.lo": lambda e, match, x, y: [x * y],
+    r"mad\.lo": lambda e, match, x, y, z: [x * y + z],
+    r"bfe\.s32 .* 8;": lambda e, match, word, at: [(word >> at << 24).signed_shift(24)],
     r"lop3\.b32 .* 0x6a;": lambda e, match, x, y, z: [x & y ^ z],
     r"fma\.rn\.(\w+)x2": _fma_halves,
     r"$|fence\.proxy|wgmma\.(fence|commit|wait)": lambda e, match, *tied: tied,

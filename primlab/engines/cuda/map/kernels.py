@@ -15,10 +15,10 @@ from primlab.codegen.indexing import offset_at
 from primlab.codegen.ir import I32, Value
 from primlab.codegen.loops import Access
 from primlab.engines.cuda.buffers import access_elements
-from primlab.engines.cuda.calls import Divisor
 from primlab.engines.cuda.emitter import CudaEmitter
 from primlab.engines.cuda.map.routes import THREADS, Place, Route, Share
 from primlab.engines.cuda.map.sweep import Bounds, Sweep
+from primlab.engines.cuda.map.tiles import Axes, Grid
 from primlab.memory.dtypes import DataType
 from primlab.ops.formula import Formula, Load, loads_of
 
@@ -39,25 +39,6 @@ class Structure(NamedTuple):
         return Share(self.share.elements // run, run)
 
 
-class Axes(NamedTuple):
-    """The three loops that a tile spans. It has several planes only if it has all the rows."""
-
-    columns: Any  # dst is contiguous along these,
-    rows: Any  # and the staged operands along these
-    planes: Any
-
-
-class Grid(NamedTuple):
-    """The loops over tiles, whose flat index is the number of the block."""
-
-    periods: tuple[Divisor, ...]
-    jumps: tuple[tuple[Any, ...], ...]  # for each operand
-    corner: Axes  # the jumps of a tile's first column, row and plane
-    tile: Axes
-    box: Axes
-    valid: Any  # the columns of the box that hold data
-
-
 class Staging(NamedTuple):
     """How one operand gets to shared memory."""
 
@@ -69,7 +50,7 @@ class Staging(NamedTuple):
         return start + sum((size - 1) * step for size, step in zip(tile, self.strides, strict=True))
 
 
-def _narrowed(places: Sequence[Place], *trees: Any) -> tuple[Any, ...]:
+def as_i32(places: Sequence[Place], *trees: Any) -> tuple[Any, ...]:
     """Arguments arrive as i64. All but addresses fit an i32, which a GPU is quicker with."""
     places = [Place(address, start.to(I32), last.to(I32)) for address, start, last in places]
     return places, *mapped(lambda word: word.to(I32), trees)
@@ -83,7 +64,7 @@ def emit_direct(
     route: Route,
     bounds: Bounds,
 ) -> None:
-    places, route, bounds = _narrowed(places, route, bounds)
+    places, route, bounds = as_i32(places, route, bounds)
     sweep = Sweep(e, structure.share, route, e.block * (THREADS * structure.share.elements))
     _compute(sweep, structure, parameters, places, bounds, read_staged=dict)
 
@@ -97,17 +78,12 @@ def emit_transposing(
     grid: Grid,
     stagings: Sequence[Staging],
 ) -> None:
-    places, route, grid, stagings = _narrowed(places, route, grid, stagings)
+    places, route, grid, stagings = as_i32(places, route, grid, stagings)
     places = [
         place._replace(start=place.start + offset_at(e.block, grid.periods, jumps))
         for place, jumps in zip(places, grid.jumps, strict=True)
     ]
-    tile, box = grid.tile, grid.box
-    corner = Axes(*(offset_at(e.block, grid.periods, jumps) for jumps in grid.corner))
-    real = Axes(
-        *((end - at).at_most(size) for end, at, size in zip(box, corner, tile, strict=True))
-    )
-    valid = (grid.valid - corner.columns).at_most(real.columns)
+    tile, (real, valid) = grid.tile, grid.real(e.block)
     count = ((real.planes - 1) * tile.rows + real.rows) * tile.columns
     sweep = Sweep(e, structure.share, route)
 

@@ -1,11 +1,11 @@
 """From a program and the layouts of its operands to the launches of one map kernel."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import MappingProxyType
 
 from primlab.codegen.arguments import Address
 from primlab.codegen.loops import Access, Box, LoopPlan, plan_loops
-from primlab.engines.cuda.calls import ACCESS_BYTES, Call, parameters_of
+from primlab.engines.cuda.calls import ACCESS_BYTES, REGISTER_FILE, Call, parameters_of
 from primlab.engines.cuda.card import Card
 from primlab.engines.cuda.map.fitting import Fitting
 from primlab.engines.cuda.map.kernels import (
@@ -14,6 +14,10 @@ from primlab.engines.cuda.map.kernels import (
     emit_direct,
     emit_transposing,
 )
+from primlab.engines.cuda.map.narrow.kernel import Narrow, emit_narrow
+from primlab.engines.cuda.map.narrow.planning import Tiling
+from primlab.engines.cuda.map.narrow.structure import narrow_structure
+from primlab.engines.cuda.map.narrow.warp import first_narrow_accesses
 from primlab.engines.cuda.map.routes import THREADS, Place, Share
 from primlab.engines.cuda.map.tiling import transposing
 from primlab.engines.cuda.map.warp import first_accesses
@@ -30,6 +34,7 @@ from primlab.ops.program import Program, copy_program
 MOST_ELEMENTS = 2**30  # that one launch visits or spans, so that its arithmetic is 32-bit
 _MOST_STAGED = 2  # further transposed operands are read an element at a time
 _COPY_WEIGHT = 2  # of a formula that is one load and one store
+_NARROW_REGISTERS = 64  # the most for a thread of that kernel
 _DEPTH_STEP = 4  # kernels have code for a multiple of this many loops
 
 
@@ -51,7 +56,8 @@ class Map:
         self.operands = program.arguments(arguments)
         self._addresses = [places.get(name, Address(name)) for name in program.operands]
         self.loops = plan_loops(self.operands, padding_only=padding_only)
-        self._structure = _structure(program.formula, self.operands, self.loops)
+        given = program.formula, self.operands, self.loops
+        self._structure = narrow_structure(*given, card) or _structure(*given)
         deepest = max((len(box.outer) + 2 for box in self.loops.boxes), default=1)
         self._depth = round_up(deepest, _DEPTH_STEP)
         self.calls = tuple(self._call(part) for box in self.loops.boxes for part in _parts(box))
@@ -64,30 +70,45 @@ class Map:
     def outline(self, axes: Sequence[str]) -> Outline:
         if self._padding_only:
             return Outline()
-        summary = f"Each thread computes {self._structure.share.elements} elements of "
-        summary += f"{self.operands[0].name}."
-        summary += " Tiles are transposed in shared memory." * bool(self._structure.staged)
+        structure, name = self._structure, self.operands[0].name
+        if isinstance(structure, Narrow):
+            summary = f"Each thread computes {structure.run} elements of {name} at a time, "
+            summary += "from a tile that its block has copied to shared memory."
+        else:
+            summary = f"Each thread computes {structure.share.elements} elements of {name}."
+            summary += " Tiles are transposed in shared memory." * bool(structure.staged)
         return Outline(summary, accesses=self.warp_accesses())
 
     def warp_accesses(self) -> dict[str, WarpAccess]:
         """What the first warp touches in its first access to each operand."""
-        accesses = first_accesses(self.calls[0], self._structure) if self.calls else {}
+        if isinstance(self._structure, Narrow):
+            accesses = first_narrow_accesses(self.calls[0], self._structure)
+        else:
+            accesses = first_accesses(self.calls[0], self._structure) if self.calls else {}
         return {self.program.operands[operand]: one for operand, one in accesses.items()}
 
     def _call(self, box: Box) -> Call:
         structure, dtypes = self._structure, [operand.md.dtype for operand in self.operands]
         places = tuple(map(_place, self.operands, self._addresses, box.offsets))
-        fitting = Fitting(structure, dtypes, places, box, self._depth)
-        launch = transposing(fitting) if structure.staged else fitting.direct()
+        emit: Callable[..., None]
+        if isinstance(structure, Narrow):
+            launch = Tiling(structure, places, box, self._card).launch(self._depth)
+            emit, threads = emit_narrow, structure.threads
+            resident_blocks = REGISTER_FILE // (_NARROW_REGISTERS * threads)
+        else:
+            fitting = Fitting(structure, dtypes, places, box, self._depth)
+            launch = transposing(fitting) if structure.staged else fitting.direct()
+            emit, threads = emit_transposing if structure.staged else emit_direct, THREADS
+            resident_blocks = _resident_blocks(structure)
         return Call.of(
-            emit_transposing if structure.staged else emit_direct,
+            emit,
             structure,
             (parameters_of(self.program), places, *launch.arguments),
             capability=self._card.capability,
-            threads=THREADS,
+            threads=threads,
             blocks=launch.blocks,
             shared_bytes=launch.shared_bytes,
-            resident_blocks=_resident_blocks(structure),
+            resident_blocks=resident_blocks,
         )
 
 

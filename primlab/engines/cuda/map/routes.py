@@ -48,11 +48,15 @@ class SmallDivisor(NamedTuple):
 
     @classmethod
     def of(cls, value: int) -> "SmallDivisor":
-        return cls(value, ceil_div(2**31, value))
+        """Dividing by 0 gives 0, and leaves all as the remainder."""
+        return cls(value, value and ceil_div(2**31, value))
 
-    def divmod(self, x: Value) -> tuple[Value, Value]:
+    def divmod(self, x: Any) -> tuple[Any, Any]:
         """For an i32 whose product with the divisor is below 2**31."""
-        quotient = x.e.high_product(x + x, self.inverse)  # type: ignore[attr-defined]
+        if isinstance(x, Value):
+            quotient = x.e.high_product(x + x, self.inverse)  # type: ignore[attr-defined]
+        else:
+            quotient = x * self.inverse >> 31
         return quotient, x - quotient * self.value
 
 

@@ -30,7 +30,7 @@ class Bounds(NamedTuple):
         return self._replace(columns=self.valid) if operand else self
 
 
-def _within(offset: Value, last: Value, otherwise: Any) -> Value:
+def within(offset: Value, last: Value, otherwise: Any) -> Value:
     """Unsigned, as the offset of a step that is not real may have overflowed."""
     e = offset.e
     return e.where(Value(e, e.builder.icmp_unsigned("<=", offset.raw, last.raw)), offset, otherwise)
@@ -72,14 +72,14 @@ class Sweep:
 
     def _gather(self, buffer: Buffer, place: Place, walk: Offsets) -> list[Value]:
         offsets = self._all_offsets(walk, place.start)
-        return [buffer.element(_within(offset, place.last, place.last)) for offset in offsets]
+        return [buffer.element(within(offset, place.last, place.last)) for offset in offsets]
 
     def _spread(self, buffer: Buffer, place: Place, walk: Offsets) -> list[Value]:
         """An operand that is constant along each row, such as a bias over planes of 7x7."""
         e, route, width = self.e, self.route, self.route.periods[0].value
 
         def at(index: Value) -> Value:
-            return buffer.element(_within(self._offset(index, walk, place.start), place.last, 0))
+            return buffer.element(within(self._offset(index, walk, place.start), place.last, 0))
 
         def from_one_row(first: Value) -> list[Value]:
             return [at(first)] * self.run
@@ -106,7 +106,7 @@ class Sweep:
             return self._spread(buffer, place, walk)
         if access is not Access.contiguous:
             return self._gather(buffer, place, walk)
-        heads = [_within(self._offset(first, walk, place.start), last, 0) for first in self.firsts]
+        heads = [within(self._offset(first, walk, place.start), last, 0) for first in self.firsts]
         is_whole = walk.is_whole.differs(0)
         for head in heads:
             is_whole &= head <= last - (self.run - 1)

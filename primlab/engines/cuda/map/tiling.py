@@ -1,6 +1,7 @@
 """Choosing the tile of the transposing kernel. Its shape is a launch argument, so it fits the box.
 
 A square tile suits large dims. Three channels get 3 by 1344, and small planes share a tile.
+A tile has several planes only if it has all the rows.
 """
 
 import math
@@ -10,11 +11,20 @@ from typing import NamedTuple
 import numpy as np
 
 from primlab.codegen.indexing import offset_at
-from primlab.codegen.loops import Access, Box, Loop
-from primlab.engines.cuda.calls import ACCESS_BYTES, WARP, Divisor
+from primlab.codegen.loops import Access, Loop
+from primlab.engines.cuda.calls import ACCESS_BYTES, WARP
 from primlab.engines.cuda.map.fitting import Fitting, Launch
-from primlab.engines.cuda.map.kernels import Axes, Grid, Staging
+from primlab.engines.cuda.map.kernels import Staging
 from primlab.engines.cuda.map.routes import THREADS, Nest, Route, SmallDivisor
+from primlab.engines.cuda.map.tiles import (
+    BANK_BYTES,
+    SHARED_BYTES,
+    Axes,
+    Grid,
+    conflicts,
+    grid_loops,
+    tile_count,
+)
 from primlab.memory.dims import (
     ceil_div,
     power_of_two_at_least,
@@ -24,8 +34,6 @@ from primlab.memory.dims import (
 from primlab.memory.dtypes import DataType
 from primlab.ops.formula import Load
 
-_BANKS, _BANK_BYTES = 32, 4  # of shared memory
-_SHARED_BYTES = 48 << 10  # what a block can have on any card
 _WIDTHS = 32, 64, 128, 256
 _FINALISTS = 3  # so many tiles are also tried with other gaps
 
@@ -40,21 +48,16 @@ def transposing(fitting: Fitting) -> Launch:
 
     def odd_gap(tile: Axes) -> int:
         """Columns that are an odd number of banks apart can be read across with no conflict."""
-        return 1 - ceil_div(dtype.bytes_for(tile.rows), _BANK_BYTES) % 2
+        return 1 - ceil_div(dtype.bytes_for(tile.rows), BANK_BYTES) % 2
 
     def cost(choice: _Choice) -> tuple[bool, float]:
         launch = _launch(fitting, choice)
-        return launch.shared_bytes > _SHARED_BYTES, launch.blocks * _block_cost(fitting, launch)
+        return launch.shared_bytes > SHARED_BYTES, launch.blocks * _block_cost(fitting, launch)
 
     choices = sorted((_Choice(tile, odd_gap(tile)) for tile in _tiles(fitting)), key=cost)
     best = choices[:_FINALISTS]
     variants = (_Choice(tile, gap) for tile, _ in best for gap in (0, 1, 2, None))
     return _launch(fitting, min(variants, key=cost))
-
-
-def _axes(box: Box) -> Axes:
-    once = Loop((), 1, (0,) * len(box.offsets))
-    return Axes(box.lane, box.row, (once, *box.outer)[-1])
 
 
 def _sides(extent: int, most: int) -> set[int]:
@@ -66,7 +69,7 @@ def _sides(extent: int, most: int) -> set[int]:
 
 def _tiles(fitting: Fitting) -> Iterator[Axes]:
     room = THREADS * fitting.structure.share.elements
-    box = Axes(*(loop.extent for loop in _axes(fitting.box)))
+    box = Axes(*(loop.extent for loop in Axes.of(fitting.box)))
     if fitting.box.count_with_padding <= room:
         yield box
         return
@@ -75,16 +78,6 @@ def _tiles(fitting: Fitting) -> Iterator[Axes]:
         for rows in sorted(_sides(box.rows, room // columns)):
             planes = min(box.planes, room // (columns * rows)) if rows == box.rows else 1
             yield Axes(columns, rows, planes)
-
-
-def _grid_loops(box: Box, tile: Axes) -> list[Loop]:
-    """Three more strides, after the operands' own, track the corner of the tile."""
-    loops = []
-    for axis, (loop, size) in enumerate(zip(_axes(box), tile, strict=True)):
-        strides = *loop.strides, *(int(other == axis) for other in range(len(tile)))
-        loops.append(Loop((), ceil_div(loop.extent, size), tuple(s * size for s in strides)))
-    loops += (loop._replace(strides=(*loop.strides, 0, 0, 0)) for loop in reversed(box.outer[:-1]))
-    return [loop for loop in loops if loop.extent > 1] or [Loop((), 1, (0,) * len(strides))]
 
 
 def _nest(tile: Axes, strides: Sequence[Axes], *, rows_first: bool = False) -> Nest:
@@ -99,7 +92,7 @@ def _in_shared(dtype: DataType, choice: _Choice) -> Axes:
     """The strides of a tile in shared memory, in bytes."""
     pitch = dtype.bytes_for(choice.tile.rows)
     if choice.gap is not None:
-        pitch = round_up(pitch, _BANK_BYTES) + choice.gap * _BANK_BYTES
+        pitch = round_up(pitch, BANK_BYTES) + choice.gap * BANK_BYTES
     return Axes(pitch, dtype.bytes_for(1), pitch * choice.tile.columns)
 
 
@@ -114,7 +107,7 @@ def _room_in_shared(tile: Axes, strides: Axes, elements: int) -> int:
 
 def _launch(fitting: Fitting, choice: _Choice) -> Launch:
     structure, box, tile = fitting.structure, fitting.box, choice.tile
-    axes, loops, count = _axes(box), _grid_loops(box, tile), len(box.offsets)
+    axes, loops, count = Axes.of(box), grid_loops(box, tile), len(box.offsets)
     strides = [Axes(*(loop.strides[operand] for loop in axes)) for operand in range(count)]
     room, stagings, shared_bytes = THREADS * structure.share.elements, [], 0
     for load in structure.staged:
@@ -124,18 +117,9 @@ def _launch(fitting: Fitting, choice: _Choice) -> Launch:
         stagings.append(Staging(route, shared_bytes, source))
         shared_bytes += round_up(_room_in_shared(tile, shared, room), ACCESS_BYTES)
 
-    nest, tiles = _nest(tile, strides), Nest.of(loops, fitting.depth)
+    nest, grid = _nest(tile, strides), Grid.of(box, tile, fitting.depth)
     route = nest.route(structure.share.run, fitting.wholes(nest, loops), SmallDivisor)
-    grid = Grid(
-        periods=tuple(map(Divisor.of, tiles.periods)),
-        jumps=tiles.jumps[:count],
-        corner=Axes(*tiles.jumps[count:]),
-        tile=tile,
-        box=Axes(*(loop.extent for loop in axes)),
-        valid=box.valid,
-    )
-    blocks = math.prod(loop.extent for loop in loops)
-    return Launch((route, grid, tuple(stagings)), blocks, shared_bytes)
+    return Launch((route, grid, tuple(stagings)), tile_count(box, tile), shared_bytes)
 
 
 def _staging_route(fitting: Fitting, load: Load, nest: Nest, grid: Sequence[Loop]) -> Route:
@@ -163,10 +147,5 @@ def _block_cost(fitting: Fitting, launch: Launch) -> float:
         cost += 0 if leader.is_whole else 0.15
         cost += 0 if side.is_linear else 0.1 if leader.is_whole else 0.35
         firsts = share.first_index(np.arange(WARP), 0, side.spacing)
-        cost += 0.06 * _conflicts(offset_at(firsts, periods, in_shared.jumps))
+        cost += 0.06 * conflicts(offset_at(firsts, periods, in_shared.jumps).tolist())
     return cost
-
-
-def _conflicts(offsets: np.ndarray) -> int:
-    """The turns that shared memory takes to serve a warp: a bank gives one word in each."""
-    return int(np.bincount(np.unique(offsets // _BANK_BYTES) % _BANKS).max())

@@ -5,15 +5,16 @@ from typing import NamedTuple
 from primlab.codegen.indexing import offset_at
 from primlab.codegen.loops import Access
 from primlab.engines.cuda.calls import ACCESS_BYTES, WARP, Call
-from primlab.engines.cuda.map.kernels import Axes, Structure
+from primlab.engines.cuda.map.kernels import Structure
 from primlab.engines.cuda.map.routes import Offsets, Place, Route, Share
 from primlab.engines.cuda.map.sweep import Bounds
+from primlab.engines.cuda.map.tiles import Axes
 from primlab.engines.outline import WarpAccess
 from primlab.memory.dims import ceil_div
 from primlab.memory.dtypes import DataType
 from primlab.ops.formula import loads_of
 
-_Touch = tuple[int, int] | None  # the offset and the number of elements, if a thread has any
+Touch = tuple[int, int] | None  # the offset and the number of elements, if a thread has any
 
 
 class _Thread(NamedTuple):
@@ -28,7 +29,7 @@ class _Thread(NamedTuple):
         periods = [period.value for period in self.route.periods]
         return offset_at(self.first(run), periods, walk.jumps)
 
-    def read(self, access: Access, place: Place, walk: Offsets) -> _Touch:
+    def read(self, access: Access, place: Place, walk: Offsets) -> Touch:
         offsets = [place.start + self.offset(walk, run) for run in range(self.share.runs)]
         heads = [offset if offset <= place.last else 0 for offset in offsets]
         is_long = self.route.spacing == 1 and self.route.periods[0].value >= self.share.run
@@ -38,7 +39,7 @@ class _Thread(NamedTuple):
             return heads[0], self.share.run
         return min(offsets[0], place.last), 1
 
-    def write(self, place: Place, walk: Offsets, bounds: Bounds) -> _Touch:
+    def write(self, place: Place, walk: Offsets, bounds: Bounds) -> Touch:
         first, column, run = self.first(), self.offset(self.route.column), self.share.run
         if first >= bounds.count or column >= bounds.columns:
             return None
@@ -49,7 +50,7 @@ class _Thread(NamedTuple):
         return place.start + self.offset(walk), run if is_whole else 1
 
 
-def warp_access(touches: list[_Touch], dtype: DataType, start: int, is_store: bool) -> WarpAccess:
+def warp_access(touches: list[Touch], dtype: DataType, start: int, is_store: bool) -> WarpAccess:
     """The access of thread 0. Threads that need one of another size make it at another time."""
     count = touches[0][1] if touches[0] else 1
     starts = (

@@ -121,7 +121,7 @@ class _Folder:
                 for variable, total in zip(kept[place], totals[place], strict=True):
                     variable.value = total
         if fold == "mean":
-            return {at: [own.value / self._count(at) for own in kept[at]] for at in places}
+            return {at: self._means(at, [own.value for own in kept[at]]) for at in places}
         return {place: [own.value for own in choices or kept[place]] for place in places}
 
     @contextlib.contextmanager
@@ -198,6 +198,13 @@ class _Folder:
         if self.real == F32 and e.capability >= AMPERE:
             return e.pure_ptx("max.NaN.f32 $0, $1, $2;", total, x, gives=F32)
         return e.where((x > total) | x.differs(x), x, total)
+
+    def _means(self, place: Dims, totals: Sequence[Value]) -> list[Value]:
+        count = self._count(place)
+        if self.real != F32 or len(totals) == 1:
+            return [total / count for total in totals]
+        inverse = 1 / count
+        return [self.e.quotient(total, count, inverse) for total in totals]
 
     def _count(self, place: Dims) -> Value:
         def length(dim: int) -> Value:
