@@ -104,6 +104,11 @@ def test_a_card_with_no_asynchronous_copy(emulated, at_any_size):
         ("--binary --sdt=s8:s8 --ddt=s8 1x8x56x56:1x8x1x1", "direct"),
         ("--reorder --sdt=bf16 --ddt=bf16 --dtag=axb 8x64x55x55", "narrow"),
         ("--reorder --sdt=bf16 --ddt=bf16 --dtag=axb 8x64x56x56", "transposing"),
+        ("--binary --sdt=s8:s8 --ddt=s8 1x64x56x56:1x64x1x1", "direct"),
+        ("--reorder --ddt=s8 --attr-scales=dst:common:0.3 1x64x56x56", "narrow"),
+        ("--binary --sdt=bf16:bf16 --ddt=bf16 9000x250:1x250", "narrow"),
+        ("--binary --sdt=bf16:bf16 --ddt=bf16 9000x255:1x255", "direct"),
+        ("--reorder --sdt=bf16 --dtag=axb 8x64x55x55", "transposing"),
         ("--reorder --dtag=axb 8x64x55x55", "transposing"),
     ],
 )

@@ -1,5 +1,6 @@
 """Which problems the narrow kernel takes, and how it reads each of their operands."""
 
+import math
 from collections.abc import Sequence
 
 from primlab.codegen.loops import Access, Box, LoopPlan
@@ -22,7 +23,8 @@ def narrow_structure(
 ) -> Narrow | None:
     """None where one of the other map kernels is as quick."""
     box = max(loops.boxes, key=lambda box: box.count_with_padding, default=None)
-    if not box or box.count_with_padding < FEWEST_ELEMENTS * card.multiprocessors:
+    fewest = FEWEST_ELEMENTS * card.multiprocessors
+    if not box or box.count_with_padding < fewest:
         return None
     is_plain = (
         len(formula.stores) == 1 and not formula.numbering and formula.real is not DataType.f64
@@ -39,8 +41,11 @@ def narrow_structure(
         and len(loops.boxes) <= _MOST_BOXES
     )
     bits = min(operand.md.dtype.bits for operand in operands[:2])  # dst and the first source
-    is_narrow = bits == 8 or (bits == 16 and _is_awkward(structure, box))
-    return structure if is_narrow and is_mostly_runs and fits else None
+    is_narrow = bits == 8 or (bits == structure.dtype.bits == 16 and _is_awkward(structure, box))
+    # While the data fits L2, the direct kernel keeps up, unless it must divide.
+    is_direct = Access.transposed not in loops.accesses and not structure.division
+    pays = not is_direct or box.count_with_padding >= 4 * fewest
+    return structure if is_narrow and is_mostly_runs and fits and pays else None
 
 
 def _structure(
@@ -69,7 +74,9 @@ def _structure(
 
 def _is_awkward(structure: Narrow, box: Box) -> bool:
     """Whether rows are short or unaligned, where the other kernels take 16-bit types slowly."""
+    lane = box.lane.extent
     if any(map(structure.is_transposed, structure.staged)):
-        return any(side.extent < WARP or side.extent % 8 for side in (box.lane, box.row))
+        return lane < WARP or any(side % 8 for side in (lane, box.row.extent))
     accesses = (structure.accesses[load.operand] for load in structure.gathered)
-    return Access.contiguous in accesses and box.lane.extent % 8 > 0
+    has_no_ends = lane // math.gcd(lane, structure.run) <= structure.threads  # a turn is whole rows
+    return Access.contiguous in accesses and lane % 8 > 0 and has_no_ends
