@@ -50,23 +50,24 @@ def tolerance(row):
     return 2e-2 if "f16" in row.dtypes else 2e-3 if row.problem.fpmath.mode == "tf32" else 1e-4
 
 
-def agrees(row, engine="cpu"):
+def agrees(layer, tolerance, engine):
     """Whether a tuned kernel gives torch's results."""
-    layer = row.call.layer(row.module, row.op, row.phase, row.problem)
-    found = pl.run(row.problem, layer.inputs, engine=engine)
+    found = pl.run(layer.problem, layer.inputs, engine=engine)
     pairs = ((found[name].double(), own.double()) for name, own in layer.outputs.items())
-    return not pl.create(row.problem, engine).impl.startswith("ref") and all(
-        torch.allclose(
-            ours, own, 0, tolerance(row) * float(own.nan_to_num(0, 0, 0).abs().max()), True
-        )
+    return not pl.create(layer.problem, engine).impl.startswith("ref") and all(
+        torch.allclose(ours, own, 0, tolerance * own.nan_to_num(0, 0, 0).abs().max().item(), True)
         for ours, own in pairs
     )
 
 
-def checked_share(profile, **options):
+def checked_share(profile, engine="cpu"):
     """Of the wall time. The slowest row of each problem stands for the others."""
     firsts = {row.problem: row for row in reversed(profile.rows) if row.problem}
-    right = {problem for problem, row in firsts.items() if agrees(row, **options)}
+    rows = {(row.module, row.op, row.phase, problem): row for problem, row in firsts.items()}
+    layers = profile.call.layers(rows)  # from one run, where each row's `inputs` takes its own
+    right = {
+        own.problem for key, own in layers.items() if agrees(own, tolerance(rows[key]), engine)
+    }
     return sum(row.share for row in profile if row.problem in right)
 
 

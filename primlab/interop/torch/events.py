@@ -23,6 +23,7 @@ _COPIERS = [f"aten::{name}" for name in ("contiguous", "reshape", "mm", "addmm",
 # Under hooks torch takes the op on the right. It also adds to a new tensor, and not in place.
 _STAND_INS = {"aten::max_pool1d": "aten::max_pool2d_with_indices"}
 _LIBRARIES = ("mkldnn", "onednn", "nnpack_spatial", "slow_conv", "depthwise")
+_REORDERS = "nchwToNhwc", "nhwcToNchw"  # the kernels with which cuDNN converts layouts
 _PROBES = 100
 _FARTHEST = 64  # ops that one run may have in a row and the other lack
 
@@ -41,6 +42,7 @@ class Timed(NamedTuple):
 class Timeline(NamedTuple):
     ops: list[Timed]
     total_ms: float  # on the host, less what the profiler added; on a card, of all its kernels
+    reorders_ms: float = 0.0  # the part of that in which cuDNN converts layouts
 
 
 def record(
@@ -94,12 +96,19 @@ def read(events: Sequence[Any], on_card: bool, seen: Collection[str], event_ms: 
     if not on_card:
         return Timeline(ops, duration(whole))
     # A range that the user names is drawn on the card too, but is no kernel.
-    kernels = (e for e in events if e.device_type != DeviceType.CPU and not e.is_user_annotation)
-    busy = sum(kernel.time_range.elapsed_us() for kernel in kernels) / 1e3
+    kernels = [e for e in events if e.device_type != DeviceType.CPU and not e.is_user_annotation]
+    busy, reorders = (
+        sum(kernel.time_range.elapsed_us() for kernel in some) / 1e3
+        for some in (kernels, filter(_is_reorder, kernels))
+    )
     rest = busy - sum(own.ms + own.copy_ms for own in ops)
     name = COMPILED if any(own.op == COMPILED for own in ops) else OTHER_KERNELS
     ops = [own for own in ops if own.op != COMPILED]
-    return Timeline(ops + [Timed(name, rest)] * (rest > 1e-3 * busy), busy)
+    return Timeline(ops + [Timed(name, rest)] * (rest > 1e-3 * busy), busy, reorders)
+
+
+def _is_reorder(kernel: Any) -> bool:
+    return any(word in kernel.name for word in _REORDERS)
 
 
 def _all(event: Any) -> Iterator[Any]:
@@ -159,7 +168,7 @@ def _units(
 def _impl(event: Any) -> str:
     """Its longest kernel on a card, and else the op inside it that is named after a library."""
     if not event.is_legacy and (kernels := list(_kernels(event))):
-        return _short(max(kernels, key=lambda kernel: kernel.duration).name)
+        return _short(max(kernels, key=lambda own: (not _is_reorder(own), own.duration)).name)
     names = (own.name.removeprefix("aten::") for own in _all(event) if own is not event)
     return next((name for name in names if any(word in name for word in _LIBRARIES)), "")
 

@@ -3,6 +3,7 @@
 import bisect
 import functools
 import sys
+import traceback
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -47,6 +48,7 @@ _NO_WORK = (
     "profiler::",
     "prim::",
 )
+_GRAPH_TREES = "torch._inductor.cudagraph_trees"  # which mode="reduce-overhead" loads
 
 
 class Site(NamedTuple):
@@ -111,6 +113,15 @@ def _as_called(op: Any, backend: DispatchKey) -> Iterator[None]:
         exclude(views, has_kernel(op, views)),  # matmul asks if a weight's view needs a gradient
     ):
         yield
+
+
+def _is_for_a_cuda_graph() -> bool:
+    """Whether this op prepares one. Nothing else may then allocate, or hold on to its tensors."""
+    if not torch.cuda.is_initialized():
+        return False
+    frames = traceback.walk_stack(None) if _GRAPH_TREES in sys.modules else ()
+    is_in_trees = any(frame.f_globals.get("__name__") == _GRAPH_TREES for frame, _ in frames)
+    return is_in_trees or torch.cuda.is_current_stream_capturing()
 
 
 class _Places:
@@ -191,7 +202,7 @@ class _Hooks(TorchDispatchMode):
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if not isinstance(op, torch._ops.OpOverload):
+        if not isinstance(op, torch._ops.OpOverload) or _is_for_a_cuda_graph():
             return op(*args, **kwargs)
         tensors = tensors_in(args, kwargs)
         backend = _backend(tensors)
@@ -221,6 +232,8 @@ class _Hooks(TorchDispatchMode):
         for tensor in tensors:
             if isinstance(tensor, nn.Parameter):
                 self.snapshot.add(tensor)
+        if self.snapshot.is_compiled and _GRAPH_TREES in sys.modules:
+            return  # all that it reaches is saved, and a graph's result must not be held on to
         for tensor in tensors_in([named.get(n) for n in (*written, "running_mean", "running_var")]):
             if _addresses([tensor]) - self._made:
                 self.snapshot.add_storage(tensor)

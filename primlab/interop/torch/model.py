@@ -1,6 +1,6 @@
 """A model with its arguments, which can be run many times and leave no trace."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -16,6 +16,8 @@ from primlab.interop.torch.layer import Layer, span
 from primlab.interop.torch.state import Snapshot, held_by
 from primlab.interop.torch.table import COPY_IN, is_plain, layers_of
 from primlab.ops.problem import Problem
+
+Key = tuple[str, str, str, Problem]  # a module, an op and a phase, with one of their problems
 
 
 def synchronize() -> None:
@@ -114,35 +116,35 @@ class ModelCall:
         stack.callback(snapshot.restore)
         return snapshot
 
-    def layer(self, module: str, op: str, phase: str, problem: Problem) -> Layer:
-        """Copies of the tensors of the first call that is this problem at this site."""
-        found: list[Layer] = []
+    def layers(self, wanted: Collection[Key]) -> dict[Key, Layer]:
+        """From one run, copies of the tensors of the first call of each."""
+        found: dict[Key, Layer] = {}
 
         def watch(here: Site, named: dict[str, Any], written: list[str]) -> Any:
-            if found or here != (module, op.removeprefix(COPY_IN), phase):
+            keys = [k for k in wanted if here == (k[0], k[1].removeprefix(COPY_IN), k[2])]
+            if not (keys := [key for key in keys if key not in found]):
                 return None
             # An argument that is only read may be the very tensor that is written.
             before = tree_map_only(Tensor, twin, named) if written else named
 
             def finish(result: Any) -> None:
-                try:
-                    layers = layers_of(op, before, result)
-                except PrimlabError:
-                    return
-                if own := next((own for own in layers if own.problem == problem), None):
-                    given, made = ({k: twin(t) for k, t in d.items()} for d in own[1:3])
-                    found.append(Layer(problem, given, made))
+                for key in keys:
+                    _, op, _, problem = key
+                    with suppress(PrimlabError, StopIteration):
+                        own = next(it for it in layers_of(op, before, result) if it[0] == problem)
+                        given, made = ({k: twin(t) for k, t in d.items()} for d in own[1:3])
+                        found[key] = Layer(problem, given, made)
 
             return finish
 
         with self.trial() as snapshot, hooked(snapshot, watch):
             self.run()
-        if not found:
+        if missing := [key[1] for key in wanted if key not in found]:
             raise InvalidArguments(
-                f"the model does not run this {op} any more: it or its arguments have changed "
-                "since the profile was made, so profile it again"
+                f"the model does not run this {missing[0]} any more: it or its arguments have "
+                "changed since the profile was made, so profile it again"
             )
-        return found[0]
+        return found
 
 
 def twin(tensor: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from primlab.measure.compare import Timed
 from primlab.measure.diffs.changes import Item, RunDiff, matched
-from primlab.measure.profiles.profile import Profile, ProfileRow
+from primlab.measure.profiles.profile import IDLE, Profile, ProfileRow
 from primlab.measure.timing import Timing
 
 _SAME_OPS = (
@@ -47,10 +47,16 @@ def _shape(row: ProfileRow) -> str:
 
 
 def _item(row: ProfileRow, profile: Profile) -> Item:
-    """A row's spread is that of its share, widened by that of the wall time."""
+    """A row's spread is that of its share, widened by that of the wall time.
+
+    A card's kernels have their own times, however long Python takes.
+    """
     wall, time = profile.timing, row.time_ms / 1e3
-    low = min(row.low_ms / 1e3, time) * wall.low / wall.median
-    high = max(row.high_ms / 1e3, time) * wall.high / wall.median
+    low, high = min(row.low_ms / 1e3, time), max(row.high_ms / 1e3, time)
+    if row.op == IDLE:
+        low, high = max(0.0, low + wall.low - wall.median), high + wall.high - wall.median
+    elif not profile.card:
+        low, high = low * wall.low / wall.median, high * wall.high / wall.median
     options = (str(getattr(row.problem, name, "")) for name in ("dir", "alg"))
     return Item(
         module=row.module,

@@ -42,10 +42,10 @@ _COLUMNS = {"module": str, "op": str, "phase": str, "count": int, "time_ms": flo
 _COLUMNS |= {"low_ms": float, "high_ms": float, "order": int, "impl": str, "tensors": str}
 _COLUMNS |= {"is_layout_copy": bool, "note": str}
 _SHOWN = 15
-_OFTEN_IDLE = 0.2
+_OFTEN_IDLE = 0.15
 _OPERAND = re.compile(r"(\w+)(?: ([\dx]+) \(?([^,)]+)\)?)?")
 
-_JARGON = re.compile(r"aten::_?(native_)?|_with_indices|_for_cpu|_legit|_no_training")
+_JARGON = re.compile(r"aten::_?(native_|cudnn_)?|_with_indices|_for_cpu|_legit|_no_training")
 _ATTENTION = re.compile(r"scaled_dot_product_\w*attention")
 _LAYOUTS = {"abx": "contiguous", "axb": "channels-last"}
 _LAYOUTS |= dict.fromkeys(("ba", "acb", "abdc"), "transposed")
@@ -137,7 +137,8 @@ class ProfileRow:
             raise InvalidArguments(
                 "a saved profile holds neither the model nor its tensors: profile the model again"
             )
-        return self.call.layer(self.module, self.op, self.phase, self.problem)
+        key = self.module, self.op, self.phase, self.problem
+        return self.call.layers([key])[key]
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -152,6 +153,7 @@ class Profile(Displayable):
     threads: int = 0  # torch's
     machine: Machine
     notes: tuple[str, ...] = ()
+    reorders_ms: float = 0.0  # inside the rows of convolutions, where cuDNN converts layouts
     roofs: Roofs | None = field(default=None, compare=False)  # that it was saved with
     call: ModelCall | None = field(default=None, compare=False)  # a loaded profile has none
 
@@ -213,7 +215,11 @@ class Profile(Displayable):
     def to_json(self) -> str:
         """What `save` writes."""
         content = {name: getattr(self, name) for name in _FIELDS}
-        content |= {"notes": self.notes, "roofs": known_roofs(self)}
+        content |= {
+            "notes": self.notes,
+            "reorders_ms": self.reorders_ms,
+            "roofs": known_roofs(self),
+        }
         content["rows"] = [_flat(row) | {"exact": _exact(row.problem)} for row in self.rows]
         return stored.document(FORMAT, content)
 
@@ -231,6 +237,7 @@ class Profile(Displayable):
                 roofs=None if roofs is None else stored.typed(roofs, Roofs, "roofs"),
                 rows=tuple(_loaded(row, f"rows[{place}]") for place, row in enumerate(rows)),
                 notes=tuple(stored.typed(note, str, "a note") for note in notes),
+                reorders_ms=stored.typed(content.get("reorders_ms", 0.0), float, "reorders_ms"),
                 **found,
             )
 

@@ -180,6 +180,7 @@ def measure(call: ModelCall) -> Profile:
         threads=torch.get_num_threads(),
         machine=machine._replace(software=f"{machine.software}, torch {torch.__version__}"),
         notes=(*_notes(snapshot, rows, is_busy, len(cards)), *on_cupti),
+        reorders_ms=float(np.median([own.reorders_ms for own in timelines])),
         call=call,
     )
 

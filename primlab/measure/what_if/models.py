@@ -165,10 +165,10 @@ def _answer(
     if not (found or is_busy):
         spreads = (f"{seconds(each.low)} to {seconds(each.high)}" for each in timings)
         verdict.append(f"Their spreads are {' and '.join(spreads)}.")
-    if idle := profiles[0]._waiting:
+    if any(each._waiting for each in profiles):
         busy = [seconds(_kernels_ms(each) / 1e3) for each in profiles]
         verdict.append(
-            f"The card waits for Python for {idle.share:.0%} of the time. The kernels alone take "
+            "For part of that time the card waits for Python. The kernels alone take "
             f"{busy[0]} as it is, and {busy[1]} {other}."
         )
     if _is_last(_images(profiles[1])) == is_last:

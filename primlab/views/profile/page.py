@@ -103,7 +103,7 @@ class ProfilePage:
             counted(sum(row.count for row in profile if row.phase), "call"),
             f"{short_percent(profile.coverage)} of the time opens as problems",
         )
-        callouts = [*self._waiting(), *self._copies(), *self._slow()]
+        callouts = [*self._waiting(), *self._copies(), *self._reorders(), *self._slow()]
         return Summary(
             f"{headline}.", " · ".join(facts), profile.wall_ms, segments, callouts, profile.notes
         )
@@ -135,6 +135,17 @@ class ProfilePage:
             advice = f"They only move data. The largest is in {row.module or 'the model'}: {what}."
             tone = "reorder" if sum(row.share for row in rows) >= _FLAGGED else "other"
             yield self._callout(tone, "Copies that a layout forced", rows, advice)
+
+    def _reorders(self) -> Iterator[Callout]:
+        time = self.profile.reorders_ms
+        hosts = (row for row in self.profile if "convolution" in row.op)
+        if time >= _FLAGGED / 2 * self.profile.wall_ms and (host := next(hosts, None)):
+            advice = (
+                "It is part of the convolutions' time: cuDNN copies their tensors to the layout of "
+                "its kernels, and back. Ask whether channels-last helps this model."
+            )
+            amount, title = short_percent(time / self.profile.wall_ms), "cuDNN converts layouts"
+            yield Callout("reorder", amount, title, duration(time), advice, self._click(host))
 
     def _slow(self) -> Iterator[Callout]:
         if not (roofs := self.roofs):

@@ -64,7 +64,7 @@ def test_the_kernels_of_compiled_code_are_one_row():
 def test_a_pair_of_cuda_events_spans_the_ops_inside():
     spans = ("aten::conv2d", 1, 600), ("aten::convolution", 2, 500), ("aten::add_", 3, 100)
     found = (event(n, at, 99 - at, kernels={n: us}, is_legacy=True) for n, at, us in spans)
-    assert read(*found) == ([("aten::convolution", 0.5, 0, "")], 0)
+    assert read(*found) == ([("aten::convolution", 0.5, 0, "")], 0, 0)
 
 
 def test_on_the_host_the_profilers_own_time_is_taken_off():
@@ -77,6 +77,14 @@ def test_a_library_that_was_only_asked_about_is_not_the_implementation():
     spans = ("convolution", 1, 90), ("_nnpack_available", 2, 3), ("_slow_conv2d_forward", 4, 80)
     found = (event(f"aten::{name}", *span) for name, *span in spans)
     assert read(*found, on_card=False).ops[0].impl == "_slow_conv2d_forward"
+
+
+def test_cudnns_conversions_are_summed_and_stay_in_their_op():
+    kernels = {"void cudnn::nchwToNhwcKernel<float>(int)": 500, "fprop": 250}
+    timeline = read(
+        event("aten::convolution", 1, 9, kernels=kernels), *map(kernel, kernels, kernels.values())
+    )
+    assert timeline == ([("aten::convolution", 0.75, 0, "fprop")], 0.75, 0.5)
 
 
 def test_an_op_that_calls_itself_twice_is_one_op():

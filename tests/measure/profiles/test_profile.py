@@ -416,3 +416,16 @@ def test_a_cuda_graph_runs_on_the_card_and_survives_each_profile():
         assert {row.op for row in profile} == {events.OTHER_KERNELS, "idle"}
         assert not any("CUPTI" in note for note in profile.notes)
     assert torch.equal(y, x.relu())
+
+
+@needs_card
+def test_a_model_that_is_compiled_to_cuda_graphs():
+    model, x = nn.Sequential(nn.Linear(256, 256), nn.GELU()).cuda(), torch.randn(64, 256).cuda()
+    compiled = torch.compile(model, mode="reduce-overhead")
+    with torch.no_grad():
+        for run in compiled, lambda x: compiled(x).relu_():
+            profile = profiled(run, x)
+            print(profile)
+            assert profile.device == "cuda"
+            assert events.COMPILED in {row.op for row in profile}
+        torch.testing.assert_close(compiled(x), model(x), rtol=1e-3, atol=1e-3)

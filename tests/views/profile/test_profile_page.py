@@ -69,6 +69,14 @@ def test_a_card_that_waits_for_python_says_so_first():
     assert "waits for Python" not in repr(busy) + ProfilePage(busy).to_html()
 
 
+def test_cudnns_conversions_are_pointed_out_and_saved(tmp_path):
+    rows = [("stem", LINEAR | {"op": "aten::convolution"}, 4)]
+    profile_of(rows, reorders_ms=1.0, **CARD).save(tmp_path / "saved.json")
+    (callout,) = ProfilePage(pl.Profile.load(tmp_path / "saved.json")).summary().callouts
+    assert callout[1:3] == ("25%", "cuDNN converts layouts")
+    assert not ProfilePage(profile_of(rows, **CARD)).summary().callouts
+
+
 def test_tf32_is_held_against_half_of_the_tensor_cores_peak():
     tf32 = LINEAR | {"problem": LINEAR["problem"].replace(fpmath="tf32")}
     card = Roofs("card", 100, 1e6, tensor_gflops=1e5)
