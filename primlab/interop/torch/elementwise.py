@@ -162,6 +162,27 @@ def _copy(op: Op, src: Any) -> Layer:
     return layer(Reorder(dims(dst), sdt=any_type(src), ddt=any_type(dst), **options), dst, src=src)
 
 
+def _pixels(deep: Tensor, wide: Tensor, factor: int) -> tuple[Tensor, Tensor]:
+    """Both ends of a pixel shuffle as (..., channel, down, across, row, column)."""
+    wide = wide.unflatten(-1, (-1, factor)).unflatten(-3, (-1, factor))
+    return deep.unflatten(-3, (-1, factor, factor)), wide.movedim((-3, -1), (-4, -3))
+
+
+def _pixel_shuffle(op: Op) -> Layer:
+    src, dst = _pixels(op.self, op.result, op.upscale_factor)
+    return _copy(Op(result=dst), src)
+
+
+def _pixel_unshuffle(op: Op) -> Layer:
+    dst, src = _pixels(op.result, op.self, op.downscale_factor)
+    return _copy(Op(result=dst), src)
+
+
+def _channel_shuffle(op: Op) -> Layer:
+    src = op.self.unflatten(1, (op.groups, -1)).transpose(1, 2)
+    return _copy(Op(result=op.result.unflatten(1, (-1, op.groups))), src)
+
+
 def _fill(op: Op) -> Layer:
     """A copy of one element to all."""
     return _copy(op, op.result[(0,) * op.result.ndim].clone())
@@ -219,4 +240,7 @@ ENTRIES: dict[str, Entry] = {
     **dict.fromkeys(("fill", "zero", "full", "zeros", "ones"), _fill),
     **dict.fromkeys(("full_like", "zeros_like", "ones_like", "new_zeros"), _fill),
     "cat": _cat,
+    "pixel_shuffle": _pixel_shuffle,
+    "pixel_unshuffle": _pixel_unshuffle,
+    "channel_shuffle": _channel_shuffle,
 }

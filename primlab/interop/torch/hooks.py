@@ -30,10 +30,11 @@ OPENED = {
     "aten::repeat",
     "aten::roll",
     "aten::constant_pad_nd",
+    "aten::_grouped_mm",
 }
 _OPENED_ON = {
     DispatchKey.CPU: OPENED,
-    DispatchKey.CUDA: OPENED - {"aten::roll"},
+    DispatchKey.CUDA: OPENED - {"aten::roll", "aten::_grouped_mm"},
     # These do their work on the one buffer in which a nested tensor has all its rows.
     **dict.fromkeys(
         (DispatchKey.NestedTensorCPU, DispatchKey.NestedTensorCUDA),
@@ -119,7 +120,7 @@ def _is_for_a_cuda_graph() -> bool:
     """Whether this op prepares one. Nothing else may then allocate, or hold on to its tensors."""
     if not torch.cuda.is_initialized():
         return False
-    frames = traceback.walk_stack(None) if _GRAPH_TREES in sys.modules else ()
+    frames = traceback.walk_stack(sys._getframe()) if _GRAPH_TREES in sys.modules else ()
     is_in_trees = any(frame.f_globals.get("__name__") == _GRAPH_TREES for frame, _ in frames)
     return is_in_trees or torch.cuda.is_current_stream_capturing()
 

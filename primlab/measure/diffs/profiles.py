@@ -12,6 +12,10 @@ _SAME_OPS = (
     "Both ran the same ops on the same tensors, so the difference may come from the state of the "
     "machine or of the memory allocator. Profile both again before you trust it."
 )
+_WAITING = (
+    "Most of the difference is in how long the card waits for Python, which varies with the host's "
+    "speed. Profile both again before you trust it."
+)
 
 
 def diff_profiles(before: Profile, after: Profile) -> RunDiff:
@@ -37,6 +41,9 @@ def diff_profiles(before: Profile, after: Profile) -> RunDiff:
     is_alike = all(row.before and row.after and not row.fields for row in found)
     if found.speedup and is_alike and not found.doubts:
         return replace(found, doubts=(_SAME_OPS,))
+    is_waiting = before._waiting and after._waiting
+    if found.speedup and is_waiting and any(row.op == IDLE and row.share > 0.5 for row in found):
+        return replace(found, doubts=(*found.doubts, _WAITING))
     return found
 
 

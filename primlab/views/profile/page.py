@@ -26,6 +26,7 @@ _NAMED_SHARE = 0.08  # a narrower part of the bar has no room for its name
 _MOST_LINES = 500
 _MOST_NAMED = 3
 _FLAGGED = 0.05
+_UNOPENED = 0.15
 _TINY_MS = 0.02  # so short a call is mostly the cost of making it
 
 
@@ -104,6 +105,7 @@ class ProfilePage:
             f"{short_percent(profile.coverage)} of the time opens as problems",
         )
         callouts = [*self._waiting(), *self._copies(), *self._reorders(), *self._slow()]
+        callouts += self._unopened()
         return Summary(
             f"{headline}.", " · ".join(facts), profile.wall_ms, segments, callouts, profile.notes
         )
@@ -146,6 +148,12 @@ class ProfilePage:
             )
             amount, title = short_percent(time / self.profile.wall_ms), "cuDNN converts layouts"
             yield Callout("reorder", amount, title, duration(time), advice, self._click(host))
+
+    def _unopened(self) -> Iterator[Callout]:
+        for op in self._trees["op"]:
+            rows = [row for row in op.rows if row.phase and not (row.problem or row.is_layout_copy)]
+            if sum(row.share for row in rows) >= _UNOPENED:
+                yield self._callout("other", f"Does not open: {op.name}", rows, rows[0].note)
 
     def _slow(self) -> Iterator[Callout]:
         if not (roofs := self.roofs):

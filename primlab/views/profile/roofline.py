@@ -18,6 +18,7 @@ _WIDTH, _HEIGHT = 800, 270
 _LEFT, _RIGHT, _TOP, _BOTTOM = 52, 790, 8, 238
 _MOST_LABELS = 8
 _LABELLED_SHARE = 0.04
+_TF32 = "tf32, half of that"
 _RISES = sorted(range(-66, 67, 6), key=abs)  # pixels by which a label may leave its dot
 
 
@@ -30,6 +31,7 @@ class _Axes:
         for gbps, gflops, _ in self.corners:
             xs, ys = [*xs, gflops / gbps], [*ys, gflops]
         self.xs, self.ys = (min(xs) / 2, max(xs) * 5), (min(ys) / 2, max(ys) * 3)
+        self.scale, self.unit = (1e3, "TFLOP/s") if max(ys) >= 1e4 else (1, "GFLOP/s")
 
     def at(self, x: float, y: float) -> tuple[float, float]:
         across, up = (
@@ -45,12 +47,12 @@ class _Axes:
             x = self.at(value, self.ys[0])[0]
             yield svg.path([f"M{x} {_TOP}V{_BOTTOM}"], "rule")
             yield svg.text(x, _BOTTOM + 12, f"{value:g}", "small faint")
-        for value in _ticks(*self.ys):
-            y = self.at(self.xs[0], value)[1]
+        for value in _ticks(*(end / self.scale for end in self.ys)):
+            y = self.at(self.xs[0], value * self.scale)[1]
             yield svg.path([f"M{_LEFT} {y}H{_RIGHT}"], "rule")
             yield svg.text(_LEFT - 4, y + 3, f"{value:g}", "small faint end")
         yield svg.text((_LEFT + _RIGHT) / 2, _HEIGHT - 4, "operations per byte", "small faint")
-        upright = svg.text(-_BOTTOM / 2, 9, "GFLOP/s", "small faint")
+        upright = svg.text(-_BOTTOM / 2, 9, self.unit, "small faint")
         yield f'<g transform="rotate(-90)">{upright}</g>'
 
 
@@ -69,7 +71,7 @@ def _corners(roofs: Roofs | None, with_tf32: bool) -> list[tuple[float, float, s
         (memory, f32, "f32 peak"),
         (cache, f32, ""),
         (memory, tensor, "bf16 tensor cores"),
-        (memory, with_tf32 * tensor * TENSOR_RATES["tf32"], "tf32, half of that"),
+        (memory, with_tf32 * tensor * TENSOR_RATES["tf32"], _TF32),
     )
     return [own for own in corners if all(own[:2])]
 
@@ -81,8 +83,9 @@ def _roofs(axes: _Axes, roofs: Roofs) -> Iterator[str]:
         steps = "L".join("{} {}".format(*axes.at(*point)) for point in points)
         yield svg.path([f"M{steps}"], "edge" if peak else "skip")
         if peak:
-            words = f"{peak}: {three_digits(gflops)} GFLOP/s"
-            yield svg.text(_RIGHT, axes.at(*points[2])[1] - 5, words, "small end")
+            words = f"{peak}: {three_digits(gflops / axes.scale)} {axes.unit}"
+            rise = -11 if peak == _TF32 else 5  # bf16's line is close above
+            yield svg.text(_RIGHT, axes.at(*points[2])[1] - rise, words, "small end")
     slopes = [("memory", roofs.memory_gbps), ("cache (dotted)", roofs.cache_gbps)]
     for line, (where, gbps) in enumerate(own for own in slopes if own[1]):
         words = f"copy in {where}: {three_digits(gbps)} GB/s"
@@ -101,8 +104,9 @@ def _labels(axes: _Axes, dots: Sequence[Work], named: Sequence[Work]) -> Iterato
     """Each takes the nearest free place, if there is one. Dots of one op in a heap share one."""
     at = {id(work): axes.at(work.flops / work.bytes, work.gflops) for work in dots}
     taken = [(_RIGHT - 190.0, _RIGHT + 0.0, _BOTTOM - 14.0, 14.0)]  # left, right, middle, reach
-    for _, gflops, _ in axes.corners:
-        taken.append((_RIGHT - 190.0, _RIGHT + 0.0, axes.at(axes.xs[1], gflops)[1] - 8, 6.0))
+    for _, gflops, peak in axes.corners:
+        middle = axes.at(axes.xs[1], gflops)[1] + (8 if peak == _TF32 else -8)
+        taken.append((_RIGHT - 190.0, _RIGHT + 0.0, middle, 6.0))
     for work in dots[:200]:
         x, y = at[id(work)]
         taken.append((x - _radius(work), x + _radius(work), y, _radius(work)))

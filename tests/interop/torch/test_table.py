@@ -2,6 +2,7 @@
 
 import math
 import re
+import sys
 
 import pytest
 
@@ -242,6 +243,12 @@ CASES = {
     "zeros_like": [case(torch.zeros_like, LINE)],
     "ones_like": [case(lambda x: torch.ones_like(x.half()), LINE)],
     "new_zeros": [case(lambda x: x.new_zeros(2), LINE)],
+    "pixel_shuffle": [
+        case(lambda x: F.pixel_shuffle(last(x), 2), (2, 12, 3, 5)),
+        case(lambda x: F.pixel_shuffle(x, 3), (18, 2, 4)),
+    ],
+    "pixel_unshuffle": [case(lambda x: F.pixel_unshuffle(x, 2), IMAGE)],
+    "channel_shuffle": [case(lambda x: F.channel_shuffle(x, 2), (2, 6, 3, 4))],
     "cat": [
         case(lambda x, y: torch.cat([last(x), y], -3), IMAGE, IMAGE),
         case(lambda x: torch.cat([x[..., 3:], x[..., :3]], -1), LINE),
@@ -375,6 +382,17 @@ def test_the_foreach_ops_of_an_optimizer_agree_with_torch(kind, options, device)
     calls = [own for own in calls_of(steps, [LINE, (5,)] * 2, False, device) if "foreach" in own[0]]
     names = {name.removeprefix("aten::").removesuffix("_") for name, *_ in calls}
     assert checked(calls, "ref", 1e-4) == names >= {"_foreach_mul", "_foreach_norm"}
+
+
+def test_the_hooks_keep_out_of_the_making_of_a_cuda_graph(monkeypatch):
+    trees = "torch._inductor.cudagraph_trees"
+    monkeypatch.setitem(sys.modules, trees, sys.modules.get(trees))
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: False)
+    record = eval("lambda x: x.tanh_()", {"__name__": trees})
+    assert [own[0] for own in calls_of(lambda x: record(x).relu(), [LINE], False)] == ["aten::relu"]
+    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: True)
+    assert not calls_of(torch.relu, [LINE], False)
 
 
 def test_every_entry_is_tried():

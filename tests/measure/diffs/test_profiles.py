@@ -1,10 +1,11 @@
 import json
+from dataclasses import replace
 
 import pytest
 
 import primlab as pl
 from tests.interop.verbose.made_up import MODEL
-from tests.measure.made_up_profiles import COPY, GELU, LINEAR, blocks, profile_of
+from tests.measure.made_up_profiles import CARD, COPY, GELU, IDLE, LINEAR, blocks, profile_of
 
 
 def test_each_change_is_named_and_they_add_up():
@@ -79,3 +80,12 @@ def test_kernels_that_cannot_be_seen_give_no_answer_on_channels_last():
     compiled = profile_of([("fc", LINEAR, 1), ("", {"op": "compiled code", "phase": ""}, 1)])
     assert pl.what_if(compiled).verdict[0].startswith("That cannot be told")
     assert pl.what_if(blocks()).verdict[0].startswith("No: it has no channels")
+
+
+def test_on_a_card_the_noise_of_python_is_only_that_of_the_idle_row():
+    before = profile_of([("fc", LINEAR, 1.3), ("act", GELU, 0.1), ("", IDLE, 9)], **CARD)
+    after = profile_of([("fc", LINEAR, 1), ("", IDLE, 4)], **CARD)
+    assert "waits for Python, which varies" in pl.diff(before, after).doubts[0]
+    noisy = replace(before, timing=before.timing._replace(low=5e-3, high=15e-3))
+    found = {row.op: row.what for row in pl.diff(noisy, after)}
+    assert found == {"idle": "within noise", "gelu": "vanished", "mm": "time"}

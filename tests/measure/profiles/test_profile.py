@@ -324,6 +324,14 @@ def test_ops_that_call_others_show_those():
     assert {row.name for row in profile if row.problem} == {"cat", "fill_", "copy_"}
 
 
+def test_each_expert_of_a_grouped_product_is_a_matmul():
+    x, experts, ends = torch.randn(12, 8), torch.randn(2, 8, 4), torch.tensor([4, 12]).int()
+    with torch.inference_mode():
+        rows = found(profiled(torch._grouped_mm, x, experts, ends), pl.Matmul)
+    assert [row.shape for row in rows] == ["4x8:8x4", "8x8:8x4"]
+    assert_agrees(rows)
+
+
 def test_a_function_without_ops_is_all_python():
     profile = profiled(lambda model: model, model=3)
     assert [(row.op, row.share) for row in profile] == [("Python", 1)]

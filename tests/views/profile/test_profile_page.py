@@ -77,12 +77,19 @@ def test_cudnns_conversions_are_pointed_out_and_saved(tmp_path):
     assert not ProfilePage(profile_of(rows, **CARD)).summary().callouts
 
 
+def test_a_slow_op_without_a_problem_says_why():
+    rnn = {"op": "aten::_cudnn_rnn", "note": "It is fused."}
+    page = ProfilePage(profile_of([("a", rnn, 3), ("b", LINEAR, 1)], **CARD))
+    (callout,) = page.summary().callouts
+    assert (callout.title, callout.advice) == ("Does not open: rnn", "It is fused.")
+
+
 def test_tf32_is_held_against_half_of_the_tensor_cores_peak():
     tf32 = LINEAR | {"problem": LINEAR["problem"].replace(fpmath="tf32")}
     card = Roofs("card", 100, 1e6, tensor_gflops=1e5)
     page = ProfilePage(profile_of([("fc", tf32, 0.01)], roofs=card, **CARD))
     assert page.works[0].reached(card) == pytest.approx(2**26 / 1e-5 / 5e13)
-    assert "tf32, half of that" in page.to_html()
+    assert "tf32, half of that: 50.0 TFLOP/s" in page.to_html()
     assert "Slow for its size: mm" in page.to_html()
 
 
