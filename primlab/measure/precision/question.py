@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from primlab.cancel import checkpoint
-from primlab.engines.cuda.foreign import is_device_array
 from primlab.errors import InvalidArguments, Unimplemented, quoted
 from primlab.interop.benchdnn.reader import as_problem
 from primlab.measure import amx, progress
@@ -78,7 +77,8 @@ def precision(
         elif inputs is not None:
             data = "your inputs"
         real, values = real_form(problem, inputs)
-        if not engine and any(map(is_device_array, (inputs or {}).values())):
+        is_on_card = any(getattr(own, "is_cuda", False) for own in (inputs or {}).values())
+        if is_on_card and not (engine or CUDA.why_unavailable()):
             engine = CUDA.name
         chosen = engine or _usual_engine(real)
         exact, setting = exact_result(real, values), _setting(chosen, int(group))

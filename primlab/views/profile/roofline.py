@@ -31,7 +31,8 @@ class _Axes:
         for gbps, gflops, _ in self.corners:
             xs, ys = [*xs, gflops / gbps], [*ys, gflops]
         self.xs, self.ys = (min(xs) / 2, max(xs) * 5), (min(ys) / 2, max(ys) * 3)
-        self.scale, self.unit = (1e3, "TFLOP/s") if max(ys) >= 1e4 else (1, "GFLOP/s")
+        self.scale: float = 1e3 if max(ys) >= 1e4 else 1
+        self.unit = "TFLOP/s" if self.scale > 1 else "GFLOP/s"
 
     def at(self, x: float, y: float) -> tuple[float, float]:
         across, up = (
