@@ -137,6 +137,14 @@ def test_attention_gives_a_hidden_key_nothing_and_a_hidden_row_zeros():
         np.testing.assert_allclose(dst, value[..., [1, 0, 2], :] * [[1], [0], [1]], err_msg=name)
 
 
+def test_a_large_scale_makes_no_query_overflow():
+    query, key, value = np.random.default_rng(0).random((3, 1, 1, 3, 3), np.float32)
+    expected = pl.attention(query, key, value, scale=4.0, impl="ref")
+    for name, rung in as_python("--sdpa --scale=mul:1024 1x1x3x3:1x1x3x3:1x1x3x3").items():
+        rung(query * 2.0**120, key.mT * 2.0**-128, value, dst := np.empty_like(query))
+        np.testing.assert_allclose(dst, expected, 1e-4, err_msg=name)
+
+
 def test_the_written_out_exp_gives_a_masked_element_nothing():
     src, dst = np.float32([[0, -math.inf, 1, -1e30, -90]]), np.empty((1, 5), np.float32)
     with np.errstate(all="ignore"):

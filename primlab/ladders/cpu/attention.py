@@ -177,10 +177,11 @@ def tiles(query, key, value, mask, dst):
                 seen, new = min(keys.shape[1], i0 + i + DIAGONAL + 1 - j0), largest[i]
                 scores[:] = 0
                 for d in range(D):
-                    factor = q[i, d] * SCALE
+                    factor = q[i, d]
                     for j in range(seen):
                         scores[j] += factor * keys[d, j]
                 for j in range(seen):
+                    scores[j] *= SCALE
                     scores[j] += mask[MASK_AT(b, h, i0 + i, j0 + j)]
                     new = max(new, scores[j])
                 shrink = math.exp(largest[i] - new)  # once a tile, and no longer once a key
@@ -216,10 +217,11 @@ def threads(query, key, value, mask, dst):
                 seen, new = min(keys.shape[1], i0 + i + DIAGONAL + 1 - j0), largest[i]
                 scores[:] = 0
                 for d in range(D):
-                    factor = q[i, d] * SCALE
+                    factor = q[i, d]
                     for j in range(seen):
                         scores[j] += factor * keys[d, j]
                 for j in range(seen):
+                    scores[j] *= SCALE
                     scores[j] += mask[MASK_AT(b, h, i0 + i, j0 + j)]
                     new = max(new, scores[j])
                 shrink = math.exp(largest[i] - new)  # once a tile, and no longer once a key
