@@ -1,11 +1,14 @@
 """From a kernel to its source and back. The rungs, the editor and tracing all come this way."""
 
+import ast
 import contextlib
 import functools
 import hashlib
 import inspect
 import linecache
+import re
 import textwrap
+import warnings
 from typing import Any
 
 from primlab.errors import InvalidArguments
@@ -22,6 +25,7 @@ _IMPORTS = {
     "from numpy import float32, inf, uint32\n\nimport primlab as pl\nfrom primlab import launch\n"
     "from primlab.ladders.cuda.memory import MEMORY\n",
 }
+_PASTED = str.maketrans("\N{NO-BREAK SPACE}", " ", "\N{BYTE ORDER MARK}\N{ZERO WIDTH SPACE}\f")
 _DECORATORS = {"cpu": '@njit(error_model="numpy")', "cuda": "@cuda.jit(device=True)"}
 
 
@@ -61,8 +65,26 @@ def kernel_from(source: str, problem: Problem, engine: str = "cpu") -> Any:
 
 
 def as_typed(source: str) -> str:
-    """Without the margin and the no-break spaces that pasting from a page may bring."""
-    return textwrap.dedent(source.replace("\N{NO-BREAK SPACE}", " "))
+    """Without what pasting may bring, such as a margin or prompts. Each line keeps its number."""
+    text = re.sub(r"\r\n?", "\n", source).translate(_PASTED)
+    text = re.sub(r"(?m)^ *```\w*$", "", text)
+    if text.lstrip().startswith(">>>"):
+        text = re.sub(r"(?m)^ *(>>>|\.\.\.) ?", "", text)
+    text = textwrap.dedent(text)
+    # A selection often starts inside the first line's margin, and a comment may stand outside it.
+    flush = re.sub(r"\A((?:[ \t]*(?:#.*)?\n)*)[ \t]*", r"\1", text)
+    margins = sorted(set(re.findall(r"(?m)^([ \t]*)def ", text)), key=len)
+    readings = [text, flush, *(re.sub(f"(?m)^{margin}", "", flush) for margin in margins)]
+    return next(filter(_is_well_indented, readings), text)
+
+
+def _is_well_indented(source: str) -> bool:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            ast.parse(source)
+    except (SyntaxError, ValueError) as error:
+        return not isinstance(error, IndentationError)
+    return True
 
 
 @functools.lru_cache(maxsize=256)

@@ -1,4 +1,5 @@
 import inspect
+import textwrap
 import traceback
 from xml.etree import ElementTree
 
@@ -28,6 +29,37 @@ def test_a_pasted_source_is_the_same_kernel(indent):
     clean = "@numba.njit\ndef mine(src, wei, dst):\n    dst[:] = 0\n"
     pasted = "".join(indent + line.replace("    ", indent) for line in clean.splitlines(True))
     assert kernel_from(pasted, MATMUL) is kernel_from(clean, MATMUL)
+
+
+CLEAN = (
+    "@njit\ndef one():\n    return 1\n\n@njit\ndef mine(src, wei, dst):\n    dst[0, 0] = one()\n"
+)
+INDENTED = textwrap.indent(CLEAN, "    ")
+
+
+@pytest.mark.parametrize(
+    ("pasted", "line"),
+    [
+        (INDENTED.replace("\n", "\r\n"), 7),
+        (INDENTED.lstrip(), 7),
+        (INDENTED.partition("\n")[2].lstrip(), 6),
+        (f" {CLEAN}", 7),
+        (f"# mine\n{INDENTED}", 8),
+        (f"\N{BYTE ORDER MARK}{CLEAN}".replace("one(", "\N{ZERO WIDTH SPACE}one("), 7),
+        (CLEAN.replace("\n\n", "\n\f\n"), 7),
+        (f"```python\n{CLEAN}```\n", 8),
+        (">>> " + CLEAN.replace("\n", "\n... "), 7),
+    ],
+)
+def test_what_pasting_brings_is_dropped_and_the_lines_keep_their_numbers(pasted, line):
+    (found,) = pl.trace(MATMUL, kernel_from(pasted, MATMUL)).lines
+    assert (found.number, found.text) == (line, "    dst[0, 0] = one()")
+
+
+def test_a_real_slip_of_indentation_is_not_guessed_at():
+    with pytest.raises(IndentationError) as caught:
+        kernel_from("def mine(dst):\n        def inner(): pass\n    dst[0] = 1\n", MATMUL)
+    assert caught.value.lineno == 3
 
 
 def test_an_edit_takes_the_constants_of_each_problem():
