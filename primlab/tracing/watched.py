@@ -20,6 +20,7 @@ _VIEWS = {"reshape", "ravel", "transpose", "swapaxes", "squeeze", "moveaxis", "e
 _VIEWS |= {"broadcast_to", "flip", "atleast_1d", "atleast_2d", "sliding_window_view"}
 _VIEWS |= {"asarray", "ascontiguousarray", "asfortranarray"}
 _FOLDS = {"sum", "prod", "max", "min", "amax", "amin", "mean", "argmax", "argmin", "any", "all"}
+_SPREADS = {"var", "std"}  # one pass for the mean, and another for the squares
 _LIKES = {"empty_like", "zeros_like", "ones_like", "full_like"}
 _caller = sys._getframe
 
@@ -127,14 +128,15 @@ class Watched(np.lib.mixins.NDArrayOperatorsMixin):
         if name in ("where", "clip") and len(args) == 2 and not options:
             return self._elementwise(function, self, *args)
         is_copy = name in ("copy", "astype", "flatten", "array")
-        if name not in _VIEWS | _FOLDS | _LIKES | {"view", "shape", "size", "ndim"} and not is_copy:
+        passes = (name in _FOLDS) + 2 * (name in _SPREADS)
+        if not (name in _VIEWS | _LIKES | {"view", "shape", "size", "ndim"} or is_copy or passes):
             raise not_followed(f"{name}() of {self.label}")
         if any(isinstance(each, Watched) for each in (*args, *options.values())):
             raise not_followed(f"{name}() of two arrays")
         result = function(self.values, *args, **options)
         if name in _LIKES:
             return self.recorder.made(result, is_written=name != "empty_like")
-        if name in _FOLDS:
+        for _ in range(passes):
             if np.ndim(result):
                 raise not_followed(f"{name}() along an axis")
             self.recorder.note(self.places)

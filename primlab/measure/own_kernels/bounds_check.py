@@ -18,6 +18,7 @@ from primlab.measure.own_kernels.faults import at, is_users
 
 # The slots of the record. The first two hold a place's number, and `AXIS` the axis plus 1.
 RAISED, WRAPPED, AXIS, INDEX, SIZE = range(5)
+_FLAT = -2  # the axis of `array.flat`
 record = np.zeros(5, np.intp)
 _places: dict[tuple[str, int], int] = {}  # the numbers, from 1, by file and line
 lowered: ContextVar[int] = ContextVar("place", default=0)  # 0 outside the user's code
@@ -32,6 +33,8 @@ def out_of_bounds() -> str:
     if not record[AXIS]:
         return ""
     axis, index, size = record[AXIS:].tolist()
+    if axis - 1 == _FLAT:
+        return located(f"index {index} is out of bounds for flat, which takes 0 to {size - 1}")
     index -= size * (index < 0)  # numba has added the size
     return located(f"index {index} is out of bounds for axis {axis - 1}, whose size is {size}")
 
@@ -112,7 +115,7 @@ def _check_flat(original: Any, kind: Any) -> Any:
 
     def checked(access: Any, own: Any, context: Any, builder: Any, *rest: Any) -> Any:
         array, index = rest[1], builder.sext(rest[2], WORD)
-        cgutils.do_boundscheck(context, builder, index, array.nitems, 0)
+        cgutils.do_boundscheck(context, builder, index, array.nitems, _FLAT)
         return access(own, context, builder, *rest)
 
     hook(flat, "getitem")(checked)

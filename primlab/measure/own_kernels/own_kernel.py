@@ -110,8 +110,7 @@ def _compile(kernel: Any, arrays: list[np.ndarray]) -> float:
     import numba
 
     start = time.perf_counter()
-    with contextlib.suppress(RuntimeError):  # one with declared signatures is compiled already
-        kernel.compile(tuple(map(numba.typeof, arrays)))
+    kernel.get_call_template(tuple(map(numba.typeof, arrays)), {})  # it fills in the defaults
     return time.perf_counter() - start
 
 

@@ -75,7 +75,8 @@ def test_each_kind_of_fault_is_told_with_its_line():
         "slice": (loops("dst[i, :3] = src0[i]"), "line 5 (", "ValueError"),
         "wrapper": (lambda a, b, c: inner(a, b, c), "line 5 (", "index -20 "),
         "wraps": (loops(RIGHT.replace("src1[i", "src1[i - 1")), "wrong", "line 5 (", "negative"),
-        "flat": (loops("dst.flat[9 * i + j] = 0"), "line 5 (", "index 32 ", "size is 32"),
+        "flat": (loops("dst.flat[9 * i + j] = 0"), "line 5 (", "index 32 ", "0 to 31"),
+        "before flat": (loops("dst.flat[j - 1] = 0"), "line 5 (", "index -1 ", "0 to 31"),
         "exec": (by_exec("dst[4, 0] = 0"), "failed: line 3: index 4 "),
         "exec typo": (by_exec("dst.nope"), "failed: line 3: ", "nope"),
         "adds": (loops(RIGHT.replace("=", "+=")), "wrong", "set every element of dst"),
@@ -155,6 +156,18 @@ pl.bench("{ADD}", mine)
     while worker.is_running() and worker.status() != psutil.STATUS_ZOMBIE:
         assert sum(worker.cpu_times()[:2]) < 60 or worker.kill()
         psutil.wait_procs([worker], 0.1)
+
+
+@pytest.mark.slow
+def test_parameters_may_have_defaults_or_a_star_or_declared_types():
+    head = "def mine(src0, src1, dst):"
+    sources = {
+        "default": f"@njit\n{head.replace('dst', 'dst, tile=4')}",
+        "star": "@njit\ndef mine(*arrays):\n    src0, src1, dst = arrays",
+        "typed": f"@njit('void(f4[:, :], f4[:, :], f4[:, :])')\n{head}",
+    }
+    kernels = {n: kernel_from(f"{s}\n    dst[:] = src0 + src1", ADD) for n, s in sources.items()}
+    assert notes(kernels) == dict.fromkeys(sources, "checked: ")
 
 
 def test_rungs_and_plain_python_start_no_worker(monkeypatch):
