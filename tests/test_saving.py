@@ -11,7 +11,7 @@ from tests.measure.made_up import results, row
 ONE = results(row("--binary 8:8", 1))
 
 
-@pytest.mark.parametrize(("act", "name"), [(ONE.save, "a.json"), (ONE.save, "a.csv")])
+@pytest.mark.parametrize("name", ["a.json", "a.csv"])
 @pytest.mark.parametrize(
     ("mishap", "raised"),
     [
@@ -19,14 +19,14 @@ ONE = results(row("--binary 8:8", 1))
         (KeyboardInterrupt, KeyboardInterrupt),
     ],
 )
-def test_a_save_that_fails_leaves_the_old_file(tmp_path, monkeypatch, act, name, mishap, raised):
+def test_a_save_that_fails_leaves_the_old_file(tmp_path, monkeypatch, name, mishap, raised):
     def fail(_):
         raise mishap
 
     (path := tmp_path / name).write_text("old")
     monkeypatch.setattr(os, "fsync", fail)
     with pytest.raises(raised):
-        act(path)
+        ONE.save(path)
     assert ([*tmp_path.iterdir()], path.read_text()) == ([path], "old")
 
 

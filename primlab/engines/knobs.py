@@ -50,7 +50,7 @@ def schedule_text(schedule: Schedule) -> str:
 
 
 class Knobs:
-    """Those of one plan. They are the knobs of its main kernel, which is planned first."""
+    """The knobs of one plan: those of its main kernel, which is planned first."""
 
     def __init__(self, wanted: Schedule | None = None, usual: Schedule | None = None) -> None:
         """`usual` is what the planner chooses when nothing is wanted."""
@@ -69,7 +69,7 @@ class Knobs:
         return {name: value for name, value in pairs if self._usual.get(name) != value}
 
     def claim(self) -> "Knobs":
-        """For the next kernel. Each after the first follows what was changed, where it can."""
+        """The knobs for the next kernel. Later kernels follow what was changed, where they can."""
         if not self._is_claimed:
             self._is_claimed = True
             return self
@@ -149,7 +149,7 @@ class Knobs:
         return self.choose("split_k", filled(default), about, tried, why_not)
 
     def withdraw(self, *names: str) -> None:
-        """These turn out to have no say in the kernel."""
+        """Take back knobs that the chosen kernel does not use."""
         self.declared = {name: own for name, own in self.declared.items() if name not in names}
 
     def require_all_used(self) -> None:

@@ -16,7 +16,7 @@ class For(NamedTuple):
     """One loop of a nest."""
 
     over: str
-    turns: int
+    turns: int  # its trip count
     note: str = ""
     strides: Dims = ()  # in elements, for each of the nest's operands
 

@@ -1,17 +1,15 @@
 """Concat, sum, PReLU and the eltwise gradients on the map kernels of both engines."""
 
-import os
-
 import pytest
 
 import primlab as pl
 from primlab.check.execution import check
 from tests.engines.cpu.conftest import use_isa  # noqa: F401
 from tests.engines.cpu.guarded import assert_right
+from tests.engines.cpu.targets import ISAS, SCALE
 from tests.engines.cuda.conftest import cuda  # noqa: F401
 from tests.engines.map_problems import map_problems
 
-SCALE = int(os.environ.get("PRIMLAB_TEST_SCALE", 1))
 RARE = [
     "--concat --stag=aBx8b --dtag=aBx8b 2x3x9x9:2x5x9x9:2x11x9x9",
     "--concat --sdt=s4 --stag=axb 5x3x7:5x4x7:5x20x7",
@@ -29,7 +27,7 @@ def assert_right_on_cuda(problem):
 
 @pytest.mark.parametrize("seed", range(18 * SCALE))
 def test_random_problems_on_the_cpu(seed, use_isa):  # noqa: F811
-    use_isa(["avx512", "avx2", "portable"][seed // 6 % 3])
+    use_isa(ISAS[seed // 6 % 3])
     for problem in map_problems(seed):
         assert_right(problem)
 

@@ -43,6 +43,6 @@ def test_it_is_declined_and_not_run_as_a_copy(plan):
 
 
 @pytest.mark.parametrize("name", GENERATED)
-def test_a_formula_goes_to_the_streaming_kernel(name):
-    (stream,) = GENERATED[name](made(Doubling)).passes
-    assert stream.program == made(Doubling).passes()[0].program
+def test_a_formula_goes_to_the_map_kernel(name):
+    (kernel,) = GENERATED[name](made(Doubling)).passes
+    assert kernel.program == made(Doubling).passes()[0].program

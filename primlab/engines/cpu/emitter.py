@@ -30,7 +30,7 @@ class CpuEmitter(Emitter):
         super().__init__(builder)
         self.target, self.lanes = target, target.lanes
         self.wide_lanes = min(16, 2 * self.lanes)  # two vectors at once hide each other's latency
-        self.has_f16 = target.has("f16c") or target.triple.startswith(("aarch64", "arm64"))
+        self.has_f16 = target.has("f16c") or target.is_arm64
 
     def hardware_decode(self, code: Value, dtype: DataType) -> Value | None:
         """The 8-bit floats go through f16, in half of the instructions that they take alone."""

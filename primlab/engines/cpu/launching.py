@@ -27,6 +27,7 @@ from primlab.memory.buffer import Memory
 _SECONDS_WORTH_A_THREAD = 4e-6  # a launch on the pool costs about this much more
 _SECONDS_A_SLICE = 0.02  # at full speed; a slow path may take ten times as long
 SECONDS_AN_INSTRUCTION = 3e-11  # roughly, for each element and unit of a formula's weight
+SECONDS_A_VECTOR = 2e-10  # roughly, for each vector of multiply-adds
 SECONDS_A_STRIDED_ELEMENT = 2e-9  # each may miss the caches, which slices must allow for
 _KERNEL = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 4)
 _FIRST_PART = pool.Work._fields.index("first_part")
@@ -39,7 +40,7 @@ def threads_for(seconds: float, available: int) -> int:
 
 
 def offered_threads(seconds: float, available: int, knobs: Knobs) -> int:
-    """Those that the work is cut up for, before `chosen_threads` knows into how many pieces."""
+    """The threads to cut the work up for. `chosen_threads` lowers it if the pieces are fewer."""
     return min(available, knobs.peek("threads", threads_for(seconds, available)))
 
 
@@ -81,7 +82,7 @@ def table_of(arguments: Any, memories: Mapping[str, Memory] = MappingProxyType({
 
 
 def parts_for(threads: int, seconds: float) -> int:
-    """One for each thread in each slice."""
+    """How many parts work is cut into: one for each thread in each slice."""
     return threads * max(1, math.ceil(seconds / threads / _SECONDS_A_SLICE))
 
 

@@ -22,7 +22,7 @@ from primlab.engines.cpu.target import Target
 from primlab.locks import after_fork, new_lock
 from primlab.memory.buffer import aligned_bytes
 
-# Looks at a mailbox before sleeping. With many more, a thread on a busy machine would spin on the
+# Polls of a mailbox before sleeping. With many more, a thread on a busy machine would spin on the
 # very core that the thread it waits for needs.
 _SPINS = 10_000
 _IDLE, _POSTED, _RUNNING = range(3)
@@ -117,7 +117,7 @@ def _forever(e: CpuEmitter) -> Iterator[Callable[[], object]]:
 def _pause(e: CpuEmitter) -> None:
     if e.target.is_x86:
         e.call("llvm.x86.sse2.pause", None)
-    elif e.target.triple.startswith(("aarch64", "arm64")):
+    elif e.target.is_arm64:
         e.call("llvm.aarch64.isb", None, e.constant(15, I32))
 
 

@@ -41,6 +41,10 @@ class Target(NamedTuple):
         return self.triple.startswith("x86_64")
 
     @property
+    def is_arm64(self) -> bool:
+        return self.triple.startswith(("aarch64", "arm64"))
+
+    @property
     def registers(self) -> int:
         return 16 if self.is_x86 and self.isa != "avx512" else 32
 

@@ -25,7 +25,7 @@ class _ExecArg(ctypes.Structure):
 
 
 class Compiled:
-    """An implementation's primitive. It goes by name, as the primitive cache shifts the places."""
+    """An implementation's primitive. It is found by name, as a cache hit changes its index."""
 
     def __init__(self, api: Api, descriptor: Descriptor, threads: int, impl: str) -> None:
         self.descriptor, self.threads = descriptor, threads

@@ -20,7 +20,7 @@ from primlab.ops.descriptor import Descriptor
 
 Span = tuple[int, int]  # the address and size of a buffer in the user's process
 TAKEN = "primlab,taken"  # printed among oneDNN's reasons, where an implementation took the problem
-_LEAD_IN = 0.5e-3  # seconds
+_WARM_UP = 0.5e-3  # seconds
 _QUICK = 5e-3
 
 
@@ -119,9 +119,9 @@ class Service:
         self._api.use_threads(jobs[0].threads)
         steps = [job.execute for job in jobs]
         # The request has just disturbed the threads and their caches. A kernel in the user's own
-        # process suffers no such thing between samples, so a quick one gets a run-up.
+        # process suffers no such thing between samples, so a quick one is warmed up again.
         if is_warm and self._last_seconds < _QUICK:
-            deadline = time.perf_counter() + _LEAD_IN
+            deadline = time.perf_counter() + _WARM_UP
             while time.perf_counter() < deadline:
                 _seconds_for(steps)
         seconds = _seconds_for(steps * calls)

@@ -4,6 +4,7 @@ import pytest
 
 from primlab.engines.cpu.target import current_target
 from primlab.errors import PrimlabError
+from tests.engines.cpu.targets import ISAS
 
 
 @pytest.fixture
@@ -11,8 +12,7 @@ def use_isa(monkeypatch):
     """Generate kernels for an instruction set, or for the best below it that this CPU has."""
 
     def use(isa):
-        order = ["avx512", "avx2", "portable"]
-        for candidate in order[order.index(isa) :]:
+        for candidate in ISAS[ISAS.index(isa) :]:
             monkeypatch.setenv("PRIMLAB_ISA", candidate)
             with contextlib.suppress(PrimlabError):
                 current_target()

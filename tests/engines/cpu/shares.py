@@ -11,10 +11,10 @@ import primlab as pl
 from primlab.codegen.indexing import MAX_LANES
 from primlab.engines.cpu import launching
 from primlab.engines.cpu.attention.plan import AttentionKernel
-from primlab.engines.cpu.contract.plan import Matmul
+from primlab.engines.cpu.contract.plan import Contract
 from primlab.engines.cpu.map.plan import Map
 from primlab.engines.cpu.reduce.plan import Reduce
-from primlab.engines.cpu.stencil.items import Items
+from primlab.engines.cpu.stencil.items import StencilKernel
 from primlab.engines.cpu.stencil.table import VECTORS
 from primlab.engines.cpu.winograd.plan import WinogradKernel
 from primlab.engines.knobs import Knobs
@@ -64,8 +64,8 @@ def matmul_parts(kernel, parts):
     sides = lengths(blocks.n, blocks.columns), lengths(blocks.m, blocks.rows)
     work = grid(*sides[:: -1 if kernel.goes_across else 1])
     if kernel.splits > 1:
-        return in_turns(grid([1] * batch, lengths(blocks.k, kernel._split_depth), work), parts)
-    if (count := kernel._interleaved()) == 1:
+        return in_turns(grid([1] * batch, lengths(blocks.k, kernel.split_depth), work), parts)
+    if (count := kernel.interleaved) == 1:
         return in_turns(grid([1] * batch, work), parts)
     turn = np.arange(blocks.items)
     own, whole = turn // parts, blocks.items - blocks.items % (parts * count)
@@ -110,24 +110,17 @@ def attention_parts(kernel, parts):
 PARTS = {
     Map: map_parts,
     Reduce: reduce_parts,
-    Matmul: matmul_parts,
+    Contract: matmul_parts,
     WinogradKernel: winograd_parts,
-    Items: stencil_parts,
+    StencilKernel: stencil_parts,
     AttentionKernel: attention_parts,
 }
-
-
-def seconds_of(kernel):
-    """On one thread, by the planner's estimate."""
-    if isinstance(kernel, Items):
-        return kernel._seconds(4 * len(kernel.steps) + kernel.steps[-1].formula.weight)
-    return kernel._seconds
 
 
 def work_of(kernel):
     """Of each part, in any unit."""
     find = next(PARTS[kind] for kind in PARTS if isinstance(kernel, kind))
-    return find(kernel, launching.parts_for(kernel.threads, seconds_of(kernel)))
+    return find(kernel, launching.parts_for(kernel.threads, kernel.seconds))
 
 
 def busiest(kernel):
@@ -138,9 +131,9 @@ def busiest(kernel):
 
 def grains(kernel):
     """How many of the smallest pieces that the kernel can hand to a thread the work has."""
-    if isinstance(kernel, Matmul):
+    if isinstance(kernel, Contract):
         (batch, m, n, _), strip = kernel.operands.shape, kernel.blocking.blocks.strip
-        if kernel.unpacked:
+        if kernel.nocopy:
             return batch * max(m, n) // MAX_LANES
         return (
             batch * kernel.splits * max(1, m // strip) * max(1, n // kernel.arithmetic.panel_width)

@@ -13,6 +13,7 @@ from primlab.engines.knobs import Knobs
 from primlab.errors import ImpossibleSchedule
 from tests.engines.cpu.guarded import assert_right
 from tests.engines.cpu.random_attention import attention_problems
+from tests.engines.cpu.targets import ISAS
 
 
 def line(batch, heads, shared, queries, keys, size, options=""):
@@ -34,7 +35,7 @@ def cut_finely(monkeypatch):
     "seed", [pytest.param(seed, marks=[pytest.mark.slow] * (seed != 3)) for seed in range(9)]
 )
 def test_random_problems(seed, use_isa, request):
-    use_isa(["avx512", "avx2", "portable"][seed % 3])
+    use_isa(ISAS[seed % 3])
     if seed % 2 == 0:
         request.getfixturevalue("cut_finely")
     for problem in attention_problems(seed):
@@ -124,8 +125,8 @@ def test_new_lengths_compile_nothing():
     kept, before = pl.Primitive(pl.create(line(1, 2, 2, 40, 40, 8))), compiler.compiled_count()
     for sizes in (1, 8, 2, 1, 700, 64), (2, 3, 3, 90, 17, 20, "--mask=causal_top_left"):
         assert_right(pl.parse(line(*sizes)))
-    assert kept
     assert compiler.compiled_count() == before
+    del kept  # which held its routines until now
 
 
 def test_scratch_does_not_grow_with_the_lengths():

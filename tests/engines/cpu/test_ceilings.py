@@ -3,7 +3,7 @@ import re
 import pytest
 
 from primlab.engines.cpu import ceilings, compiler
-from tests.engines.cpu.test_simd import FOREIGN_TARGETS
+from tests.engines.cpu.targets import FOREIGN_TARGETS
 
 
 @pytest.mark.parametrize(("name", "instruction"), [("linux arm64", "fmla"), ("avxvnni", "vfmadd")])

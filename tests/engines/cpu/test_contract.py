@@ -10,7 +10,7 @@ from primlab.engines.cpu.target import Target
 from primlab.errors import Unimplemented
 from tests.engines.cpu.guarded import assert_right
 from tests.engines.cpu.random_layers import layer_problems
-from tests.engines.cpu.test_simd import ISAS, SCALE
+from tests.engines.cpu.targets import ISAS, SCALE
 
 
 @pytest.mark.parametrize(

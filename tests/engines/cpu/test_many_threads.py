@@ -10,13 +10,13 @@ import primlab as pl
 from primlab import host
 from primlab.engines.cpu import pool
 from primlab.engines.cpu.contract import split
-from primlab.engines.cpu.contract.plan import Matmul
+from primlab.engines.cpu.contract.plan import Contract
 from primlab.engines.cpu.simd import SimdPlan
 from primlab.engines.cpu.target import Target
 from primlab.interop.benchdnn.reader import parse_all
 from tests.engines.cpu import shares
 from tests.engines.cpu.guarded import assert_right
-from tests.engines.cpu.test_simd import SCALE
+from tests.engines.cpu.targets import SCALE
 
 SPEED_LIST = Path(__file__).parents[3] / "benchmarks" / "cpu.batch"
 MACHINES = {
@@ -35,13 +35,13 @@ def assert_shared_well(problems, isa, threads, monkeypatch):
     target, large = Target(isa, "x86_64-unknown-linux-gnu", "x86-64", frozenset()), 0
     for problem in problems:
         for kernel in SimdPlan(problem.describe(), threads, target).passes:
-            if shares.seconds_of(kernel) < 50e-6 * threads:
+            if kernel.seconds < 50e-6 * threads:
                 continue
             busiest, grains = shares.busiest(kernel), shares.grains(kernel) / threads
             large += grains >= 100
             if grains >= 4:
                 assert busiest * threads <= (1.15 if grains >= 100 else 1.5), problem
-            if isinstance(kernel, Matmul) and not kernel.unpacked:
+            if isinstance(kernel, Contract) and not kernel.nocopy:
                 packing = shares.packing(kernel, threads)
                 assert packing < 3, problem
                 for other in shares.coarser(kernel):

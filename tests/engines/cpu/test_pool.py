@@ -12,7 +12,7 @@ import pytest
 
 from primlab.engines.cpu import compiler, launching, pool
 from primlab.engines.cpu.target import current_target
-from tests.engines.cpu.test_simd import FOREIGN_TARGETS
+from tests.engines.cpu.targets import FOREIGN_TARGETS
 
 KERNEL = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 4)
 

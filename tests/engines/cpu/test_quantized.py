@@ -9,7 +9,7 @@ import primlab as pl
 from primlab.memory.dtypes import DataType
 from tests.engines.cpu.guarded import assert_right
 from tests.engines.cpu.random_quantized import LAYOUTS, TYPES, quantized_problems
-from tests.engines.cpu.test_simd import ISAS, SCALE
+from tests.engines.cpu.targets import ISAS, SCALE
 from tests.engines.random_schedules import random_schedule
 
 GROUPED = "--matmul --attr-fpmath=strict:true --attr-scales=wei:per_ocic:f32:{}x1 --dt=f32:{}:f32"

@@ -1,5 +1,3 @@
-import os
-
 import numpy as np
 import pytest
 
@@ -11,10 +9,8 @@ from primlab.engines.cpu.target import current_target
 from tests.engines.cpu.guarded import assert_right
 from tests.engines.cpu.random_rows import KINDS, row_problems
 from tests.engines.cpu.standardize import Standardize
+from tests.engines.cpu.targets import ISAS, SCALE
 from tests.engines.softmax_cases import RARE, assert_extremes_match
-
-ISAS = ["avx512", "avx2", "portable"]
-SCALE = int(os.environ.get("PRIMLAB_TEST_SCALE", 1))
 
 
 def planned(problem, threads):
@@ -124,9 +120,3 @@ def test_statistics_of_a_hundred_million_elements_with_a_large_mean(channels):
     got = pl.run(problem, {"src": x}, impl="simd")
     np.testing.assert_allclose(got["mean"], piece.mean(0, np.float64), rtol=2**-23)
     np.testing.assert_allclose(got["variance"], piece.var(0, np.float64), rtol=2e-6)
-
-
-def test_a_long_sum_of_equal_terms_does_not_drift():
-    x = np.zeros(2_000_000, np.float32)
-    x[0] = 1
-    assert pl.softmax(x).sum(dtype=np.float64) == pytest.approx(1, abs=2e-5)

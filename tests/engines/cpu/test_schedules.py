@@ -14,8 +14,8 @@ from tests.engines.cpu.random_layers import layer_problems
 from tests.engines.cpu.random_problems import matmul_problems, stream_problems
 from tests.engines.cpu.random_rows import row_problems
 from tests.engines.cpu.random_stencils import STENCILS, stencil_problems
-from tests.engines.cpu.test_simd import ISAS, SCALE
-from tests.engines.cpu.test_winograd import winograd_problems
+from tests.engines.cpu.random_winograd import winograd_problems
+from tests.engines.cpu.targets import ISAS, SCALE
 from tests.engines.random_schedules import random_schedule
 
 MATMUL = "--matmul 100x200:200x120"
@@ -131,13 +131,13 @@ def test_the_other_phases_follow_what_was_changed():
 
 
 def test_the_primitive_cache_and_blobs_tell_schedules_apart():
-    usual, turned = pl.create(MATMUL), pl.create(MATMUL, schedule={"block_k": 32})
+    usual, changed = pl.create(MATMUL), pl.create(MATMUL, schedule={"block_k": 32})
     pl.primitive_cache.clear()
     blob = pl.Primitive(usual).blob
-    pl.Primitive(turned), pl.Primitive(pl.create(MATMUL, schedule=turned.schedule))
+    pl.Primitive(changed), pl.Primitive(pl.create(MATMUL, schedule=changed.schedule))
     assert (pl.primitive_cache.misses, pl.primitive_cache.hits) == (2, 1)
     with pytest.raises(pl.InvalidArguments):
-        pl.Primitive(turned, blob)
+        pl.Primitive(changed, blob)
 
 
 def test_run_time_dims_keep_what_was_asked():

@@ -13,16 +13,13 @@ from primlab import host
 from primlab.cancel import Cancelled, cancellable
 from primlab.engines.cpu import compiler, launching
 from primlab.engines.cpu.simd import SimdPlan
-from primlab.engines.cpu.target import Target
 from tests.engines.cpu.guarded import assert_right
 from tests.engines.cpu.random_problems import matmul_problems, stream_problems
-
-ISAS = ["avx512", "avx2", "portable"]
-SCALE = int(os.environ.get("PRIMLAB_TEST_SCALE", 1))  # so many times as many random problems
+from tests.engines.cpu.targets import FOREIGN_TARGETS, ISAS, SCALE
 
 
 @pytest.mark.parametrize("seed", range(60 * SCALE))
-def test_streaming_kernels_agree_with_the_reference(seed, use_isa):
+def test_map_kernels_agree_with_the_reference(seed, use_isa):
     use_isa(ISAS[seed % 3])
     for problem in stream_problems(seed):
         assert_right(problem)
@@ -181,15 +178,6 @@ def test_bf16_is_widened_where_its_dot_product_is_slow():
 
 
 INT4 = "--matmul --dt=f16:s4:f32 --attr-fpmath=f16:true --attr-scales=wei:per_ocic:f16:32x1"
-FOREIGN_TARGETS = {
-    "linux arm64": Target("portable", "aarch64-unknown-linux-gnu", "neoverse-n1", frozenset()),
-    "macos arm64": Target("portable", "arm64-apple-darwin", "apple-m1", frozenset()),
-    "windows": Target("portable", "x86_64-pc-windows-msvc", "x86-64", frozenset()),
-    "avx512": Target(
-        "avx512", "x86_64-unknown-linux-gnu", "znver4", frozenset({"+avx512vnni", "+avx512bf16"})
-    ),
-    "avxvnni": Target("avx2", "x86_64-unknown-linux-gnu", "alderlake", frozenset({"+avxvnni"})),
-}
 
 
 @pytest.mark.parametrize(

@@ -10,9 +10,7 @@ from primlab.engines.cpu.target import current_target
 from primlab.measure.trials import Candidate
 from tests.engines.cpu.guarded import assert_right
 from tests.engines.cpu.random_stencils import STENCILS, stencil_problems
-from tests.engines.cpu.test_simd import SCALE
-
-ISAS = ["avx512", "avx2", "portable"]
+from tests.engines.cpu.targets import ISAS, SCALE
 
 
 def cut_small(monkeypatch):

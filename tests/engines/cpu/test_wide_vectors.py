@@ -16,9 +16,9 @@ from tests.engines.cpu.random_problems import matmul_problems, stream_problems
 from tests.engines.cpu.random_quantized import quantized_problems
 from tests.engines.cpu.random_rows import KINDS, row_problems
 from tests.engines.cpu.random_stencils import STENCILS, stencil_problems
+from tests.engines.cpu.random_winograd import winograd_problems
+from tests.engines.cpu.targets import SCALE
 from tests.engines.cpu.test_schedules import assert_any_schedule_is_right
-from tests.engines.cpu.test_simd import SCALE
-from tests.engines.cpu.test_winograd import winograd_problems
 
 
 def add_groups(total, products):
@@ -112,20 +112,6 @@ def test_random_stencils(kind, seed):
         assert_right(problem)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("seed", range(4 * SCALE))
-def test_random_quantized_weights(seed):
-    for problem in quantized_problems(-1 - seed):
-        assert_right(problem)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("seed", range(6))
-def test_random_winograd(seed):
-    for problem in winograd_problems(-1 - seed):
-        assert_right(problem)
-
-
 @pytest.mark.parametrize(
     "seed",
     [pytest.param(seed, marks=[pytest.mark.slow] * bool(seed)) for seed in range(12 * SCALE)],
@@ -136,9 +122,16 @@ def test_random_layers(seed):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(3 * SCALE))
-def test_random_attention(seed):
-    for problem in attention_problems(-1 - seed):
+@pytest.mark.parametrize(
+    ("problems", "seed"),
+    [
+        *((quantized_problems, seed) for seed in range(4 * SCALE)),
+        *((winograd_problems, seed) for seed in range(6 * SCALE)),
+        *((attention_problems, seed) for seed in range(3 * SCALE)),
+    ],
+)
+def test_other_random_problems(problems, seed):
+    for problem in problems(-1 - seed):
         assert_right(problem)
 
 

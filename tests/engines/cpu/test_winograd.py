@@ -1,4 +1,3 @@
-import random
 from dataclasses import replace
 
 import numpy as np
@@ -16,36 +15,9 @@ from primlab.measure.trials import try_out
 from primlab.measure.winograd_error import relative_error
 from primlab.ops.winograd import VARIANTS, Winograd
 from tests.engines.cpu.guarded import assert_right
+from tests.engines.cpu.random_winograd import winograd_problems
 
 SMALL = "--conv --alg=wino mb2ic19ih13iw9oc21kh3kw3ph1pw1"
-TAGS = ["abx", "axb", "axb", "aBx8b", "aBx16b", "aBx4b", "ABx4a4b", "abCx4c", "abdc", "any"]
-POST_OPS = ["", "relu", "sum+relu", "add:f32:per_oc", "mul:f32:per_tensor:abx", "prelu:per_oc"]
-ATTRIBUTES = ["", "", "--attr-scales=src:common:0.25+wei:per_oc+dst:common:2"]
-
-
-def winograd_problems(seed, count=4):
-    """They share their options, and so most of their code."""
-    pick = random.Random(seed).choice
-    driver, direction = pick(["conv", "conv", "deconv"]), pick(["FWD_B", "FWD_I", "BWD_D"])
-    src, groups = pick(TAGS), pick([1, 1, 3])
-    options = (
-        f"--{driver} --alg=wino --dir={direction} --stag={src} --dtag={pick([src, pick(TAGS)])}"
-    )
-    options += f" --wtag={pick(['any', 'any', 'abx', 'xba', 'ABx8b8a'])}"
-    if direction == "BWD_D":
-        options += f" --dt={pick(['f32', 'bf16'])}"
-    else:
-        options += f" --dt={pick(['f32', 'f32', 'bf16', 'f16', 'bf16:bf16:f32', 'f32:f32:u8'])}"
-        options += f" --attr-post-ops={pick(POST_OPS)} {pick(ATTRIBUTES)}"
-    for _ in range(count):
-        ic, oc = (groups * pick([1, 3, 8, 16, 21, 70, 150]) for _ in range(2))
-        sizes = f"g{groups}" * (groups > 1) + f"mb{pick([1, 2, 5])}ic{ic}oc{oc}"
-        for axis in "hw":
-            size, left, right = pick([3, 4, 7, 18, 37]), pick([0, 1, 1, 3]), pick([0, 1, 2])
-            output = size + (left + right - 2) * (1 if driver == "conv" else -1)
-            left, output = (left, output) if output > 0 else (1, size)
-            sizes += f"i{axis}{size}o{axis}{output}k{axis}3p{axis}{left}"
-        yield pl.parse(f"{options} {sizes}")
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
@@ -89,8 +61,8 @@ def test_it_is_right_and_new_sizes_compile_nothing():
     assert_right(pl.parse(SMALL))
     kept, before = pl.Primitive(pl.create(SMALL)), compiler.compiled_count()
     assert_right(pl.parse("--conv --alg=wino mb1ic140ih16iw40oc40kh3kw3ph2pw0"))
-    assert kept
     assert compiler.compiled_count() == before
+    del kept  # which held its routines until now
 
 
 @pytest.mark.parametrize(

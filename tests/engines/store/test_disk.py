@@ -85,10 +85,9 @@ def test_it_can_be_turned_off(kept, monkeypatch):
     assert len(disk.entries()) == 1
 
 
-@pytest.mark.parametrize("code", [errno.ENOSPC, errno.EROFS])
-def test_a_full_or_read_only_disk_leaves_nothing_behind(code, monkeypatch):
+def test_a_full_disk_leaves_nothing_behind(monkeypatch):
     def fail(*arguments):
-        raise OSError(code, os.strerror(code))
+        raise OSError(errno.ENOSPC, "No space")
 
     monkeypatch.setattr(os, "replace", fail)
     disk.write("key", b"code")

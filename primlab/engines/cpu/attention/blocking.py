@@ -82,7 +82,7 @@ def blocking_of(shape: Shape, arithmetic: Arithmetic, threads: int, knobs: Knobs
 
 
 def areas_of(shape: Shape, blocking: Blocking, width: int) -> Areas:
-    """Tiles and vectors reach a little past what they need."""
+    """A thread's scratch, with margins: tiles and vectors reach past what they need."""
     is_thin, keys, rows = blocking.is_thin, blocking.keys, round_up(blocking.rows, width)
     totals = rows * totals_pitch(shape)
 
@@ -144,13 +144,13 @@ class Work:
         return Cut(item, key) if key < seen[-1] else Cut(item + int(after < before), 0)
 
     def cuts(self, threads: int) -> list[Cut]:
-        """Into shares of equal cost, none of them empty. Each splits two items at most."""
+        """The cuts between shares of equal cost. None is empty, or splits more than two items."""
         share = self.cost / threads
         inner = (self._cut_at(n * share, _SLACK * share) for n in range(1, threads))
         return sorted({Cut(0, 0), *inner, Cut(self.items, 0)})
 
     def steps_between(self, start: Cut, end: Cut) -> int:
-        """Or one more."""
+        """How many steps lie between two cuts. It may count one too many."""
 
         def before(cut: Cut) -> int:
             head, block = divmod(cut.item, self._down)

@@ -1,7 +1,7 @@
 """The loops around the routines. They hold no type or layout."""
 
 from primlab.codegen.ir import Value, Variable
-from primlab.engines.cpu.attention.table import Cut, Item, Shared
+from primlab.engines.cpu.attention.table import Cut, Item, LaunchTable
 from primlab.engines.cpu.emitter import CpuEmitter
 
 
@@ -35,9 +35,9 @@ def emit_driver(
     e: CpuEmitter, _: None, table: Value, thread: Value, part: Value, parts: Value
 ) -> None:
     """A slice is a count of steps. The next goes on from what it leaves in the thread's scratch."""
-    shared = Shared(e, table)
-    blocks, scratch = shared.blocks, shared.scratch_of(thread)
-    start, end, reached = shared.cut_of(thread), shared.cut_of(thread + 1), e.pointer(scratch)
+    launch = LaunchTable(e, table)
+    blocks, scratch = launch.blocks, launch.scratch_of(thread)
+    start, end, reached = launch.cut_of(thread), launch.cut_of(thread + 1), e.pointer(scratch)
     slices = parts // blocks.threads
     with e.when(part < blocks.threads):
         reached[0], reached[1] = start
@@ -51,14 +51,14 @@ def emit_merge(
     e: CpuEmitter, _: None, table: Value, _thread: Value, part: Value, parts: Value
 ) -> None:
     """A thread that began an item and did not end it adds what the next ones handed over."""
-    shared = Shared(e, table)
-    with e.loop(part, shared.blocks.threads, parts) as thread:
-        start, end = shared.cut_of(thread), shared.cut_of(thread + 1)
+    launch = LaunchTable(e, table)
+    with e.loop(part, launch.blocks.threads, parts) as thread:
+        start, end = launch.cut_of(thread), launch.cut_of(thread + 1)
         with e.when((end.key > 0) & ((start.item < end.item) | start.key.equals(0))):
             last = Variable(thread)
-            with e.until(lambda: shared.cut_of(last.value + 1).item > end.item):
+            with e.until(lambda: launch.cut_of(last.value + 1).item > end.item):
                 last.value += 1
-                handed = shared.scratch_of(last.value) + shared.areas.handed
-                e.run(shared.calls.carry, table, shared.scratch_of(thread), end.item, handed, 0)
-            handed = shared.scratch_of(last.value) + shared.areas.handed
-            e.run(shared.calls.finish, table, end.item, handed)
+                handed = launch.scratch_of(last.value) + launch.areas.handed
+                e.run(launch.calls.carry, table, launch.scratch_of(thread), end.item, handed, 0)
+            handed = launch.scratch_of(last.value) + launch.areas.handed
+            e.run(launch.calls.finish, table, end.item, handed)

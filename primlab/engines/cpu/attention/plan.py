@@ -29,7 +29,6 @@ from primlab.memory.dtypes import DataType
 from primlab.ops.arguments import Argument
 from primlab.ops.attention_pass import Attend
 
-_SECONDS_A_VECTOR = 2e-10  # of multiply-adds; a rough guide for threads and slices
 _SOFTMAX_COST = 24  # of a score, in multiply-adds
 _LARGEST_GROUP = 128  # heads that share a pass over K and V
 _SPAN = 4096  # keys whose totals are added in f32, a step or a few keys at a time
@@ -59,19 +58,19 @@ class AttentionKernel:
         self.blocking = blocking_of(shape, self.arithmetic, threads, knobs)
         self.work = Work(shape, self.blocking, width)
         vectors = self.work.cost * (shape.depth + shape.columns + _SOFTMAX_COST) / target.lanes
-        self._seconds = vectors * _SECONDS_A_VECTOR
-        self.cuts = self.work.cuts(launching.threads_for(self._seconds, threads))
+        self.seconds = vectors * launching.SECONDS_A_VECTOR
+        self.cuts = self.work.cuts(launching.threads_for(self.seconds, threads))
         self.threads = len(self.cuts) - 1
         self._areas = areas_of(shape, self.blocking, width)
         self.scratch_bytes = self.threads * self._areas.end
 
     def _matrix(self, tensor: Argument, of_each_dim: Dims) -> dict[int, int]:
-        """A row of K is one key, though its dims are the other way round."""
+        """The values for rows and columns. K is transposed, so that a row of it is one key."""
         rows, columns = of_each_dim[-2:][:: -1 if tensor is self.attend.key else 1]
         return {ROW: rows, COLUMN: columns}
 
     def _structure(self, tensor: Argument) -> TensorStructure:
-        """Only K and V are read whichever way round they lie. A dim of size 1 lies any way."""
+        """K and V are read along their innermost dim, and the others along their columns."""
         attend, along = self.attend, COLUMN
         strides = self._matrix(tensor, attend.strides(tensor))
         if tensor is attend.key or tensor is attend.value:
@@ -152,10 +151,10 @@ class AttentionKernel:
         places = Places(scratch, Table(entries), Table(tuple(self.cuts)))
         table = launching.table_of((*arguments, places, np.float32(self.attend.scale)), memories)
         kept = loaded, entries, memories
-        launches = [launching.launcher(loaded["driver"], table, self.threads, self._seconds, kept)]
+        launches = [launching.launcher(loaded["driver"], table, self.threads, self.seconds, kept)]
         if self.merges:
             elements = self.threads * blocking.rows * self.shape.columns
-            seconds = elements * _SECONDS_A_VECTOR
+            seconds = elements * launching.SECONDS_A_VECTOR
             threads = launching.threads_for(seconds, self.threads)
             launches.append(launching.launcher(loaded["merge"], table, threads, seconds, kept))
         return launching.in_turn(launches)

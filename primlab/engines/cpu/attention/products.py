@@ -76,7 +76,7 @@ def emit_product(
                 place.store(new if factor is None else e.fma(place.load(lanes), factor, new))
 
     even = (count + 1).rounded_down(2).at_least(_SHORT)
-    tall = even - even // 2 % 3 * 2 % 3 * _SHORT  # the rest is none, one or two short tiles
+    tall = even - even // 2 % 3 * 2 % 3 * _SHORT  # rows in whole tiles; up to two short follow
     for used in range(1, arithmetic.vectors + 1):
         with e.when(vectors.equals(used)):
             for start, stop, height in (0, tall, TILE_ROWS), (tall, even, _SHORT):

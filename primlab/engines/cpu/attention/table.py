@@ -106,7 +106,7 @@ class Block(NamedTuple):
         return self.tensor.at(ROW + COLUMN - self.tensor.structure.along, index)
 
 
-class Shared:
+class LaunchTable:
     """The table, as a routine reads it."""
 
     def __init__(self, e: CpuEmitter, table: Value) -> None:
@@ -134,7 +134,7 @@ class Shared:
             (scores + j).store((scores + j).load(e.lanes) * self.scale)
 
 
-class Item(Shared):
+class Item(LaunchTable):
     def __init__(self, e: CpuEmitter, table: Value, number: Value) -> None:
         super().__init__(e, table)
         shape, height = self.shape, self.blocks.rows
@@ -150,7 +150,7 @@ class Item(Shared):
 
     @property
     def keys(self) -> Value:
-        """How many any row sees."""
+        """How many keys its last row sees, which is the most."""
         return self.seen(self.rows, 0, self.shape.keys)
 
     def _row(self, row: Value) -> Value:

@@ -115,7 +115,7 @@ def emit_copy_queries(
             rows.at(row, j).store(e.where(e.first_lanes(live, LINE), x, 0))
 
 
-def _soften(
+def _online_softmax(
     item: Item,
     mask: TensorStructure | None,
     row: Value,
@@ -177,5 +177,5 @@ def emit_thin(
     _add_product(item, queries, key, scores, COLUMN)
     with e.loop(0, item.rows) as row:
         item.scale_scores(scores.at(row), keys)
-        _soften(item, tensors.mask, row, scores.at(row), totals.at(row), first, keys)
+        _online_softmax(item, tensors.mask, row, scores.at(row), totals.at(row), first, keys)
     _add_product(item, scores, value, totals, ROW)

@@ -28,6 +28,6 @@ class Upcoming:
             self._count.value += 1
 
     def halves(self) -> tuple[tuple[Value, Value], tuple[Value, Value]]:
-        """The address and the length of each."""
+        """The address and the length of each half of the list."""
         count, half = self._count.value, (self._count.value + 1) // 2
         return (self._list.address, half), ((self._list + half).address, count - half)

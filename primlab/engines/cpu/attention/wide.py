@@ -109,7 +109,7 @@ def _stage(e: CpuEmitter, block: Block, to: Pointer) -> Value:
     return pitch
 
 
-def _list(
+def _list_prefetches(
     upcoming: Upcoming, item: Item, structure: WideStructure, row: Value, first: Value, keys: Value
 ) -> None:
     """What one panel prefetches: its mask, and its part of what the next step reads and writes."""
@@ -143,7 +143,9 @@ def _mask(
         _each_column(item, MASK, mask, row + at, (first, count), apply)
 
 
-def _soften(e: CpuEmitter, scores: Pointer, width: int, count: Value, statistics: Pointer) -> Value:
+def _online_softmax(
+    e: CpuEmitter, scores: Pointer, width: int, count: Value, statistics: Pointer
+) -> Value:
     """Turn a panel of scores into weights. Gives the factors for the totals so far."""
     together = max(1, _INTERLEAVED * e.lanes // width)
     lanes, maximum, total = together * width, statistics + MAXIMUM * width, statistics + SUM * width
@@ -194,7 +196,7 @@ def emit_wide(
         count = item.seen(row + (width - 1), first, keys)
         with e.when(count > 0):
             panel, upcoming = queries + row * shape.depth, Upcoming(e, scratch + areas.upcoming)
-            _list(upcoming, item, structure, row, first, keys)
+            _list_prefetches(upcoming, item, structure, row, first, keys)
             early, late = upcoming.halves()
             seen = staged_keys, key_pitch, count
             e.run(calls.score, *seen, panel, vectors, shape.depth, scores, 0, *early)
@@ -205,7 +207,7 @@ def emit_wide(
                 blind = (first + j - shape.diagonal) * shape.group - (item.first_row + row)
                 place = scores + j * width
                 place.store(e.where(e.first_lanes(blind, width), -math.inf, place.load(width)))
-            factors.store(_soften(e, scores, width, count, statistics))
+            factors.store(_online_softmax(e, scores, width, count, statistics))
             values = staged_values, value_pitch, shape.columns
             e.run(calls.weigh, *values, scores, vectors, count, totals, factors, *late)
 

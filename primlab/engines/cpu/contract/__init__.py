@@ -8,12 +8,13 @@ chain compiles only `finish`, and a new size compiles nothing:
 - `pack` copies a block of a factor into the order that the registers want;
 - `multiply` is the hot loop, on a tile of accumulators;
 - `thin` streams one factor past a few rows or columns of the other, and `sparse` walks nonzeros;
-- `quantized` reads 4-bit and 8-bit weights for `thin` and `pack`;
+- `unpack` reads 4-bit and 8-bit weights for `thin` and `pack`;
 - `keep` and `merge` let threads share a long sum that has few results;
 - `finish` applies scales, bias and post-ops, and writes dst.
 
 `loader` finds the matrices in an index map, and `schedule` makes a launch of each phase.
-`routines` chooses the routines, `blocking` sizes the blocks, and `plan` fills in the table.
+`plan` chooses the path, with `routines` for the code and `blocking` for the sizes of the blocks.
+`binding` fills in the table.
 
 A matmul takes one of these paths:
 

@@ -24,7 +24,8 @@ from primlab.memory.dtypes import DataType
 
 _MAX_ROWS = 1056  # of an item: enough that packing right again is cheap
 _MAX_PRODUCTS = 4e9  # of an item, so that a slice of the work stays short
-_THIN_COST, _STRIDED_COST = 16, 128  # of reading an element, in products; the latter for each part
+_THIN_COST = 16  # of reading an element, in products
+_STRIDED_COST = 128  # more, for each of its value, zero point and scale that is gathered
 _PACK_COST = 8  # packing a word takes about as long as this many multiply-adds
 _SHORTLIST, _MOST_DEALT = 64, 32  # block sizes, and items a thread, that are priced one by one
 _STEPS_A_SPAN = 32  # each step of K is summed apart, so these add up with little drift
@@ -41,7 +42,7 @@ class Blocking(NamedTuple):
         return self._replace(areas=self.areas._replace(end=self.areas.staged + AREA_BYTES))
 
 
-class Cutter(NamedTuple):
+class BlockKnobs(NamedTuple):
     """Chooses the blocks along M, N and K."""
 
     knobs: Knobs
@@ -52,7 +53,7 @@ class Cutter(NamedTuple):
         return self.knobs.block("block_k", usual, about, self.extents[2], multiple, most)
 
     def side(self, dim: int, usual: int, multiple: int, line_cost: float, step: int = 0) -> int:
-        """Of an item. One row or column of it is worth at least `line_cost` products."""
+        """The rows or the columns of an item. Each costs at least `line_cost` products."""
         extent, longest = self.extents[dim], int(4 * _MAX_PRODUCTS / max(1, line_cost))
 
         def why_not(size: int) -> str | None:
@@ -69,30 +70,30 @@ def _item_count(shape: Shape, rows: int, columns: int) -> int:
 
 
 def _even_sizes(size: int, limit: int, multiple: int, threads: int) -> set[int]:
-    """Of blocks within a limit, for the counts that may suit so many threads."""
+    """The block sizes within a limit that may share out evenly among so many threads."""
     fewest = ceil_div(max(1, size), part_size_within(size, limit, multiple))
-    if threads > sharing.TUNED_THREADS:  # any may
+    if threads > sharing.TUNED_THREADS:  # then every size is a candidate
         return set(range(multiple, part_size(size, fewest, multiple) + 1, multiple))
     return {part_size(size, parts, multiple) for parts in range(fewest, fewest + 2 * threads)}
 
 
 def _cost(rows: Any, columns: Any, pack_cost: int = _PACK_COST) -> Any:
-    """Of one term of an item's sums, in multiply-adds."""
+    """The cost of one term of an item's sums, in multiply-adds."""
     return rows * columns + pack_cost * (rows + columns)
 
 
 def _rough_cost(shape: Shape, threads: int, rows: Any, columns: Any, pack_cost: int) -> Any:
-    """To the busiest thread, if each gets its share of the smaller items at the edges."""
+    """The busiest thread's cost, if each gets its share of the smaller items at the edges."""
     m, n = max(1, shape.m), max(1, shape.n)
     mean = _cost(m / ceil_div(m, rows), n / ceil_div(n, columns), pack_cost)
-    turns = ceil_div(_item_count(shape, rows, columns), threads)
-    return _cost(np.minimum(rows, m), np.minimum(columns, n), pack_cost) + (turns - 1) * mean
+    rounds = ceil_div(_item_count(shape, rows, columns), threads)
+    return _cost(np.minimum(rows, m), np.minimum(columns, n), pack_cost) + (rounds - 1) * mean
 
 
 def step_cost(
     shape: Shape, threads: int, rows: int, columns: int, pack_cost: int = _PACK_COST
 ) -> float:
-    """To the busiest thread, with the items dealt out in turns as the driver does."""
+    """The busiest thread's cost, with the items dealt out round-robin, as the driver does."""
     count = _item_count(shape, rows, columns)
     if not 0 < count <= _MOST_DEALT * threads:
         return _rough_cost(shape, threads, rows, columns, pack_cost)
@@ -112,9 +113,8 @@ def _shared_out(shape: Shape, threads: int, *choices: set[int]) -> tuple[int, ..
         return ceil_div(_item_count(shape, *item), threads) * _cost(*item)
 
     def excess(item: tuple[int, ...]) -> float:
-        return (
-            step_cost(shape, threads, item[0], item[1], 0) * threads / max(1, math.prod(shape[:3]))
-        )
+        busiest = step_cost(shape, threads, item[0], item[1], pack_cost=0)
+        return busiest * threads / max(1, math.prod(shape[:3]))
 
     if threads <= sharing.TUNED_THREADS:
         return min(sorted(itertools.product(*choices)), key=if_all_whole)
@@ -145,18 +145,18 @@ def packed_blocking(
     threads: int,
     slots: int,
     interleaved: int,
-    cutter: Cutter,
+    block_knobs: BlockKnobs,
 ) -> Blocking:
     """A strip of left takes a third of L1, and a block of right half of L2."""
     caches, word, group = host.caches(), arithmetic.word_bytes, arithmetic.group
     height = arithmetic.rows
-    is_reused = shape.n > arithmetic.panel_width  # or a strip is read once, best in long runs
+    is_reused = shape.n > arithmetic.panel_width  # else a strip is read once, so make it long
     most_words = min(512, caches.l1 // 3 // (height * word)) if is_reused else 512
-    is_streamed = shape.m <= height and not packs_right  # right is read once
-    if is_streamed:  # and so best in long runs
+    is_streamed = shape.m <= height and not packs_right
+    if is_streamed:  # right is read once, which is quickest in long runs
         most_words = caches.l1 // 2 // (max(1, shape.m) * word)
     depth = part_size_within(shape.k, most_words * group, MAX_LANES * group)
-    depth = cutter.depth(depth, MAX_LANES * group)
+    depth = block_knobs.depth(depth, MAX_LANES * group)
     words, multiple = depth // group, math.lcm(MAX_LANES, arithmetic.panel_width)
     # If left stays in L2, wide blocks save nothing, and right's source needs room beside its copy.
     keeps_left = packs_right and shape.m * shape.k * word <= caches.l2 // 4
@@ -167,14 +167,16 @@ def packed_blocking(
         most_rows = min(most_rows, caches.l2 // 2 // (interleaved * max(1, shape.n) * word))
     downs = _even_sizes(shape.m, most_rows, strip, threads)
     acrosses = _even_sizes(shape.n, most_columns, multiple, threads)
-    peeked = {cutter.knobs.peek("block_n", 1)} - {1}
+    peeked = {block_knobs.knobs.peek("block_n", 1)} - {1}
     rows, _ = _shared_out(shape, threads, downs, peeked or acrosses)
-    rows = cutter.side(0, rows, 1 if strip == height else MAX_LANES, multiple * shape.k, strip)
+    rows = block_knobs.side(0, rows, 1 if strip == height else MAX_LANES, multiple * shape.k, strip)
     line_cost = min(rows, shape.m) * shape.k
     if rows not in downs:  # it was asked for, and may be too long for such columns
         most_columns = min(most_columns, int(_MAX_PRODUCTS / max(1, line_cost)))
         acrosses = _even_sizes(shape.n, most_columns, multiple, threads)
-    columns = cutter.side(1, _shared_out(shape, threads, {rows}, acrosses)[1], multiple, line_cost)
+    columns = block_knobs.side(
+        1, _shared_out(shape, threads, {rows}, acrosses)[1], multiple, line_cost
+    )
 
     tile_rows = round_up(rows, strip) if shape.k > depth else height
     tile_stride = (columns + MAX_LANES) * word
@@ -197,7 +199,12 @@ def packed_blocking(
 
 
 def thin_blocking(
-    operands: Operands, word: int, thin: ThinStructure, threads: int, slots: int, cutter: Cutter
+    operands: Operands,
+    word: int,
+    thin: ThinStructure,
+    threads: int,
+    slots: int,
+    block_knobs: BlockKnobs,
 ) -> Blocking:
     """An item has all of the few lines. Their numbers stay in L1, and so do their sums."""
     big_is_left = thin.big_is_left
@@ -211,14 +218,14 @@ def thin_blocking(
     limit = min(fits // (4 if big_is_left else 1), int(_MAX_PRODUCTS / line_cost))
     parts = ceil_div(max(1, many), max(MAX_LANES, limit))
     step = part_size(many, round_up(parts, threads // math.gcd(threads, shape.batch)), MAX_LANES)
-    step = cutter.side(0 if big_is_left else 1, step, MAX_LANES, line_cost)
+    step = block_knobs.side(0 if big_is_left else 1, step, MAX_LANES, line_cost)
     rows, columns = (step, few) if big_is_left else (few, step)
     deepest = fits if operands.alongs[big] == DEPTH else min(fits, SPAN)  # lanes share a sum
     most = _LONGEST if operands.alongs[big] == DEPTH else 4 * SPAN
     usual = part_size_within(shape.k, deepest, MAX_LANES)
     if thin.quantized:  # whole stages, which seldom cut a group
         usual, most = min(DEEPEST, round_up(max(1, shape.k), MAX_LANES)), 4 * SPAN
-    depth = cutter.depth(usual, MAX_LANES, most)
+    depth = block_knobs.depth(usual, MAX_LANES, most)
     tile_stride = round_up(columns, MAX_LANES) * word
     items = _item_count(shape, rows, columns)
     blocks = Blocks(*shape[1:], rows, columns, depth, depth, items, rows, tile_stride, rows)
@@ -229,12 +236,14 @@ def thin_blocking(
     return Blocking(blocks, areas)
 
 
-def sparse_blocking(shape: Shape, word: int, threads: int, slots: int, cutter: Cutter) -> Blocking:
+def sparse_blocking(
+    shape: Shape, word: int, threads: int, slots: int, block_knobs: BlockKnobs
+) -> Blocking:
     """Many small items, since some rows hold more nonzeros than others."""
     rows = part_size_within(shape.m, min(32, ceil_div(shape.m, 4 * threads)), 1)
     columns = part_size_within(shape.n, 256, 4 * MAX_LANES)
-    rows = cutter.side(0, rows, 1, columns * shape.k)
-    columns = cutter.side(1, columns, 4 * MAX_LANES, min(rows, shape.m) * shape.k)
+    rows = block_knobs.side(0, rows, 1, columns * shape.k)
+    columns = block_knobs.side(1, columns, 4 * MAX_LANES, min(rows, shape.m) * shape.k)
     items = _item_count(shape, rows, columns)
     blocks = Blocks(*shape[1:], rows, columns, 1, SPAN, items, rows, columns * word, rows)
     return Blocking(blocks, _areas(slots, totals=rows * columns * word, carried=columns * 8))

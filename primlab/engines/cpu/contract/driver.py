@@ -11,7 +11,7 @@ from primlab.codegen.matrices import LEFT, OUTER, RIGHT
 from primlab.engines.cpu.contract.finish import ROW_SUM_BYTES
 from primlab.engines.cpu.contract.lists import K, M, N
 from primlab.engines.cpu.contract.stretches import write_stretches
-from primlab.engines.cpu.contract.table import Shared
+from primlab.engines.cpu.contract.table import LaunchTable
 from primlab.engines.cpu.contract.views import VIEW_SIZE
 from primlab.engines.cpu.emitter import CpuEmitter
 from primlab.engines.cpu.sums import carry
@@ -20,17 +20,17 @@ from primlab.engines.cpu.sums import carry
 def emit_driver(
     e: CpuEmitter, _: None, table: Value, thread: Value, part: Value, parts: Value
 ) -> None:
-    shared = Shared(e, table)
-    shared.scratch += thread * shared.areas.end
-    blocks, calls = shared.blocks, shared.calls
+    launch = LaunchTable(e, table)
+    launch.scratch += thread * launch.areas.end
+    blocks, calls = launch.blocks, launch.calls
     down = (blocks.m + blocks.rows - 1) // blocks.rows
     across = (blocks.n + blocks.columns - 1) // blocks.columns
 
-    with e.loop(part, blocks.items, parts) as turn:
+    with e.loop(part, blocks.items, parts) as number:
         item, matrix = e.choose_all(
             calls.interleaved > 1,
-            lambda: _interleaved_item(shared, turn, part, parts),
-            lambda: [turn, turn // (down * across)],
+            lambda: _interleaved_item(launch, number, part, parts),
+            lambda: [number, number // (down * across)],
         )
         row, column = e.choose_all(
             calls.goes_across > 0,
@@ -45,32 +45,34 @@ def emit_driver(
             lambda: [matrix // calls.splits, matrix % calls.splits],
             lambda: [matrix, e.integer(0)],
         )
-        shared.current[0], shared.current[1] = matrix, split
-        _find_origins(shared, matrix)
-        _locate(shared, M, m_first, rows, matrix)
-        _locate(shared, N, n_first, columns, matrix)
+        launch.current[0], launch.current[1] = matrix, split
+        _find_origins(launch, matrix)
+        _locate(launch, M, m_first, rows, matrix)
+        _locate(launch, N, n_first, columns, matrix)
         where = m_first, rows, n_first, columns
-        with e.either(calls.unpacked.differs(0)) as (directly, in_blocks):
-            with directly:
-                e.run(calls.unpacked, table, shared.scratch, *where)
+        with e.either(calls.nocopy.differs(0)) as (nocopy, packed):
+            with nocopy:
+                e.run(calls.nocopy, table, launch.scratch, *where)
                 e.run(
-                    calls.finish, table, shared.scratch, shared.area(shared.areas.totals), 0, *where
+                    calls.finish, table, launch.scratch, launch.area(launch.areas.totals), 0, *where
                 )
-            with in_blocks:
-                _multiply_blocks(shared, matrix, split * calls.split_depth, *where)
+            with packed:
+                _multiply_blocks(launch, matrix, split * calls.split_depth, *where)
 
 
-def _interleaved_item(shared: Shared, turn: Value, part: Value, parts: Value) -> list[Value]:
+def _interleaved_item(launch: LaunchTable, number: Value, part: Value, parts: Value) -> list[Value]:
     """A block and a matrix. One part takes a block of every matrix, while it is in the cache."""
-    count, own = shared.calls.interleaved, turn // parts
-    whole = shared.blocks.items - shared.blocks.items % (parts * count)
-    place = shared.e.where(turn < whole, (own // count * parts + part) * count + own % count, turn)
+    count, own = launch.calls.interleaved, number // parts
+    whole = launch.blocks.items - launch.blocks.items % (parts * count)
+    place = launch.e.where(
+        number < whole, (own // count * parts + part) * count + own % count, number
+    )
     return [place // count, place % count]
 
 
-def _find_origins(shared: Shared, matrix: Value) -> None:
+def _find_origins(launch: LaunchTable, matrix: Value) -> None:
     """Where each tensor's matrix starts. A batch dim has its size, then a rule for each slot."""
-    e, calls, origins = shared.e, shared.calls, shared.area(shared.areas.origins)
+    e, calls, origins = launch.e, launch.calls, launch.area(launch.areas.origins)
     with e.loop(0, calls.slots) as slot:
         origins[slot] = e.constant(0, I64)
     rest = Variable(matrix)
@@ -82,14 +84,14 @@ def _find_origins(shared: Shared, matrix: Value) -> None:
             origins[slot] += (entry + (1 + slot * len(Rule._fields))).record(Rule).offset(index)
 
 
-def _locate(shared: Shared, dim: int, first: Value, count: Value, matrix: Value) -> None:
-    e, locate = shared.e, shared.lists.locate
+def _locate(launch: LaunchTable, dim: int, first: Value, count: Value, matrix: Value) -> None:
+    e, locate = launch.e, launch.lists.locate
     with e.when(locate.differs(0)):
-        e.run(locate, shared.table, shared.scratch, dim, first, count, matrix)
+        e.run(locate, launch.table, launch.scratch, dim, first, count, matrix)
 
 
 def _multiply_blocks(
-    shared: Shared,
+    launch: LaunchTable,
     number: Value,
     k_start: Value,
     m_first: Value,
@@ -97,27 +99,27 @@ def _multiply_blocks(
     n_first: Value,
     columns: Value,
 ) -> None:
-    e, blocks, calls, left, right = shared.e, shared.blocks, shared.calls, shared.left, shared.right
-    context = shared.table, shared.scratch
+    e, blocks, calls, left, right = launch.e, launch.blocks, launch.calls, launch.left, launch.right
+    context = launch.table, launch.scratch
     left_area, right_area = (
-        shared.area(at).address for at in (shared.areas.left, shared.areas.right)
+        launch.area(at).address for at in (launch.areas.left, launch.areas.right)
     )
 
     def matrix(slot: int, element: Value) -> Value:
         address = e.pointer(calls.views)[slot * VIEW_SIZE]
-        return address + shared.area(shared.areas.origins)[slot] * element
+        return address + launch.area(launch.areas.origins)[slot] * element
 
     def multiply(*factors: Any, into: Pointer, stride: Any, upcoming: Any) -> None:
         e.run(calls.multiply, *factors, into, stride, into_span, *upcoming)
 
     def in_stretches(m: Value, *sizes: Value) -> list[Value]:
         """What `multiply` takes of a listed left: its stretches, and the upcoming rows."""
-        stretches, start = shared.area(shared.lists.stretches), matrix(LEFT, left.element)
-        write_stretches(shared, stretches, start, m, *sizes)
+        stretches, start = launch.area(launch.lists.stretches), matrix(LEFT, left.element)
+        write_stretches(launch, stretches, start, m, *sizes)
         return [
             stretches.address,
             start,
-            (shared.listed(LEFT, OUTER) + (m + blocks.height)).address,
+            (launch.listed(LEFT, OUTER) + (m + blocks.height)).address,
         ]
 
     # With K = 0 there is still one step, so that dst is written.
@@ -127,7 +129,7 @@ def _multiply_blocks(
         into_span, is_last = done % blocks.span, done + depth >= k
         must_carry = (k > blocks.span) & (is_last | (into_span + depth >= blocks.span))
         first_word, words = k_first // calls.group, (depth + calls.group - 1) // calls.group
-        _locate(shared, K, k_first, depth, number)
+        _locate(launch, K, k_first, depth, number)
         with e.when(right.pack.differs(0)):
             e.run(
                 right.pack,
@@ -145,7 +147,7 @@ def _multiply_blocks(
         # `multiply` takes a factor as its address, two strides and its count of lines.
         right_block = panels, right.line, right.word, columns, words
         with e.when(calls.sums_columns > 0):
-            ones, sums = (left.ones, 0, 0, 1), shared.area(shared.areas.column_sums)
+            ones, sums = (left.ones, 0, 0, 1), launch.area(launch.areas.column_sums)
             multiply(
                 *ones, *right_block, into=sums, stride=blocks.tile_stride, upcoming=(panels, 0)
             )
@@ -161,14 +163,14 @@ def _multiply_blocks(
 
             with e.blocks(first, count, blocks.height) as (m, height):
                 rows_at, *ahead = e.choose_all(
-                    shared.lists.in_place > 0,
+                    launch.lists.in_place > 0,
                     lambda: in_stretches(m, height, k_first, depth),
                     lambda: [strip + (m - first) * left.line, upcoming, left.source_line],
                 )
                 left_rows = rows_at, left.line, left.word, height
                 kept = e.where(blocks.tile_rows > blocks.height, m - m_first, 0)
-                totals = shared.area(shared.areas.totals + kept * blocks.tile_stride)
-                sums = shared.area(shared.areas.row_sums + kept * ROW_SUM_BYTES)
+                totals = launch.area(launch.areas.totals + kept * blocks.tile_stride)
+                sums = launch.area(launch.areas.row_sums + kept * ROW_SUM_BYTES)
                 multiply(
                     *left_rows,
                     *right_block,
@@ -187,7 +189,7 @@ def _multiply_blocks(
                         upcoming=(strip, 0),
                     )
                 with e.when(must_carry):
-                    carried = shared.area(shared.areas.carried + 2 * kept * blocks.tile_stride)
+                    carried = launch.area(launch.areas.carried + 2 * kept * blocks.tile_stride)
                     floats, size = e.pointer(totals.address, F32), height * blocks.tile_stride // 4
                     carry(e, floats, size, carried.address, done < blocks.span)
                 with e.when(is_last):

@@ -7,7 +7,7 @@ from primlab.codegen.evaluation import evaluate
 from primlab.codegen.indexing import ViewStructure
 from primlab.codegen.ir import F64, I32, Pointer, Value
 from primlab.codegen.matrices import FIRST_OPERAND, INDEX, LEFT, OUTER, RIGHT, ZERO_POINTS
-from primlab.engines.cpu.contract.table import Shared
+from primlab.engines.cpu.contract.table import LaunchTable
 from primlab.engines.cpu.contract.views import View
 from primlab.engines.cpu.emitter import CpuEmitter
 from primlab.memory.dtypes import DataType
@@ -48,20 +48,20 @@ def emit_finish(
     columns: Value,
 ) -> None:
     """`row_sums` is 0 if zero points have been subtracted already."""
-    shared, formula = Shared(e, table, scratch), structure.formula
-    views = [View(shared, FIRST_OPERAND + i, own) for i, own in enumerate(structure.operands)]
+    launch, formula = LaunchTable(e, table, scratch), structure.formula
+    views = [View(launch, FIRST_OPERAND + i, own) for i, own in enumerate(structure.operands)]
     parameters = [
-        e.pointer(shared.calls.parameters, F64)[i] for i in range(formula.parameter_count)
+        e.pointer(launch.calls.parameters, F64)[i] for i in range(formula.parameter_count)
     ]
-    numbering, wide = View(shared, INDEX, structure.numbering), e.wide_lanes
+    numbering, wide = View(launch, INDEX, structure.numbering), e.wide_lanes
     whole = columns.rounded_down(wide)
 
     with e.loop(0, rows) as i:
-        row = e.pointer(totals + i * shared.blocks.tile_stride, real_type(structure.total))
+        row = e.pointer(totals + i * launch.blocks.tile_stride, real_type(structure.total))
         if structure.left_excess or structure.right_excess:
             with e.when(row_sums.differs(0)):
                 row_sum = e.pointer(row_sums + i * ROW_SUM_BYTES, I32).load()
-                _compensate(shared, structure, row, row_sum, m_first + i, n_first, columns)
+                _compensate(launch, structure, row, row_sum, m_first + i, n_first, columns)
         lines = [view.line(1, m_first + i) for view in views]
 
         def write(j: Value, lanes: int, live: Value | None) -> None:
@@ -82,7 +82,7 @@ def emit_finish(
                 lines[store.operand].store(codes, n_first + j, live)
 
         # The next call's rows arrive while it multiplies. A list has room to be read so far.
-        below = (m_first + i + rows).at_most(shared.blocks.m - 1)
+        below = (m_first + i + rows).at_most(launch.blocks.m - 1)
         upcoming = views[formula.stores[0].operand].line(1, below)
         with e.loop(0, whole, wide) as j:
             e.prefetch(upcoming.buffer.at(upcoming.offset(n_first + j)), level=2)
@@ -92,7 +92,7 @@ def emit_finish(
 
 
 def _compensate(
-    shared: Shared,
+    launch: LaunchTable,
     structure: FinishStructure,
     row: Pointer,
     row_sum: Value,
@@ -101,17 +101,17 @@ def _compensate(
     columns: Value,
 ) -> None:
     """sum((a - p) * (b - q)) = sum(a * b) - p * sum(b) - q * (sum(a) - K * p), exactly."""
-    e = shared.e
+    e = launch.e
 
     def amount(excess: Excess, slot: int, index: Value, lanes: int, live: Value | None) -> Value:
         if excess.zero_points is None:
             return e.constant(excess.shift, I32)
-        line = View(shared, slot + ZERO_POINTS, excess.zero_points).line(OUTER, e.integer(0))
+        line = View(launch, slot + ZERO_POINTS, excess.zero_points).line(OUTER, e.integer(0))
         return line.load(index, lanes, live) + excess.shift
 
     p = amount(structure.left_excess, LEFT, m, 0, None)
-    true_row_sum = row_sum - shared.blocks.k.to(I32) * p
+    true_row_sum = row_sum - launch.blocks.k.to(I32) * p
     with e.blocks(0, columns, e.lanes) as (j, live):
-        column_sums = (shared.area(shared.areas.column_sums, I32) + j).load(e.lanes)
+        column_sums = (launch.area(launch.areas.column_sums, I32) + j).load(e.lanes)
         q = amount(structure.right_excess, RIGHT, n_first + j, e.lanes, live)
         (row + j).store((row + j).load(e.lanes) - p * column_sums - q * true_row_sum)

@@ -19,8 +19,8 @@ from primlab.engines.cpu.contract.table import (
     LOW_HALVES,
     POSITIONS,
     Blocks,
+    LaunchTable,
     Lists,
-    Shared,
     list_number,
 )
 from primlab.engines.cpu.emitter import CpuEmitter
@@ -78,7 +78,7 @@ def comes_in_runs(listed: Listed, length: int) -> bool:
     return bool((np.diff(inner.within[: inner.period].reshape(-1, length)) == 1).all())
 
 
-class Listing:
+class OffsetLists:
     """The lists that one launch needs. They follow the other areas of a thread's scratch."""
 
     def __init__(
@@ -151,14 +151,14 @@ def emit_locate(
     matrix: Value,
 ) -> None:
     """Write each list of a dim, for `count` indices from `first`."""
-    shared = Shared(e, table, scratch)
-    lists, level_size = shared.lists, len(_Level._fields)
+    launch = LaunchTable(e, table, scratch)
+    lists, level_size = launch.lists, len(_Level._fields)
     job_count, jobs = (e.pointer(lists.jobs)[2 * dim + word] for word in range(2))
 
     with e.when(count > 0), e.loop(0, job_count) as place:
         job = (e.pointer(jobs) + place * len(_Job._fields)).record(_Job)
-        entries, end = shared.area(job.area) + (0 - first), first + count
-        shared.area(lists.directory)[job.number] = entries.address
+        entries, end = launch.area(job.area) + (0 - first), first + count
+        launch.area(lists.directory)[job.number] = entries.address
         inner = e.pointer(job.levels).record(_Level)
 
         with e.loop(first - first % inner.size, end, inner.size) as start:
@@ -185,7 +185,7 @@ def emit_locate(
                 runs[i] = length.value = e.where(runs_on, length.value, 0) + 1
 
         with e.when(job.step.equals(0)):
-            halves = shared.area(job.area + 2 * lists.pitch, I32) + (0 - first)
-            shared.area(lists.directory)[LOW_HALVES] = halves.address
+            halves = launch.area(job.area + 2 * lists.pitch, I32) + (0 - first)
+            launch.area(lists.directory)[LOW_HALVES] = halves.address
             with e.loop(first, end, _LANES, may_unroll=False) as i:
                 (halves + i).store((entries + i).load(_LANES).to(I32))

@@ -119,7 +119,7 @@ def windowed_factor(descriptor: Contraction) -> str | None:
 
 
 def has_blocked_window(descriptor: Contraction, name: str) -> bool:
-    """Then a place and a tap do not each add an offset of their own."""
+    """Whether a window slides over a blocked dim, so that offsets of place and tap do not add."""
     indices, axes = descriptor.index_map.indices[name], descriptor.matrix_axes
     return any(len(_own_axes(indices[d], axes)) > 1 for d in descriptor.args[name].md.inner_idxs)
 

@@ -18,7 +18,7 @@ from primlab.memory.buffer import ALIGNMENT
 from primlab.memory.dtypes import DataType
 
 _PREFETCH_BYTES = 4096
-_STREAMS = 4  # panels that a single row meets at once: memory brings several sooner than one
+_STREAMS = 4  # panels that a single row meets at once: several streams get more bandwidth
 UNROLL = 4
 
 
@@ -26,11 +26,14 @@ class MultiplyStructure(NamedTuple):
     arithmetic: Arithmetic
     narrow: DataType | None  # the type of right's panels, if they are widened as they are loaded
     is_listed: bool = False  # `left` is then the address of its stretches, and has no strides
-    unroll: int = 1  # steps along K in one turn of the loop of a whole tile
+    unroll: int = 1  # steps along K in one iteration of a whole tile's loop
 
 
 def usual_unroll(arithmetic: Arithmetic, narrow: DataType | None) -> int:
-    """With a narrow tile, counting is a fifth of the loop. All but plain floats lack registers."""
+    """With a narrow tile, the loop counter is a fifth of the instructions, so unrolling pays.
+
+    Only plain f32 has enough free registers for all of it.
+    """
     if arithmetic.vectors > 2:
         return 1
     return UNROLL if arithmetic.total is DataType.f32 and not narrow else UNROLL // 2
@@ -101,9 +104,8 @@ def emit_multiply(
             def step(left_offset: Value, right_row: Value) -> None:
                 across = [right_words(vector_at(right_row, v)) for v in range(vectors)]
                 for i in range(height):
-                    word = (
-                        e.pointer(left_rows[i] + left_offset, arithmetic.word).load().spread(lanes)
-                    )
+                    source = e.pointer(left_rows[i] + left_offset, arithmetic.word)
+                    word = source.load().spread(lanes)
                     for total, other in zip(sums[i * vectors :], across, strict=False):
                         total.value = arithmetic.multiply_add(e, total.value, word, other)
 
@@ -114,16 +116,15 @@ def emit_multiply(
                 done = e.where(is_usual, words.rounded_down(unroll), 0)
                 with e.loop(0, done, unroll, may_unroll=False) as w:
                     at = offset(w) if is_listed else w * word_bytes
-                    for row in ahead * (unroll > 2):  # a shorter turn has none to spare
+                    for row in ahead * (unroll > 2):  # a shorter iteration has no slots free
                         e.prefetch(e.pointer(row + at), level=2)
                     for i in range(unroll):
                         step(at + i * word_bytes, panel + w * pitch + i * pitch)
             with e.loop(done, words) as w:
                 if height < tile_rows:  # so few rows use up right faster than memory brings it
                     for v in range(0, vectors, min(each, max(1, ALIGNMENT // vector_bytes))):
-                        e.prefetch(
-                            e.pointer(vector_at(panel + w * right_stride, v) + _PREFETCH_BYTES)
-                        )
+                        later = vector_at(panel + w * right_stride, v) + _PREFETCH_BYTES
+                        e.prefetch(e.pointer(later))
                 elif vectors > 2:
                     for row in ahead:
                         e.prefetch(e.pointer(row + offset(w)), level=2)

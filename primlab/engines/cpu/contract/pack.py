@@ -14,8 +14,9 @@ from primlab.codegen.indexing import MAX_LANES
 from primlab.codegen.ir import I32, Pointer, Value, Variable
 from primlab.codegen.matrices import DEPTH, OUTER, ZERO_POINTS, FactorStructure
 from primlab.engines.cpu.contract.arithmetic import Arithmetic, Product
-from primlab.engines.cpu.contract.quantized import WIDTH, Quantized, Reader
-from primlab.engines.cpu.contract.table import Shared
+from primlab.engines.cpu.contract.quantized import WIDTH, Quantized
+from primlab.engines.cpu.contract.table import LaunchTable
+from primlab.engines.cpu.contract.unpack import Reader
 from primlab.engines.cpu.contract.views import Factor, FactorLine
 from primlab.engines.cpu.emitter import CpuEmitter
 
@@ -71,8 +72,12 @@ def emit_pack(
     stride: Value,
 ) -> None:
     """Pack `count` lines from `first`. `stride` is the bytes between rows, or between panels."""
-    shared, arithmetic, width = Shared(e, table, scratch), structure.arithmetic, structure.width
-    factor = Factor(shared, slot, structure.factor, real_type(arithmetic.total))
+    launch, arithmetic, width = (
+        LaunchTable(e, table, scratch),
+        structure.arithmetic,
+        structure.width,
+    )
+    factor = Factor(launch, slot, structure.factor, real_type(arithmetic.total))
     group, words = arithmetic.group, (depth + (arithmetic.group - 1)) // arithmetic.group
 
     def packed(line: FactorLine, index: Value, lanes: int, live: Value | None) -> Value:
@@ -129,9 +134,9 @@ def emit_pack(
 
             _sweep(e, lines, first, count, lanes, body)
 
-    def turn_rows_into_panels() -> None:
-        lanes, rows = arithmetic.lanes, shared.area(shared.areas.lines, arithmetic.word)
-        pitch = shared.blocks.depth // group + MAX_LANES
+    def transpose_rows_into_panels() -> None:
+        lanes, rows = arithmetic.lanes, launch.area(launch.areas.lines, arithmetic.word)
+        pitch = launch.blocks.depth // group + MAX_LANES
         with e.blocks(0, count, lanes) as (j, live):
             copy_rows(first + j, live, rows.address, pitch * arithmetic.word_bytes)
             panel = in_panel(j)
@@ -141,7 +146,7 @@ def emit_pack(
                     (panel + (w + i) * width).store(word)
 
     def unpack_words(quantized: Quantized) -> None:
-        reader = Reader(shared, factor, quantized, shared.blocks.n)
+        reader = Reader(launch, factor, quantized, launch.blocks.n)
         with reader.groups(first, count, k_first, depth) as own:
             places = [in_panel(own.first - first + j) for j in range(0, WIDTH, e.lanes)]
 
@@ -159,4 +164,4 @@ def emit_pack(
     elif structure.factor.along == OUTER:
         copy_panels()
     else:
-        turn_rows_into_panels()
+        transpose_rows_into_panels()

@@ -49,5 +49,5 @@ def with_chosen_tile(
 
 
 def chosen_unroll(usual: int, knobs: Knobs, most: int = 8) -> int:
-    about = "Steps of the sum in one turn of a whole tile's hot loop. At 1, LLVM decides."
+    about = "Steps of the sum in one iteration of a whole tile's hot loop. At 1, LLVM decides."
     return knobs.choose("unroll", usual, about, (1 << n for n in range(most.bit_length())))

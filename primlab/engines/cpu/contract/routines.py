@@ -41,7 +41,7 @@ from primlab.ops.formula import Formula
 WIDE_STRIP = 48  # rows of left that are packed across K: whole tiles, and whole vectors
 
 
-class Choice(NamedTuple):
+class RoutineChoice(NamedTuple):
     """What the routines are chosen from."""
 
     operands: Operands
@@ -67,7 +67,10 @@ class Choice(NamedTuple):
 
     def thin_routines(self, right_is_packed: bool) -> dict[str, Routine]:
         left, right = self.operands.factor(LEFT), self.operands.factor(RIGHT)
-        if Access.listed in left.values.accesses + right.values.accesses + self._zero_points():
+        if (
+            Access.listed
+            in left.values.accesses + right.values.accesses + self._zero_point_accesses()
+        ):
             return {}
         structures = {"few_columns": self._thin(LEFT, right)}
         if not right_is_packed:
@@ -104,12 +107,10 @@ class Choice(NamedTuple):
             raise Unimplemented(f"tile_m must divide {WIDE_STRIP}, the rows of a strip of {name}")
 
         is_narrow = not packs_right and right.values.dtype.bits < arithmetic.packed.width
-        narrow, is_listed = (
-            right.values.dtype if is_narrow else None,
-            holds_lists and not packs_left,
-        )
+        narrow = right.values.dtype if is_narrow else None
+        is_listed = holds_lists and not packs_left
         unroll = usual_unroll(arithmetic, narrow)
-        if left.along == DEPTH or not packs_left:  # else the strides are not those that it knows
+        if left.along == DEPTH or not packs_left:  # the unrolled loop needs unit strides
             unroll = self._unroll(unroll, is_listed, knobs)
         hot = Routine(
             emit_multiply, MultiplyStructure(arithmetic, narrow, is_listed, unroll), target
@@ -142,12 +143,11 @@ class Choice(NamedTuple):
         assert isinstance(depths, Listed)
         if not comes_in_runs(depths, UNROLL):  # the unrolled loop is there for other sizes
             return usual
-        return chosen_unroll(
-            usual, knobs, 2 * UNROLL if comes_in_runs(depths, 2 * UNROLL) else UNROLL
-        )
+        most = 2 * UNROLL if comes_in_runs(depths, 2 * UNROLL) else UNROLL
+        return chosen_unroll(usual, knobs, most)
 
-    def _zero_points(self) -> tuple[Access, ...]:
-        """How those of both factors are read."""
+    def _zero_point_accesses(self) -> tuple[Access, ...]:
+        """How the zero points of both factors are read."""
         own = (self.operands.slots.get(slot + ZERO_POINTS) for slot in (LEFT, RIGHT))
         return tuple(axis.access for matrices in own if matrices for axis in matrices.axes)
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from primlab.codegen.matrices import by_columns, lies_by_rows, operands_of
 from primlab.codegen.phases import phases
 from primlab.engines.cpu.contract import loader
-from primlab.engines.cpu.contract.plan import Matmul, Resources
+from primlab.engines.cpu.contract.plan import Contract, Resources
 from primlab.engines.cpu.map.plan import Map
 from primlab.memory.desc import MemoryDesc
 from primlab.ops.arguments import Argument, Role
@@ -27,9 +27,9 @@ def _needed_copy(descriptor: Contraction) -> _Copy | None:
         # Each nonzero weight takes a whole column of src, so make the columns contiguous.
         if descriptor.args["wei"].md.encoding and lies_by_rows(descriptor.args["src"].md):
             return _Copy("src", "src, transposed", by_columns(descriptor, "src"))
-    elif (name := loader.windowed_factor(descriptor)) and loader.has_blocked_window(
-        descriptor, name
-    ):
+        return None
+    name = loader.windowed_factor(descriptor)
+    if name and loader.has_blocked_window(descriptor, name):
         return _Copy(name, f"{name}, channels last", descriptor.with_layout(name, "axb"))
     return None
 
@@ -39,7 +39,7 @@ def contract(
     program: Program,
     resources: Resources,
     temporaries: dict[str, MemoryDesc],
-) -> Iterator[Map | Matmul]:
+) -> Iterator[Map | Contract]:
     """A copy is added to the `temporaries`."""
     if not (copy := _needed_copy(descriptor)):
         yield from _phases(descriptor, program, resources, {})
@@ -55,9 +55,11 @@ def contract(
 
 def _phases(
     descriptor: Contraction, program: Program, resources: Resources, copies: dict[str, str]
-) -> Iterator[Matmul]:
+) -> Iterator[Contract]:
     if isinstance(descriptor, MatmulDescriptor):
-        yield Matmul(descriptor, program, operands_of(descriptor, program), resources, None, copies)
+        yield Contract(
+            descriptor, program, operands_of(descriptor, program), resources, None, copies
+        )
         return
     roles = loader.roles_of(descriptor)
     loaders = [loader.Loader(descriptor, roles, box) for box in phases(descriptor.index_map)]
@@ -65,5 +67,5 @@ def _phases(
     kernels = {}  # the largest phase is planned first, and so has the knobs
     for place in sorted(range(len(parts)), key=lambda place: -math.prod(parts[place][0].shape)):
         matrices, padding = parts[place]
-        kernels[place] = Matmul(descriptor, program, matrices, resources, padding, copies)
+        kernels[place] = Contract(descriptor, program, matrices, resources, padding, copies)
     yield from map(kernels.__getitem__, sorted(kernels))

@@ -8,7 +8,7 @@ from primlab.codegen.conversions import decode, real_type
 from primlab.codegen.indexing import ViewStructure
 from primlab.codegen.ir import Value, Variable
 from primlab.codegen.matrices import LEFT, OUTER, RIGHT, FactorStructure
-from primlab.engines.cpu.contract.table import Shared
+from primlab.engines.cpu.contract.table import LaunchTable
 from primlab.engines.cpu.contract.views import Factor, View
 from primlab.engines.cpu.emitter import CpuEmitter
 from primlab.engines.cpu.sums import carry
@@ -54,23 +54,23 @@ def emit_sparse(
     n_first: Value,
     columns: Value,
 ) -> None:
-    shared, real, lanes = Shared(e, table, scratch), real_type(structure.total), e.lanes
-    starts, depths, places = map(e.pointer, e.pointer(shared.calls.nonzeros).record(Nonzeros))
-    left, right = View(shared, LEFT, structure.left), Factor(shared, RIGHT, structure.right, real)
+    launch, real, lanes = LaunchTable(e, table, scratch), real_type(structure.total), e.lanes
+    starts, depths, places = map(e.pointer, e.pointer(launch.calls.nonzeros).record(Nonzeros))
+    left, right = View(launch, LEFT, structure.left), Factor(launch, RIGHT, structure.right, real)
     whole = columns - columns % (_VECTORS * lanes)
 
     with e.loop(0, rows) as i:
         row = left.origin + left.offset(OUTER, m_first + i)
-        totals = shared.area(shared.areas.totals + i * shared.blocks.tile_stride, real)
+        totals = launch.area(launch.areas.totals + i * launch.blocks.tile_stride, real)
 
         start, count = starts[row], starts[row + 1] - starts[row]
-        span = shared.blocks.span if structure.total is DataType.f32 else count + 1
+        span = launch.blocks.span if structure.total is DataType.f32 else count + 1
 
         def add_up(j: Value, vectors: int, live: Value | None) -> None:
             with e.loop(0, count.at_least(1), span) as done:  # an empty row is written too
                 add_span(j, vectors, live, start + done, start + (done + span).at_most(count))
                 with e.when(count > span):
-                    carried = shared.area(shared.areas.carried).address
+                    carried = launch.area(launch.areas.carried).address
                     carry(e, totals + j, e.integer(vectors * lanes), carried, done < 1)
 
         def add_span(j: Value, vectors: int, live: Value | None, first: Value, end: Value) -> None:

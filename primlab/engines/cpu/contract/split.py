@@ -9,7 +9,7 @@ from collections.abc import Callable
 from primlab.codegen.indexing import MAX_LANES
 from primlab.codegen.ir import F32, F64, Pointer, Value, Variable
 from primlab.codegen.matrices import Shape
-from primlab.engines.cpu.contract.table import Blocks, Shared
+from primlab.engines.cpu.contract.table import Blocks, LaunchTable
 from primlab.engines.cpu.emitter import CpuEmitter
 from primlab.memory.dims import ceil_div, part_size, round_up
 
@@ -60,11 +60,11 @@ def kept_bytes(shape: Shape, parts: int) -> int:
     return 4 * parts * shape.batch * shape.m * round_up(shape.n, MAX_LANES)
 
 
-def _kept_row(shared: Shared, part: Value, m: Value, n_first: Value) -> Pointer:
-    blocks, matrix = shared.blocks, shared.current[0]
-    row = (matrix * shared.calls.splits + part) * blocks.m + m
+def _kept_row(launch: LaunchTable, part: Value, m: Value, n_first: Value) -> Pointer:
+    blocks, matrix = launch.blocks, launch.current[0]
+    row = (matrix * launch.calls.splits + part) * blocks.m + m
     pitch = (blocks.n + (MAX_LANES - 1)).rounded_down(MAX_LANES)
-    return shared.e.pointer(shared.calls.kept, F32) + (row * pitch + n_first)
+    return launch.e.pointer(launch.calls.kept, F32) + (row * pitch + n_first)
 
 
 def emit_keep(
@@ -79,10 +79,10 @@ def emit_keep(
     n_first: Value,
     columns: Value,
 ) -> None:
-    shared = Shared(e, table, scratch)
+    launch = LaunchTable(e, table, scratch)
     with e.loop(0, rows) as i:
-        row = e.pointer(totals + i * shared.blocks.tile_stride, F32)
-        kept = _kept_row(shared, shared.current[1], m_first + i, n_first)
+        row = e.pointer(totals + i * launch.blocks.tile_stride, F32)
+        kept = _kept_row(launch, launch.current[1], m_first + i, n_first)
         with e.loop(0, columns, e.lanes, may_unroll=False) as j:
             (kept + j).store((row + j).load(e.lanes))
 
@@ -97,10 +97,10 @@ def emit_merge(
     n_first: Value,
     columns: Value,
 ) -> None:
-    shared = Shared(e, table, scratch)
+    launch = LaunchTable(e, table, scratch)
     with e.loop(0, rows) as i, e.loop(0, columns, e.lanes) as j:
         total = Variable(e.constant(0, F64, e.lanes))
-        with e.loop(0, shared.calls.splits, may_unroll=False) as part:
-            total.value += (_kept_row(shared, part, m_first + i, n_first) + j).load(e.lanes).to(F64)
-        row = shared.area(shared.areas.totals + i * shared.blocks.tile_stride, F32)
+        with e.loop(0, launch.calls.splits, may_unroll=False) as part:
+            total.value += (_kept_row(launch, part, m_first + i, n_first) + j).load(e.lanes).to(F64)
+        row = launch.area(launch.areas.totals + i * launch.blocks.tile_stride, F32)
         (row + j).store(total.value.to(F32))

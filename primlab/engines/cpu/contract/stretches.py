@@ -11,7 +11,7 @@ from llvmlite import ir
 
 from primlab.codegen.ir import I64, Pointer, Value, Variable
 from primlab.codegen.matrices import DEPTH, LEFT, OUTER
-from primlab.engines.cpu.contract.table import POSITIONS, Shared
+from primlab.engines.cpu.contract.table import POSITIONS, LaunchTable
 from primlab.engines.cpu.emitter import CpuEmitter
 
 MOST_ROWS = _LANES = 8  # of a tile
@@ -29,23 +29,29 @@ STRETCH_WORDS = len(Stretch._fields) + _LANES
 HEADER_WORDS = 1  # the address at which the stretches end
 
 
-def _holds(mask: Value, bits: int) -> Value:
-    """Whether a mask is these bits."""
+def _has_bits(mask: Value, bits: int) -> Value:
+    """Whether a vector of flags, read as one integer, equals `bits`: -1 for all, 0 for none."""
     e = mask.e
     return Value(e, e.builder.bitcast(mask.raw, ir.IntType(mask.lanes))).equals(bits)
 
 
 def write_stretches(
-    shared: Shared, target: Pointer, start: Value, m: Value, rows: Value, k: Value, depth: Value
+    launch: LaunchTable,
+    target: Pointer,
+    start: Value,
+    m: Value,
+    rows: Value,
+    k: Value,
+    depth: Value,
 ) -> None:
     """For some `rows` of left from `m`, whose matrix is at the address `start`."""
-    e: CpuEmitter = shared.e
-    lists, size, end = shared.lists, shared.left.element, Variable((target + HEADER_WORDS).address)
-    offsets = shared.listed(LEFT, DEPTH)
+    e: CpuEmitter = launch.e
+    lists, size, end = launch.lists, launch.left.element, Variable((target + HEADER_WORDS).address)
+    offsets = launch.listed(LEFT, DEPTH)
 
     def by_row(slot: int) -> Value:
         """Lanes beyond the last row repeat the first."""
-        entries = shared.listed(slot, OUTER) + m
+        entries = launch.listed(slot, OUTER) + m
         return e.where(e.lane_numbers(_LANES, I64) < rows, entries.load(_LANES), entries.load())
 
     def append(first: Value, words: Value, addresses: Value) -> None:
@@ -56,14 +62,14 @@ def write_stretches(
 
     addresses, done = by_row(LEFT) * size + start, Variable(k)
     with e.when(lists.pads_left > 0):
-        positions, along = by_row(POSITIONS), shared.listed(POSITIONS, DEPTH)
-        is_inside = _holds(shared.is_inside(positions + lists.first, positions + lists.last), -1)
+        positions, along = by_row(POSITIONS), launch.listed(POSITIONS, DEPTH)
+        is_inside = _has_bits(launch.is_inside(positions + lists.first, positions + lists.last), -1)
         with e.until(lambda: is_inside | (done.value >= k + depth)):
             first = done.value
-            words = shared.runs(along)[first].at_most(shared.runs(offsets)[first])
+            words = launch.runs(along)[first].at_most(launch.runs(offsets)[first])
             here = positions + along[first]
-            has_data = shared.is_inside(here, here)
-            with e.when(_holds(has_data, 0) ^ 1):
+            has_data = launch.is_inside(here, here)
+            with e.when(_has_bits(has_data, 0) ^ 1):
                 append(
                     first, words, e.where(has_data, addresses, lists.zeros - offsets[first] * size)
                 )

@@ -62,7 +62,7 @@ class Calls(NamedTuple):
     """The addresses of routines, and of the rest of the table."""
 
     multiply: Any
-    unpacked: Any  # `thin` or `sparse`: computes a whole item by itself; or 0
+    nocopy: Any  # `thin` or `sparse`, which compute a whole item with no packing; or 0
     finish: Any
     scratch: Any
     views: Any
@@ -101,14 +101,13 @@ class Lists(NamedTuple):
     stretches: Any  # their area
 
 
-class Shared:
+class LaunchTable:
     """The table as a routine sees it. LLVM drops the loads of whatever is not used."""
 
     def __init__(self, e: CpuEmitter, table: Value, scratch: Value | None = None) -> None:
         self.e, self.table = e, table
-        self.blocks, self.areas, self.left, self.right, self.calls, self.lists = e.pointer(
-            table
-        ).record((Blocks, Areas, Strides, Strides, Calls, Lists))
+        parts = e.pointer(table).record((Blocks, Areas, Strides, Strides, Calls, Lists))
+        self.blocks, self.areas, self.left, self.right, self.calls, self.lists = parts
         self.scratch = self.calls.scratch if scratch is None else scratch
 
     def area(self, start: Value, element: ir.Type = I64) -> Pointer:
@@ -127,7 +126,7 @@ class Shared:
         return self.e.pointer(entries.address + self.lists.pitch)
 
     def low_halves(self) -> Pointer:
-        """Of the positions that vectors run along. They mostly fit, and twice as many at once."""
+        """The positions that vectors run along, as i32. A vector holds twice as many of those."""
         return self.e.pointer(self.area(self.lists.directory)[LOW_HALVES], I32)
 
     def is_inside(self, lowest: Value, highest: Value) -> Value:

@@ -8,16 +8,17 @@ from typing import NamedTuple
 from primlab.codegen.conversions import real_type
 from primlab.codegen.ir import F32, Pointer, Value, Variable
 from primlab.codegen.matrices import DEPTH, LEFT, OUTER, RIGHT, SCALES, FactorStructure
-from primlab.engines.cpu.contract.quantized import WIDTH, Group, Quantized, Reader
-from primlab.engines.cpu.contract.table import Shared
+from primlab.engines.cpu.contract.quantized import WIDTH, Quantized
+from primlab.engines.cpu.contract.table import LaunchTable
+from primlab.engines.cpu.contract.unpack import Group, Reader
 from primlab.engines.cpu.contract.views import Factor, FactorLine
 from primlab.engines.cpu.emitter import CpuEmitter
 from primlab.engines.cpu.sums import carry
 from primlab.engines.cpu.target import Target
 from primlab.memory.dtypes import DataType
 
-_MOST_FEW, _MOST_FEW_UNPACKED = 8, 16
-_MODERATE = 2.0**80  # smaller numbers times raised values add up with no overflow
+_MOST_FEW, _MOST_FEW_QUANTIZED = 8, 16
+_MODERATE = 2.0**80  # below it, products with the values of `unpack_raised` cannot overflow
 _CHAINS = 4  # independent sums at the least, so that a multiply-add need not wait for the last
 
 
@@ -32,7 +33,7 @@ class ThinStructure(NamedTuple):
 
     @property
     def most_few(self) -> int:
-        return _MOST_FEW_UNPACKED if self.quantized else _MOST_FEW
+        return _MOST_FEW_QUANTIZED if self.quantized else _MOST_FEW
 
 
 def usual_height(target: Target) -> int:
@@ -50,47 +51,47 @@ def emit_thin(
     n_first: Value,
     columns: Value,
 ) -> None:
-    shared, real = Shared(e, table, scratch), real_type(structure.total)
+    launch, real = LaunchTable(e, table, scratch), real_type(structure.total)
     left, right = (LEFT, m_first, rows), (RIGHT, n_first, columns)
     big_slot, first, count = left if structure.big_is_left else right
     few_slot, few_first, few_count = right if structure.big_is_left else left
-    few = Factor(shared, few_slot, structure.few, real)
-    totals = shared.area(shared.areas.totals, real)
-    totals_pitch = shared.blocks.tile_stride // (structure.total.bits // 8)
+    few = Factor(launch, few_slot, structure.few, real)
+    totals = launch.area(launch.areas.totals, real)
+    totals_pitch = launch.blocks.tile_stride // (structure.total.bits // 8)
     block = _Block(
         e,
-        Factor(shared, big_slot, structure.big, real),
+        Factor(launch, big_slot, structure.big, real),
         first,
         count,
         few_count,
-        numbers=shared.area(shared.areas.left, real),
-        numbers_pitch=shared.blocks.depth,
-        sums=shared.area(shared.areas.lines, real) if structure.big_is_left else totals,
-        sums_pitch=shared.blocks.rows if structure.big_is_left else totals_pitch,
+        numbers=launch.area(launch.areas.left, real),
+        numbers_pitch=launch.blocks.depth,
+        sums=launch.area(launch.areas.lines, real) if structure.big_is_left else totals,
+        sums_pitch=launch.blocks.rows if structure.big_is_left else totals_pitch,
         streams=structure.streams,
     )
-    all_k, all_sums = shared.blocks.k, few_count * block.sums_pitch
+    all_k, all_sums = launch.blocks.k, few_count * block.sums_pitch
 
     def clear() -> None:
         with e.loop(0, all_sums, e.lanes) as j:
             (block.sums + j).store(e.constant(0, real, e.lanes))
 
     clear()
-    with e.blocks(0, all_k, shared.blocks.depth) as (k_first, depth):
+    with e.blocks(0, all_k, launch.blocks.depth) as (k_first, depth):
         with e.loop(0, few_count) as i:
             line = few.line(DEPTH, few_first + i)
             with e.blocks(0, depth, WIDTH) as (k, live):  # zeros follow the last number
                 block.number_at(i, k).store(line.read(k_first + k, WIDTH, live))
         if structure.quantized:
-            lines = shared.blocks.m if structure.big_is_left else shared.blocks.n
-            reader = Reader(shared, block.big, structure.quantized, lines)
+            lines = launch.blocks.m if structure.big_is_left else launch.blocks.n
+            reader = Reader(launch, block.big, structure.quantized, lines)
             block.add_unpacked(reader, k_first, depth, structure.height)
         elif structure.big.along == DEPTH:
             block.add_dot_products(k_first, depth)
         else:
             block.add_scaled_lines(k_first, depth)
         if structure.total is DataType.f32:
-            carry(e, block.sums, all_sums, shared.area(shared.areas.carried).address, k_first < 1)
+            carry(e, block.sums, all_sums, launch.area(launch.areas.carried).address, k_first < 1)
             with e.when(k_first + depth < all_k):
                 clear()
     if structure.big_is_left:
@@ -171,7 +172,7 @@ class _Block(NamedTuple):
                         add(group, 1, is_raised=False, scales_first=True)
 
     def _are_moderate(self, depth: Value) -> Value:
-        """Whether all the numbers are. NaN stays NaN either way."""
+        """Whether all of the small factor is below `_MODERATE`. NaN stays NaN either way."""
         e = self.e
         largest = Variable(e.constant(0, F32, WIDTH))
         with e.loop(0, self.few_count) as i, e.loop(0, depth, WIDTH, may_unroll=False) as k:

@@ -12,7 +12,7 @@ from primlab.codegen.ir import I32, I64, Pointer, Value
 from primlab.codegen.loops import Access
 from primlab.codegen.matrices import SCALES, ZERO_POINTS, FactorStructure
 from primlab.engines.cpu.buffers import Buffer
-from primlab.engines.cpu.contract.table import POSITIONS, Shared
+from primlab.engines.cpu.contract.table import POSITIONS, LaunchTable
 
 _SLOT = "i64", (Rule, Rule)  # a tensor's address, and a rule for each axis
 VIEW_SIZE = word_count(_SLOT)
@@ -22,14 +22,14 @@ _SHORTEST_RUN = 8  # that is read as a vector, so that blocks of 8 channels are
 class View:
     """The current matrix of one slot."""
 
-    def __init__(self, shared: Shared, slot: Any, structure: ViewStructure) -> None:
-        self.e, self.shared, self.structure = shared.e, shared, structure
-        entry = self.e.pointer(shared.calls.views) + slot * VIEW_SIZE
+    def __init__(self, launch: LaunchTable, slot: Any, structure: ViewStructure) -> None:
+        self.e, self.launch, self.structure = launch.e, launch, structure
+        entry = self.e.pointer(launch.calls.views) + slot * VIEW_SIZE
         address, self.rules = entry.record(_SLOT)
         self.buffer = Buffer(self.e, address, structure.dtype)
-        self.origin = shared.area(shared.areas.origins)[slot]
+        self.origin = launch.area(launch.areas.origins)[slot]
         self.lists = {
-            axis: shared.listed(slot, axis)
+            axis: launch.listed(slot, axis)
             for axis, access in enumerate(structure.accesses)
             if access is Access.listed
         }
@@ -74,7 +74,7 @@ class Line(NamedTuple):
 
     def run_from(self, index: Value) -> Value:
         """How many elements of a listed line follow each other in memory."""
-        return self.view.shared.runs(self.view.lists[self.along])[index]
+        return self.view.launch.runs(self.view.lists[self.along])[index]
 
     def runs_on(self, index: Value, lanes: int, count: Value | None) -> Value:
         return self.run_from(index) >= (lanes if count is None else count)
@@ -132,32 +132,32 @@ class PaddedLine(NamedTuple):
 
     def read(self, index: Value, lanes: int, count: Value | None, numbers: Numbers) -> Value:
         """The `numbers` of the codes, and 0 for padding and from `count` on."""
-        e, shared = self.line.view.e, self.line.view.shared
+        e, launch = self.line.view.e, self.line.view.launch
 
         def in_pieces() -> Value:
             return e.joined([self._piece(*own, numbers) for own in _pieces(index, lanes, count)])
 
         def at_once() -> Value:
-            positions = (shared.low_halves() + index).load(lanes)
+            positions = (launch.low_halves() + index).load(lanes)
             positions += self.position.to(I32)
             x = numbers(self._run(index, lanes), index, lanes, None)
-            return e.where(shared.is_inside(positions, positions), x, 0)
+            return e.where(launch.is_inside(positions, positions), x, 0)
 
         if count is not None:
             return in_pieces()
-        is_small = shared.lists.tops < 2**32
+        is_small = launch.lists.tops < 2**32
         return e.choose(self._is_run(index, lanes, None) & is_small, at_once, in_pieces)
 
     def run_from(self, index: Value) -> Value:
         """How many elements have one position, or 0 if it is padding."""
-        shared, position = self.line.view.shared, self.position + self.positions[index]
-        length = shared.runs(self.positions)[index]
-        is_dense = shared.is_inside(position, position) & shared.lists.spacing.equals(1)
-        return shared.e.where(is_dense, length, 0)
+        launch, position = self.line.view.launch, self.position + self.positions[index]
+        length = launch.runs(self.positions)[index]
+        is_dense = launch.is_inside(position, position) & launch.lists.spacing.equals(1)
+        return launch.e.where(is_dense, length, 0)
 
     def _is_run(self, index: Value, lanes: int, count: Value | None) -> Value:
         """A run is loaded whole, with what lies where its padding would, if that is in bounds."""
-        first, lists = self.line.start + self.line.offset(index), self.line.view.shared.lists
+        first, lists = self.line.start + self.line.offset(index), self.line.view.launch.lists
         is_in_bounds = (first >= 0) & (first <= lists.reach - lanes * lists.spacing)
         return self.line.runs_on(index, lanes, count) & is_in_bounds
 
@@ -168,12 +168,12 @@ class PaddedLine(NamedTuple):
         def every_other() -> Value:
             return codes.shuffle(range(0, 2 * lanes, 2), buffer.load(first + lanes, lanes))
 
-        return view.e.choose(view.shared.lists.spacing > 1, every_other, lambda: codes)
+        return view.e.choose(view.launch.lists.spacing > 1, every_other, lambda: codes)
 
     def _piece(self, index: Value, lanes: int, count: Value | None, numbers: Numbers) -> Value:
         line, view, e = self.line, self.line.view, self.line.view.e
         positions = (self.positions + index).load(lanes) + self.position
-        wanted = view.shared.is_inside(positions, positions)
+        wanted = view.launch.is_inside(positions, positions)
         wanted = wanted if count is None else wanted & e.first_lanes(count, lanes)
 
         def by_lanes() -> Value:
@@ -190,13 +190,13 @@ class Factor:
     """Left or right, as the numbers that are multiplied: less zero points, and scaled."""
 
     def __init__(
-        self, shared: Shared, slot: Any, structure: FactorStructure, real: ir.Type
+        self, launch: LaunchTable, slot: Any, structure: FactorStructure, real: ir.Type
     ) -> None:
         self.real = real
         parts = {0: structure.values, ZERO_POINTS: structure.zero_points, SCALES: structure.scales}
-        self.views = {part: View(shared, slot + part, own) for part, own in parts.items() if own}
+        self.views = {part: View(launch, slot + part, own) for part, own in parts.items() if own}
         self._positions = [
-            shared.listed(POSITIONS, axis) for axis in range(2 * structure.is_padded)
+            launch.listed(POSITIONS, axis) for axis in range(2 * structure.is_padded)
         ]
 
     def line(self, along: int, at: Value) -> "FactorLine":

@@ -1,4 +1,4 @@
-"""The generator of map kernels: binary, eltwise, reorder and zero-pad, in any layout.
+"""The generator of map kernels, for any formula and any layouts.
 
 The kernel walks its share of each box of a loop plan, a tile of rows by columns at a time.
 """

@@ -56,7 +56,7 @@ class Map:
         usual = launching.threads_for(seconds * self._parts, threads)
         self.threads = launching.chosen_threads(usual, threads, knobs.claim())
         strided = elements * len(structure.operands(Access.strided))
-        self._seconds = seconds + strided * launching.SECONDS_A_STRIDED_ELEMENT
+        self.seconds = seconds + strided * launching.SECONDS_A_STRIDED_ELEMENT
         self.scratch_bytes = 0
         self._can_interleave = structure.can_interleave
         self._transposed = structure.operands(Access.transposed)
@@ -87,9 +87,8 @@ class Map:
             f"{routine.target.lanes} lanes in a vector. The loops follow the layout of "
             f"{self.operands[0].name}, and merge where every operand runs on."
         )
-        summary += " A dim that does not fill its last block needs nests of its own." * (
-            len(boxes) > 1
-        )
+        if len(boxes) > 1:
+            summary += " A dim that does not fill its last block needs nests of its own."
         lanes = min(routine.target.lanes, boxes[0].valid) if boxes else 0
         strides = boxes[0].lane.strides if lanes else [None] * len(self.operands)
         uses = {
@@ -105,9 +104,8 @@ class Map:
             title += " from " + ", ".join(f"{axis}={i}" for axis, i in corner)
         caption = f"{box.count_with_padding:,} elements, in tiles of {tile.rows} by {tile.columns}"
         outer = (loop for loop in (*box.outer, box.row) if loop.extent > 1)
-        note = "vector" + f", {box.lane.extent - box.valid} padding" * (
-            0 < box.valid < box.lane.extent
-        )
+        padding = box.lane.extent - box.valid
+        note = f"vector, {padding} padding" if box.valid and padding > 0 else "vector"
         steps = [For.of(loop, axes, self.operands) for loop in outer]
         steps.append(For.of(box.lane, axes, self.operands, note))
         return Nest(title, caption, steps, [operand.name for operand in self.operands])
@@ -127,11 +125,11 @@ class Map:
         header = Header(sum(len(own.tiles) for own in maps), max(map(len, nests), default=1))
         boxes = [own._boxes(memories, header.depth) for own in maps]
         table = launching.table_of([header, [*map(float, self.program.parameters)], boxes])
-        kernel, seconds = load(*self.routines), sum(own._seconds for own in maps)
+        kernel, seconds = load(*self.routines), sum(own.seconds for own in maps)
         return launching.launcher(kernel, table, self.threads, seconds, *memories.values())
 
     def _boxes(self, memories: Mapping[str, Memory], depth: int) -> list[object]:
-        """Their entries in the kernel's table."""
+        """The entries of its boxes in the launch table."""
         addresses = [
             0 if name == NUMBERING else memories[name].address for name in self.program.operands
         ]

@@ -33,8 +33,8 @@ class MapStructure(NamedTuple):
 
     @property
     def can_interleave(self) -> bool:
-        is_transposed, is_strided = map(self.operands, (Access.transposed, Access.strided))
-        return self.is_light and bool(is_transposed) and not is_strided
+        transposed, strided = map(self.operands, (Access.transposed, Access.strided))
+        return self.is_light and bool(transposed) and not strided
 
 
 class _Row(NamedTuple):
@@ -167,7 +167,7 @@ class Tile(NamedTuple):
             tile._write_four_rows(row, column, tops, write_row)
 
         with e.either(self.from_memory) as (far, near):
-            # Memory wants dst written in long runs. The caches want each source line used up.
+            # From memory, write dst in long runs. In the caches, use up each source line first.
             with far, e.loop(0, rows, 4) as row, e.loop(0, columns, STRIP) as column:
                 self._prefetch(row, column)
                 write(self, row, column)
@@ -239,11 +239,8 @@ class Tile(NamedTuple):
         below = self._replace(buffers=self._row(row).buffers)
         if self.structure.is_light and not is_rare:
             for i in range(4):
-                write(
-                    below._row(
-                        e.integer(i), {operand: own[i] for operand, own in transposed.items()}
-                    )
-                )
+                known = {operand: own[i] for operand, own in transposed.items()}
+                write(below._row(e.integer(i), known))
             return
         spilled = {operand: e.local(I32, 4 * lanes) for operand in transposed}
         for operand, rows in transposed.items():

@@ -43,7 +43,7 @@ class Line(NamedTuple):
     kept: Pointer
 
 
-class Spot(NamedTuple):
+class Position(NamedTuple):
     """Where a vector is."""
 
     line: Line
@@ -58,7 +58,7 @@ class Spot(NamedTuple):
 
 
 _Visit = Callable[[Value, int, Value | None], None]  # of a vector's column, lanes and live lanes
-_Values = Callable[[Spot], Evaluation]
+_Values = Callable[[Position], Evaluation]
 
 
 class Chunk(NamedTuple):
@@ -91,10 +91,10 @@ class Chunk(NamedTuple):
         if not pivot:
             return
 
-        def values(spot: Spot) -> Evaluation:
-            value_of = self._evaluation(spot)
+        def values(position: Position) -> Evaluation:
+            value_of = self._evaluation(position)
             if self.structure.is_kept:
-                spot.kept.store(value_of(pivot.term).spread(spot.lanes))
+                position.kept.store(value_of(pivot.term).spread(position.lanes))
             return value_of
 
         lanes = self.structure.lanes if pivot.op == "max" else _CHAINS * self.e.lanes
@@ -107,15 +107,15 @@ class Chunk(NamedTuple):
         terms = self.tile.terms
         pivot, folds, _ = terms.reducer
 
-        def values(spot: Spot) -> Evaluation:
+        def values(position: Position) -> Evaluation:
             if not terms.fetches_while_writing:
-                self._fetch_next_chunk(spot)
+                self._fetch_next_chunk(position)
             for store in terms.stores[:1]:
                 with self.e.when(self.fetches_output > 0):
-                    self._fetch(store.operand, spot, 0)
-            value_of = self._evaluation(spot, pivot.term if pivot else None)
+                    self._fetch(store.operand, position, 0)
+            value_of = self._evaluation(position, pivot.term if pivot else None)
             if self.structure.is_kept and terms.shared:
-                spot.kept.store(value_of(terms.shared).spread(spot.lanes))
+                position.kept.store(value_of(terms.shared).spread(position.lanes))
             return value_of
 
         chains = _CHAINS if len(folds) <= 2 else _CHAINS // 2  # all must stay in registers
@@ -126,12 +126,14 @@ class Chunk(NamedTuple):
         formula = terms.formula._replace(stores=terms.stores)
 
         def write(line: Line, column: Value, lanes: int, live: Value | None) -> None:
-            spot = Spot(line, column, lanes, live, of_row or self._of_columns(column, lanes))
+            position = Position(
+                line, column, lanes, live, of_row or self._of_columns(column, lanes)
+            )
             if terms.fetches_while_writing:
-                self._fetch_next_chunk(spot)
-            all_codes = self._evaluation(spot, terms.shared).stores(formula)
+                self._fetch_next_chunk(position)
+            all_codes = self._evaluation(position, terms.shared).stores(formula)
             for store, codes in zip(terms.stores, all_codes, strict=True):
-                self._store(store.operand, spot, codes.spread(lanes))
+                self._store(store.operand, position, codes.spread(lanes))
 
         with self._each_repeat() as repeat, self.e.loop(0, self._lines) as number:
             of_row = [] if self.structure.is_across else self._of_columns(number, 0)
@@ -210,11 +212,11 @@ class Chunk(NamedTuple):
                 with self._each_stretch(self._columns.rounded_down(lanes)) as (first, count):
                     stretch = running.start(lanes)
                     with e.loop(first, first + count, lanes) as column:
-                        running.step(stretch, values(Spot(line, column, lanes, None, of_row)))
+                        running.step(stretch, values(Position(line, column, lanes, None, of_row)))
                     running.add(totals, running.narrowed(stretch, narrow))
 
                 def add_last(column: Value, lanes: int, live: Value | None) -> None:
-                    running.step(totals, values(Spot(line, column, lanes, live, of_row)), live)
+                    running.step(totals, values(Position(line, column, lanes, live, of_row)), live)
 
                 self._last_vectors(lanes, add_last)
             for result, total in zip(results, running.narrowed(totals, 1), strict=True):
@@ -235,7 +237,7 @@ class Chunk(NamedTuple):
                 totals, of_rows = running.start(lanes), self._of_columns(column, lanes)
                 with e.loop(first, first + count) as number:
                     line = self._line(number, repeat)
-                    running.step(totals, values(Spot(line, column, lanes, live, of_rows)))
+                    running.step(totals, values(Position(line, column, lanes, live, of_rows)))
                 running.add(totals, [(result + column).load(lanes) for result in results])
                 for result, total in zip(results, totals, strict=True):
                     (result + column).store(total.value)
@@ -244,20 +246,20 @@ class Chunk(NamedTuple):
 
     # Memory
 
-    def _evaluation(self, spot: Spot, kept: Term | None = None) -> Evaluation:
+    def _evaluation(self, position: Position, kept: Term | None = None) -> Evaluation:
         """`kept` is the term that the sweep before left in scratch, if the kernel keeps any."""
         tile, formula = self.tile, self.structure.formula
 
         def index() -> Value:
             assert formula.numbering is not None
-            lanes = self.e.lane_numbers(spot.lanes, I64)
-            offsets = self._lane_offset(formula.numbering, spot)(lanes)
-            return spot.line.starts[formula.numbering] + offsets
+            lanes = self.e.lane_numbers(position.lanes, I64)
+            offsets = self._lane_offset(formula.numbering, position)(lanes)
+            return position.line.starts[formula.numbering] + offsets
 
-        known = list(zip(tile.terms.of_rows, spot.of_rows, strict=True))
+        known = list(zip(tile.terms.of_rows, position.of_rows, strict=True))
         if kept and self.structure.is_kept:
-            known.append((kept, spot.kept.load(spot.lanes)))
-        load = partial(self._load, spot)
+            known.append((kept, position.kept.load(position.lanes)))
+        load = partial(self._load, position)
         return Evaluation(self.e, formula.real, tile.parameters, load, index=index).knowing(known)
 
     def _offset(self, place: int, column: Value) -> Value:
@@ -269,46 +271,48 @@ class Chunk(NamedTuple):
         steps, jumps = operand.walks[0]
         return Jumps(steps, (1, *jumps[1:]) if is_contiguous else jumps).offset(column)
 
-    def _lane_offset(self, place: int, spot: Spot) -> LaneOffset:
-        return lambda lane: self._offset(place, spot.column + lane)
+    def _lane_offset(self, place: int, position: Position) -> LaneOffset:
+        return lambda lane: self._offset(place, position.column + lane)
 
-    def _load(self, spot: Spot, term: Load) -> Value:
-        place, lanes, live, most = term.operand, spot.lanes, spot.live, self.structure.lanes
+    def _load(self, position: Position, term: Load) -> Value:
+        place, lanes, live, most = term.operand, position.lanes, position.live, self.structure.lanes
         if lanes > most:
-            starts = (spot.column + lane for lane in range(0, lanes, most))
-            pieces = (spot._replace(column=start, lanes=most) for start in starts)
+            starts = (position.column + lane for lane in range(0, lanes, most))
+            pieces = (position._replace(column=start, lanes=most) for start in starts)
             return self.e.joined([self._load(piece, term) for piece in pieces])
-        buffer = spot.line.buffers[place].viewed_as(term.dtype)
-        access, offset = self.structure.accesses[place], self._offset(place, spot.column)
+        buffer = position.line.buffers[place].viewed_as(term.dtype)
+        access, offset = self.structure.accesses[place], self._offset(place, position.column)
         if access is Access.strided:
-            return buffer.gather(self._lane_offset(place, spot), lanes, live)
+            return buffer.gather(self._lane_offset(place, position), lanes, live)
         if access is Access.broadcast:
             return buffer.element(offset).spread(lanes)
         if live is None or self.e.can_mask(buffer.at(offset).element):
             return buffer.load(offset, lanes, live)
         return self.e.choose(  # a whole vector is quicker, if the buffer has one
-            spot.line.starts[place] + offset + lanes <= self.operands[place].size,
+            position.line.starts[place] + offset + lanes <= self.operands[place].size,
             lambda: buffer.load(offset, lanes),
             lambda: buffer.load(offset, lanes, live),
         )
 
-    def _fetch(self, place: int, spot: Spot, ahead: Value | int) -> None:
-        buffer = spot.line.buffers[place]
-        for lane in range(0, spot.lanes, 8 * ALIGNMENT // buffer.dtype.bits):
-            self.e.prefetch(buffer.at(self._offset(place, spot.column + lane) + ahead), level=2)
+    def _fetch(self, place: int, position: Position, ahead: Value | int) -> None:
+        buffer = position.line.buffers[place]
+        for lane in range(0, position.lanes, 8 * ALIGNMENT // buffer.dtype.bits):
+            self.e.prefetch(buffer.at(self._offset(place, position.column + lane) + ahead), level=2)
 
-    def _fetch_next_chunk(self, spot: Spot) -> None:
+    def _fetch_next_chunk(self, position: Position) -> None:
         for place in self.structure.prefetched:
-            self._fetch(place, spot, self.operands[place].ahead)
+            self._fetch(place, position, self.operands[place].ahead)
 
-    def _store(self, place: int, spot: Spot, codes: Value) -> None:
-        buffer, offset = spot.line.buffers[place], self._offset(place, spot.column)
+    def _store(self, place: int, position: Position, codes: Value) -> None:
+        buffer, offset = position.line.buffers[place], self._offset(place, position.column)
         if self.structure.accesses[place] is not Access.contiguous:
-            buffer.scatter(codes, self._lane_offset(place, spot), spot.live)
+            buffer.scatter(codes, self._lane_offset(place, position), position.live)
         elif place != self.tile.terms.stores[0].operand:
-            buffer.store(codes, offset, spot.live)
-        elif spot.live is None:
+            buffer.store(codes, offset, position.live)
+        elif position.live is None:
             buffer.store(codes, offset, streaming=self.streaming > 0)
         else:
-            to_the_end = (self._lines - spot.line.number) * self._columns - spot.column
-            buffer.store(codes, offset, self.e.where(self.may_overrun > 0, to_the_end, spot.live))
+            to_the_end = (self._lines - position.line.number) * self._columns - position.column
+            buffer.store(
+                codes, offset, self.e.where(self.may_overrun > 0, to_the_end, position.live)
+            )

@@ -129,10 +129,10 @@ class _Kernel:
         pairs = zip(self.offsets, row_strides, strict=True)
         origins = [Variable(offset + first_row * stride) for offset, stride in pairs]
         with self.e.loop(1, header.loops) as level:
-            turns, *strides = self._loop(level)
+            count, *strides = self._loop(level)
             for origin, stride in zip(origins, strides, strict=True):
-                origin.value += rest.value % turns * stride
-            rest.value //= turns
+                origin.value += rest.value % count * stride
+            rest.value //= count
         return Tile(
             self.e,
             self.structure,

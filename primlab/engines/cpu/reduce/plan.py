@@ -23,7 +23,7 @@ from primlab.ops.arguments import NUMBERING, Role
 from primlab.ops.program import Pass
 
 _SWEEP_WEIGHT = 3  # of a sweep through the data, as a formula counts
-_LONG_LINE = 512  # elements: hardware prefetches one that is read just once better than we do
+_LONG_LINE = 512  # elements: hardware prefetches so long a line best, if it is read once
 
 
 class Reduce:
@@ -52,7 +52,7 @@ class Reduce:
         weight = formula.weight + _SWEEP_WEIGHT * terms.sweeps
         seconds = elements * weight * launching.SECONDS_AN_INSTRUCTION
         strided = elements * accesses.count(Access.strided)
-        self._seconds = seconds + strided * launching.SECONDS_A_STRIDED_ELEMENT
+        self.seconds = seconds + strided * launching.SECONDS_A_STRIDED_ELEMENT
         available, knobs = threads, knobs.claim()
         threads = launching.offered_threads(seconds, available, knobs)
         would_keep = terms.shared is not None and (
@@ -100,9 +100,9 @@ class Reduce:
             return launching.launcher(kernel, table, threads, seconds, memories.values())
 
         if self.tiling.parts == 1:
-            return launcher(header, self.threads, self._seconds)
-        measure = launcher(header._replace(finishes=False), self.threads, self._seconds)
-        share = (self.threads, self._seconds) if self.terms.stores else (1, 0.0)
+            return launcher(header, self.threads, self.seconds)
+        measure = launcher(header._replace(finishes=False), self.threads, self.seconds)
+        share = (self.threads, self.seconds) if self.terms.stores else (1, 0.0)
         return launching.in_turn([measure, launcher(header._replace(measures=False), *share)])
 
     def _header(self, addresses: list[int], scratch: int) -> Header:

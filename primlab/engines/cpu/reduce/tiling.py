@@ -19,7 +19,7 @@ TASK = 2**23  # a longer one would delay Cancel
 _SHORTEST_LINE, _LINE, _LINE_READ_ONCE = 64, 512, 2048  # across rows
 
 _MOST_LINES, _MOST_REPEATS = 4096, 512  # of a chunk: f32 totals over more would drift
-_TWICE = 1.5  # at most: the time of softmax if it computes exp twice, over that if it keeps it
+_RECOMPUTING = 1.5  # the most that computing exp twice slows softmax, against keeping it
 _MOST_TASKS = 256  # where each leaves its states in scratch
 
 
@@ -88,11 +88,11 @@ def tiling_of(
         return Tiling(is_across, width, extents, size, tiles, whole, 1, False)
 
     def excess(tiling: Tiling) -> float:
-        """At most."""
+        """A bound on the work of the busiest thread, over an equal share."""
         chunks = math.prod(tiling.chunks)
-        turns = ceil_div(tiling.tiles * tiling.parts, threads)
-        run = ceil_div(min(turns, tiling.parts) * chunks, tiling.parts) * math.prod(tiling.chunk)
-        busiest = tiling.tile_rows * min(run, length) * max(1, turns / tiling.parts)
+        rounds = ceil_div(tiling.tiles * tiling.parts, threads)
+        run = ceil_div(min(rounds, tiling.parts) * chunks, tiling.parts) * math.prod(tiling.chunk)
+        busiest = tiling.tile_rows * min(run, length) * max(1, rounds / tiling.parts)
         return busiest * threads / max(1, inner * math.prod(outer) * length)
 
     shortest = (_LINE_READ_ONCE if reads_once else _SHORTEST_LINE) if is_across else 1
@@ -104,7 +104,7 @@ def tiling_of(
         longest = LONGEST_KEPT // round_up(tiling.tile_rows, multiple)
         has_idle_threads = 3 * tiling.tiles <= threads  # worth computing the term twice
         if threads > sharing.TUNED_THREADS and not is_across:
-            has_idle_threads = length > CHUNK and excess(tiling) > _TWICE
+            has_idle_threads = length > CHUNK and excess(tiling) > _RECOMPUTING
         if _chunk(tiling, longest) == whole and not has_idle_threads:
             return tiling._replace(is_kept=True)
 

@@ -24,7 +24,9 @@ class Blocking(NamedTuple):
     box: Dims
 
 
-class Demands(NamedTuple):
+class Sizing(NamedTuple):
+    """What the size of an item depends on."""
+
     batch: int
     channels: int
     lanes: int

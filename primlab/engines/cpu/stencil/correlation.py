@@ -4,9 +4,9 @@ import ctypes
 from collections.abc import Mapping
 
 from primlab.engines.cpu import launching
-from primlab.engines.cpu.stencil.items import Items, storing
+from primlab.engines.cpu.stencil.items import StencilKernel, storing
 from primlab.engines.cpu.stencil.spans import Span, by_tap
-from primlab.engines.cpu.stencil.steps import Step
+from primlab.engines.cpu.stencil.steps import StencilStep
 from primlab.engines.cpu.stencil.table import Folding, Item
 from primlab.engines.cpu.stencil.views import View, tensor_view, weights_view
 from primlab.engines.cpu.target import Target
@@ -18,7 +18,7 @@ from primlab.ops.formula import Load, Total
 from primlab.ops.stencil import Reach, Stencil
 
 
-class Correlation(Items):
+class Correlation(StencilKernel):
     """Each thread has its own sums, which are added last.
 
     It is a fold too: its places are the taps, and its weights are the other tensor.
@@ -30,20 +30,20 @@ class Correlation(Items):
         super().__init__(stencil, stencil.against, target, threads, knobs)
         real, kernel = self.real, tuple(taps.kernel for taps in self.taps)
         pitch = round_up(self.channels.total, self.channels.lanes)
-        sums = self._room("sums", real, kernel, pitch)
+        sums = self._allocate("sums", real, kernel, pitch)
         self._sums_bytes = self.thread_bytes
         places = [[span.places for span in own] for own in self.spans]
         self.steps.append(self._copy([tensor_view(stencil.against)], real, places))
         against, source = self.steps[0].operands[0], self._source(stencil, self.spans)
         self.steps.append(
-            Step(
+            StencilStep(
                 storing(Total() + Load(0, real), real, real),
                 [sums],
                 list(map(by_tap, self.taps, self.spans)),
                 self.channels,
                 folding=Folding("add", source.dtype, real, has_weights=True),
                 source=source,
-                steps=tuple(
+                source_steps=tuple(
                     t.advance * s for t, s in zip(self.taps, source.strides(), strict=True)
                 ),
                 tap_strides=against.strides(),
@@ -54,20 +54,20 @@ class Correlation(Items):
         self._last = self._over_threads(sums, weights_view(stencil.weights), kernel)
         self._spare.append(self._last)
 
-    def _over_threads(self, sums: View, result: View, kernel: Dims) -> Step:
+    def _over_threads(self, sums: View, result: View, kernel: Dims) -> StencilStep:
         taps = self._tap_list((self.threads, 1, 1))  # before the size of scratch is read
 
         def span(size: int, taps: int) -> list[Span]:
             return [Span(range(size), range(size), tuple(Reach(k, taps) for k in range(size)))]
 
-        return Step(
+        return StencilStep(
             storing(Total(), result.dtype, self.real),
             [result],
             list(map(span, kernel, (self.threads, 1, 1))),
             self.channels,
             folding=Folding("add", self.real, self.real),
             source=sums,
-            steps=(self.thread_bytes * 8 // self.real.bits, 0, 0),
+            source_steps=(self.thread_bytes * 8 // self.real.bits, 0, 0),
             **taps,
         )
 

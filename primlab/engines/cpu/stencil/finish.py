@@ -94,9 +94,8 @@ class Finish(NamedTuple):
         offsets = [tile.offset(0, vector) for vector in range(tile.width)]
         has_transposed = Access.transposed in accesses
         if has_transposed or self.structure.dtypes[0].bits < 32 or not totals:
-            for (place, vector), own in (
-                reversed(codes.items()) if has_transposed else codes.items()
-            ):
+            ordered = reversed(codes.items()) if has_transposed else codes.items()
+            for (place, vector), own in ordered:
                 dst[place].store(own, offsets[vector])
             return
         with e.either(self.streaming) as branches:

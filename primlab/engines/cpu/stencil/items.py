@@ -11,13 +11,13 @@ from typing import Any
 from primlab.codegen.loops import Access
 from primlab.engines.cpu import launching
 from primlab.engines.cpu.compiler import Routine, load
-from primlab.engines.cpu.stencil.blocking import Demands
+from primlab.engines.cpu.stencil.blocking import Sizing
 from primlab.engines.cpu.stencil.driver import Call, Work, emit_stencil
 from primlab.engines.cpu.stencil.fold import TAP_WORDS
 from primlab.engines.cpu.stencil.kernel import emit_step
 from primlab.engines.cpu.stencil.outline import outline_of
 from primlab.engines.cpu.stencil.spans import Span, cut, spans_of
-from primlab.engines.cpu.stencil.steps import Channels, Step
+from primlab.engines.cpu.stencil.steps import Channels, StencilStep
 from primlab.engines.cpu.stencil.table import LONE_VECTORS, Item
 from primlab.engines.cpu.stencil.views import View, padded, scratch_view, tensor_view
 from primlab.engines.cpu.target import Target
@@ -52,7 +52,7 @@ def _accumulator(stencil: Stencil) -> DataType:
     return DataType.f32 if is_exact else stencil.accumulator
 
 
-class Items:
+class StencilKernel:
     """One launch, in which each item goes through some steps."""
 
     def __init__(
@@ -72,12 +72,12 @@ class Items:
         self.channels = Channels(total, lanes, lanes)
         points = self.batch * round_up(total, lanes) * math.prod(t.places for t in self.taps)
         self._points, self._depth = points, math.prod(taps.most for taps in self.taps)
-        knobs, usual = knobs.claim(), launching.threads_for(self._seconds(4), threads)
+        knobs, usual = knobs.claim(), launching.threads_for(self._estimate(4), threads)
         self.threads = launching.chosen_threads(usual, threads, knobs)
         self.is_channels_last = view.strides()[-1] >= total
         self._packs = self._chosen_packing(knobs)
         is_staged = any(map(self._is_staged, filter(None, (stencil, stencil.chooser))))
-        chunk, self.box = Demands(
+        chunk, self.box = Sizing(
             self.batch,
             total,
             lanes,
@@ -92,52 +92,56 @@ class Items:
         self.spans = [
             spans_of(t, cut(t.places, n)) for t, n in zip(self.taps, self.box, strict=True)
         ]
-        self.steps: list[Step] = []
-        self._spare: list[Step] = []  # compiled too, since other sizes will need them
+        self.steps: list[StencilStep] = []
+        self._spare: list[StencilStep] = []  # compiled too, since other sizes will need them
         self.thread_bytes = self.scratch_bytes = 0
 
     def _view(self, argument: Argument) -> View:
         view = tensor_view(argument)
         return view.with_batch_as_channels(self._merged) if self._merged else view
 
-    def _seconds(self, weight: int) -> float:
+    def _estimate(self, weight: int) -> float:
         return self._points * (self._depth + weight) * launching.SECONDS_AN_INSTRUCTION
+
+    @property
+    def seconds(self) -> float:
+        return self._estimate(4 * len(self.steps) + self.steps[-1].formula.weight)
 
     @property
     def routines(self) -> tuple[Routine, ...]:
         own = (self._routine(step) for step in (*reversed(self.steps), *self._spare))
         return *own, Routine(emit_stencil, None, self.target)
 
-    def _routine(self, step: Step) -> Routine:
+    def _routine(self, step: StencilStep) -> Routine:
         return Routine(emit_step, step.structure, self.target)
 
-    def _use(self, thread_bytes: int) -> None:
+    def _set_scratch(self, thread_bytes: int) -> None:
         self.thread_bytes, self.scratch_bytes = thread_bytes, thread_bytes * self.threads
 
-    def _room(self, name: str, dtype: DataType, shape: Dims, chunk: int = 0) -> View:
-        """A tile may read past the last channel."""
+    def _allocate(self, name: str, dtype: DataType, shape: Dims, chunk: int = 0) -> View:
+        """A view in each thread's scratch, with a margin: a tile reads past the last channel."""
         chunk, start = chunk or self.channels.chunk, self.thread_bytes
         size = dtype.bytes_for(math.prod(shape) * chunk + LONE_VECTORS * self.channels.lanes)
-        self._use(start + round_up(size, ALIGNMENT))
+        self._set_scratch(start + round_up(size, ALIGNMENT))
         return scratch_view(name, dtype, start, shape, chunk)
 
     def _tap_list(self, most: Dims) -> dict[str, Any]:
         """The fields of a step whose windows have at most so many taps along each dim."""
-        return {"most_taps": most, "taps": self._room("", DataType.f64, most, TAP_WORDS).start}
+        return {"most_taps": most, "taps": self._allocate("", DataType.f64, most, TAP_WORDS).start}
 
     def _copy(
         self, views: Sequence[View], dtype: DataType, parts: Sequence[Sequence[range]]
-    ) -> Step:
+    ) -> StencilStep:
         """The step that stages the first of some views, less the second if there is one."""
         shape = tuple(max(1, *map(len, own)) for own in parts)
         first, *others = (Load(place, view.dtype) for place, view in enumerate(views, 1))
         formula = storing(first - others[0] if others else first, dtype, self.real)
         spans = [[Span(part) for part in own] for own in parts]
-        staged = self._room(views[0].name, dtype, shape)
-        step = Step(formula, [staged, *views], spans, self.channels)
+        staged = self._allocate(views[0].name, dtype, shape)
+        step = StencilStep(formula, [staged, *views], spans, self.channels)
         return step._replace(is_in_order=self._is_wide(step))
 
-    def _is_wide(self, step: Step) -> bool:
+    def _is_wide(self, step: StencilStep) -> bool:
         """Whether each place has enough channels in a row to fill a tile."""
         _, chunk, lanes = self.channels
         return step.structure.is_dense and chunk >= LONE_VECTORS * lanes
@@ -185,7 +189,7 @@ class Items:
             self.steps.append(step)
             return step.operands[0]
         self._spare.append(step)
-        self._use(used)
+        self._set_scratch(used)
         return views[0]
 
     def _extents(self) -> Item:
@@ -194,7 +198,7 @@ class Items:
 
     def _launch(
         self,
-        steps: Sequence[Step],
+        steps: Sequence[StencilStep],
         extents: Item,
         memories: Mapping[str, Memory],
         scratch: int,
@@ -217,8 +221,8 @@ class Items:
         return launching.launcher(driver, table, threads, seconds, kept)
 
     def bind(self, memories: Mapping[str, Memory], scratch: int) -> Launch:
-        seconds = self._seconds(4 * len(self.steps) + self.steps[-1].formula.weight)
-        return self._launch(self.steps, self._extents(), memories, scratch, self.threads, seconds)
+        extents = self._extents()
+        return self._launch(self.steps, extents, memories, scratch, self.threads, self.seconds)
 
     def outline(self, axes: Sequence[str]) -> Outline:
         outline = outline_of(self.steps, self._extents(), self.box, self.stencil, self.threads)

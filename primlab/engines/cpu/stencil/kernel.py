@@ -78,8 +78,8 @@ class _StepWriter:
         e, bands, outer, inner = self.e, (deep, down, across), down, across
         has_coefficients = self.folder and self.folder.folding.has_coefficients
         if self.folder and not has_coefficients:  # in a narrow band, tiles run down the column
-            is_upright = (across.size < PLACES) & (down.size >= PLACES)
-            outer, inner = _either(is_upright, across, down), _either(is_upright, down, across)
+            goes_down = (across.size < PLACES) & (down.size >= PLACES)
+            outer, inner = _either(goes_down, across, down), _either(goes_down, down, across)
         window = Window(math.prod(b.taps for b in bands), sum(b.first_tap for b in bands))
         with e.loop(0, deep.size) as plane, e.loop(0, outer.size) as row:
             ends = self._places(deep).at(plane), self._places(outer).at(row)

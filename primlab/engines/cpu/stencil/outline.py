@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from primlab.codegen.loops import Access
-from primlab.engines.cpu.stencil.steps import Step
+from primlab.engines.cpu.stencil.steps import StencilStep
 from primlab.engines.cpu.stencil.table import PLACES, VECTORS, Item
 from primlab.engines.outline import For, Nest, Outline, Use, on_threads
 from primlab.memory.dims import Dims, ceil_div, format_dims
@@ -13,7 +13,7 @@ from primlab.ops.stencil import Stencil
 
 
 def outline_of(
-    steps: Sequence[Step], extents: Item, box: Dims, stencil: Stencil, threads: int
+    steps: Sequence[StencilStep], extents: Item, box: Dims, stencil: Stencil, threads: int
 ) -> Outline:
     total, chunk, lanes = steps[-1].channels
     count = len(stencil.taps)
@@ -31,7 +31,7 @@ def outline_of(
         summary += " Each thread sums over its own items, and these sums are added last."
 
     items = zip(("n", "c", *axes), (*extents[:2], *extents[-count:]), strict=True)
-    loops = [For(axis, turns, "items") for axis, turns in items if turns > 1]
+    loops = [For(axis, extent, "items") for axis, extent in items if extent > 1]
     places, taps = list(zip(axes, box, strict=True)), [own.most for own in stencil.taps]
     window = [(f"k{axis}", most) for axis, most in zip(axes, taps, strict=True)]
     (*rows, (across, length)), inner = (window, places) if stencil.against else (places, window)

@@ -5,9 +5,15 @@ from collections.abc import Sequence
 
 from primlab import host
 from primlab.codegen.loops import Access
-from primlab.engines.cpu.stencil.items import EXACT_IN_F32, MUCH_REUSE, Items, Spans, storing
+from primlab.engines.cpu.stencil.items import (
+    EXACT_IN_F32,
+    MUCH_REUSE,
+    Spans,
+    StencilKernel,
+    storing,
+)
 from primlab.engines.cpu.stencil.spans import spans_of
-from primlab.engines.cpu.stencil.steps import Step
+from primlab.engines.cpu.stencil.steps import StencilStep
 from primlab.engines.cpu.stencil.table import DENSE_VECTORS, VECTORS, Folding
 from primlab.engines.cpu.stencil.views import View, padded, weights_view
 from primlab.engines.cpu.target import Target
@@ -35,7 +41,7 @@ def with_blocked_weights(descriptor: Descriptor, name: str, target: Target) -> D
     )
 
 
-class Fold(Items):
+class Fold(StencilKernel):
     """A stencil's result, through the formula."""
 
     def __init__(
@@ -57,7 +63,7 @@ class Fold(Items):
             step = self._with_choices(step, stencil.chooser)
         self.steps.append(step._replace(is_in_order=self._goes_in_order(step)))
 
-    def _goes_in_order(self, step: Step) -> bool:
+    def _goes_in_order(self, step: StencilStep) -> bool:
         """Hardware prefetches best when memory is read in order, which tiles of places upset."""
         across, (_, chunk, lanes) = self.taps[-1], self.channels
         if self.stencil.weights and across.advance == across.step == across.period:
@@ -68,30 +74,30 @@ class Fold(Items):
 
     def _fold(
         self, stencil: Stencil, spans: Spans, formula: Formula, operands: Sequence[View]
-    ) -> Step:
+    ) -> StencilStep:
         source, taps = self._source(stencil, spans), padded(stencil.taps, Taps.identity(1))
         has_weights, has_coefficients = bool(stencil.weights), stencil.has_coefficients
-        return Step(
+        return StencilStep(
             formula,
             operands,
             spans,
             self.channels,
             folding=Folding(stencil.fold, source.dtype, self.real, has_weights, has_coefficients),
             source=source,
-            steps=tuple(t.step * s for t, s in zip(taps, source.strides(), strict=True)),
+            source_steps=tuple(t.step * s for t, s in zip(taps, source.strides(), strict=True)),
             tap_steps=tuple(t.tap_step for t in taps),
             initial=stencil.initial,
             **self._tap_list(tuple(own.most for own in taps)),
         )
 
-    def _with_choices(self, step: Step, chooser: Stencil) -> Step:
+    def _with_choices(self, step: StencilStep, chooser: Stencil) -> StencilStep:
         """Add the step that finds which tap each window took, for the windows of one item."""
         taps, real = padded(chooser.taps, Taps.identity(1)), self.real
         kernel = tuple(own.kernel for own in taps)
         if math.prod(kernel) > EXACT_IN_F32:
             raise Unimplemented(f"a window has more than {EXACT_IN_F32} taps")
         windows = [[span.read for span in own] for own in self.spans]
-        choices = self._room("choices", real, tuple(max(1, *map(len, own)) for own in windows))
+        choices = self._allocate("choices", real, tuple(max(1, *map(len, own)) for own in windows))
         spans, numbers = list(map(spans_of, taps, windows)), dense_strides(kernel)
         choose = self._fold(chooser, spans, storing(Total(), real, real), [choices])
         assert choose.source
@@ -99,10 +105,7 @@ class Fold(Items):
         folding = Folding("choose", choose.source.dtype, real)
         choose = choose._replace(folding=folding, initial=-math.inf)
         self.steps.append(choose._replace(tap_strides=numbers, is_in_order=self._is_wide(choose)))
-        folding, distance = (
-            Folding("chosen", real, real),
-            choices.start - step.source.start,
-        )
+        folding, distance = Folding("chosen", real, real), choices.start - step.source.start
         return step._replace(folding=folding, tap_strides=numbers, weights=distance)
 
     def _streams(self, result: Argument) -> bool:

@@ -34,7 +34,7 @@ class Channels(NamedTuple):
     lanes: int
 
 
-class Step(NamedTuple):
+class StencilStep(NamedTuple):
     formula: Formula
     operands: Sequence[View]
     spans: Sequence[Sequence[Span]]  # along each dim, one for each that the items have
@@ -45,11 +45,11 @@ class Step(NamedTuple):
     # If it folds a source:
     folding: Folding | None = None
     source: View | None = None
-    steps: Dims = (0,) * DIMS  # from tap to tap, in elements of the source
+    source_steps: Dims = (0,) * DIMS  # from tap to tap, in elements of the source
     tap_strides: Dims = (0,) * DIMS  # in the weights, from one tap number to the next
     tap_steps: Dims = (1,) * DIMS  # in tap numbers
-    weights: int = 0
-    initial: float = 0.0
+    weights: int = 0  # where they start in scratch memory
+    initial: float = 0.0  # of each total
     most_taps: Dims = (0,) * DIMS
     taps: int = 0  # where their list goes in scratch memory
     is_in_order: bool = False
@@ -90,13 +90,13 @@ class Step(NamedTuple):
             streaming=self.streaming and address % (VECTORS * lanes * 4) == 0,
             initial=float(self.initial),
         )
+        weight_steps = [a * b for a, b in zip(self.tap_strides, self.tap_steps, strict=True)]
         dims = [
-            Dim(self._spans(d, kept), most, self.steps[d], self.tap_strides[d] * self.tap_steps[d])
+            Dim(self._spans(d, kept), most, self.source_steps[d], weight_steps[d])
             for d, most in enumerate(self.most_taps)
         ]
-        kept.append(
-            table := launching.table_of([header, [*map(float, self.parameters)], locations, dims])
-        )
+        table = launching.table_of([header, [*map(float, self.parameters)], locations, dims])
+        kept.append(table)
         return table
 
     def _most_lone(self, structure: StepStructure) -> int:
@@ -133,14 +133,11 @@ class Step(NamedTuple):
         addresses = np.zeros(len(places), np.int64)
         if folding and folding.has_coefficients:
             each = [reach.coefficients or (1.0,) * reach.length for reach in reaches]
-            kept.append(
-                shares := np.array([x for own in each for x in own], folding.accumulator.numpy)
-            )
+            shares = np.array([x for own in each for x in own], folding.accumulator.numpy)
+            kept.append(shares)
             addresses += shares.ctypes.data + shares.itemsize * np.cumsum([0, *map(len, each)])[:-1]
-        records, members = (
-            np.column_stack([*columns, addresses]),
-            dict[tuple[int, int], list[int]](),
-        )
+        records = np.column_stack([*columns, addresses])
+        members: dict[tuple[int, int], list[int]] = {}
         for place, reach in enumerate(reaches):
             members.setdefault((reach.length, reach.tap * self.tap_strides[dim]), []).append(place)
         bands = []

@@ -48,11 +48,8 @@ class View(NamedTuple):
 
     def with_batch_as_channels(self, channels: int) -> "View":
         """As one image that has the channels of all, one image after the other."""
-        stride, period, within = (
-            self.batch.stride,
-            len(self.batch.within),
-            np.array(self.batch.within),
-        )
+        stride, within = self.batch.stride, np.array(self.batch.within)
+        period = len(within)
 
         def offsets(index: Any) -> Any:
             n, c = divmod(index, channels)
@@ -96,7 +93,6 @@ def tensor_view(argument: Argument) -> View:
     """The view of a tensor with the dims (n, c, spatial...)."""
     md = argument.md
     batch = axis_of(argument, 0, md.dims[0]) if md.dims[0] > 1 else Axis()
-
     period = math.lcm(*edges_along(argument, 1))
 
     def channels(index: Any) -> Any:

@@ -7,12 +7,7 @@ from primlab.engines.cpu.contract.arithmetic import Arithmetic
 from primlab.engines.cpu.winograd.table import MAX_DEPTH, STAGE_ROW, Areas, Blocks, Shape
 from primlab.engines.knobs import Extent, Knobs
 from primlab.memory.buffer import ALIGNMENT
-from primlab.memory.dims import (
-    ceil_div,
-    part_size,
-    part_size_within,
-    round_up,
-)
+from primlab.memory.dims import ceil_div, part_size, part_size_within, round_up
 from primlab.ops.winograd import Winograd
 
 _COLUMNS = 32

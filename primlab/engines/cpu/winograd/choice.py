@@ -14,7 +14,7 @@ from primlab.ops.descriptor import Descriptor
 from primlab.ops.winograd import TAPS, VARIANTS
 
 _MARGIN = 1.15  # the gain that is worth a larger error, and covers the roughness of the prices
-# What the direct kernel cannot do without, for a vector, in multiply-adds of its hot loop.
+# The least that the direct kernel pays for a vector of each, in multiply-adds of its hot loop.
 _READING_WEIGHTS, _WRITING_RESULTS = 2, 6
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from primlab.codegen.ir import Value
 from primlab.engines.cpu.emitter import CpuEmitter
-from primlab.engines.cpu.winograd.table import RUN, Shared
+from primlab.engines.cpu.winograd.table import RUN, LaunchTable
 from primlab.ops.winograd import TAPS, Winograd
 
 
@@ -38,12 +38,12 @@ class _Item:
         self, e: CpuEmitter, structure: DriverStructure, table: Value, thread: Value, item: Value
     ) -> None:
         self.e, self.table, (self.winograd, self.panel_width, self.tile_rows) = e, table, structure
-        self.shared = shared = Shared(e, table)
-        shape, blocks = shared.shape, shared.blocks
-        self.stage = shared.calls.scratch + thread * shared.areas.end
+        self.launch = launch = LaunchTable(e, table)
+        shape, blocks = launch.shape, launch.blocks
+        self.stage = launch.calls.scratch + thread * launch.areas.end
         self.patches, self.weights, self.totals = (
             self.stage + at
-            for at in (shared.areas.patches, shared.areas.weights, shared.areas.totals)
+            for at in (launch.areas.patches, launch.areas.weights, launch.areas.totals)
         )
         across = (shape.columns + blocks.span - 1) // blocks.span
         down = (shape.tiles + blocks.tiles - 1) // blocks.tiles
@@ -55,7 +55,7 @@ class _Item:
 
     @contextlib.contextmanager
     def _runs(self) -> Iterator[_Run]:
-        e, shape, side = self.e, self.shared.shape, self.winograd.tile
+        e, shape, side = self.e, self.launch.shape, self.winograd.tile
         first, stop, across = self.first_tile, self.first_tile + self.tiles, shape.tiles_across
         with e.loop(first // across, (stop + across - 1) // across) as row:
             start, end = (row * across).at_least(first), ((row + 1) * across).at_most(stop)
@@ -64,35 +64,30 @@ class _Item:
                 yield _Run(tile - first, count, image, y, (tile - row * across) * side)
 
     def _patches_from(self, channel: Value) -> Value:
-        block_bytes = self.shared.areas.patches_step * self.winograd.positions
-        return self.patches + channel // self.shared.blocks.depth * block_bytes
+        block_bytes = self.launch.areas.patches_step * self.winograd.positions
+        return self.patches + channel // self.launch.blocks.depth * block_bytes
 
     def transform_patches(self) -> None:
-        e, shared, winograd = self.e, self.shared, self.winograd
-        shape, calls, tile_step = shared.shape, shared.calls, shared.blocks.depth * 4
-        with self._runs() as run, e.blocks(0, shape.depth, shared.blocks.depth) as (first, depth):
+        e, launch, winograd = self.e, self.launch, self.winograd
+        shape, calls, tile_step = launch.shape, launch.calls, launch.blocks.depth * 4
+        with self._runs() as run, e.blocks(0, shape.depth, launch.blocks.depth) as (first, depth):
             rows = run.y - shape.top, winograd.patch
             across = run.x - shape.left, run.tiles * winograd.tile + (TAPS - 1)
             channels = self.group * shape.depth + first, depth
             e.run(calls.stage, self.table, self.stage, run.image, *rows, *across, *channels)
             patches = self._patches_from(first) + run.place * tile_step
-            steps = tile_step, shared.areas.patches_step
+            steps = tile_step, launch.areas.patches_step
             e.run(calls.transform_patches, self.stage, run.tiles, depth, patches, *steps)
 
     def multiply(self, first_column: Value, columns: Value) -> None:
-        e, shared = self.e, self.shared
-        blocks, areas, calls = shared.blocks, shared.areas, shared.calls
-        row_bytes, tile_step, totals_step = (
-            self.panel_width * 4,
-            blocks.depth * 4,
-            blocks.columns * 4,
-        )
+        e, launch = self.e, self.launch
+        blocks, areas, calls = launch.blocks, launch.areas, launch.calls
+        row_bytes = self.panel_width * 4
+        tile_step, totals_step = blocks.depth * 4, blocks.columns * 4
         # With no channels there is still one step, so that the totals are cleared.
-        with e.loop(0, shared.shape.depth.at_least(1), blocks.depth) as first:
-            depth, patches = (
-                (shared.shape.depth - first).at_most(blocks.depth),
-                self._patches_from(first),
-            )
+        with e.loop(0, launch.shape.depth.at_least(1), blocks.depth) as first:
+            depth = (launch.shape.depth - first).at_most(blocks.depth)
+            patches = self._patches_from(first)
             block = self.group, first_column, columns, first, depth
             e.run(calls.transform_weights, self.table, self.weights, *block)
             with (
@@ -111,13 +106,11 @@ class _Item:
                 )
 
     def finish(self, first_column: Value, columns: Value) -> None:
-        e, shared, side = self.e, self.shared, self.winograd.tile
-        shape, calls, tile_step = shared.shape, shared.calls, shared.blocks.columns * 4
+        e, launch, side = self.e, self.launch, self.winograd.tile
+        shape, calls, tile_step = launch.shape, launch.calls, launch.blocks.columns * 4
         with self._runs() as run:
-            totals, steps = (
-                self.totals + run.place * tile_step,
-                (tile_step, shared.areas.totals_step),
-            )
+            totals = self.totals + run.place * tile_step
+            steps = tile_step, launch.areas.totals_step
             e.run(calls.transform_totals, self.stage, run.tiles, columns, totals, *steps)
             rows = run.y, (shape.height - run.y).at_most(side)
             across = run.x, (shape.width - run.x).at_most(run.tiles * side)
@@ -133,7 +126,7 @@ def emit_driver(
     part: Value,
     parts: Value,
 ) -> None:
-    blocks = Shared(e, table).blocks
+    blocks = LaunchTable(e, table).blocks
     with e.loop(part, blocks.items, parts) as number:
         item = _Item(e, structure, table, thread, number)
         item.transform_patches()

@@ -6,7 +6,16 @@ from primlab.codegen.evaluation import evaluate
 from primlab.codegen.ir import F32, F64, I64, Value
 from primlab.engines.cpu.emitter import CpuEmitter
 from primlab.engines.cpu.tensors import Tensor, TensorStructure
-from primlab.engines.cpu.winograd.table import FIRST_OPERAND, PIXEL, STAGE_ROW, C, H, N, Shared, W
+from primlab.engines.cpu.winograd.table import (
+    FIRST_OPERAND,
+    PIXEL,
+    STAGE_ROW,
+    C,
+    H,
+    LaunchTable,
+    N,
+    W,
+)
 from primlab.ops.formula import Formula, Load
 
 
@@ -28,15 +37,15 @@ def emit_finish(
     first: Value,
     channels: Value,
 ) -> None:
-    shared, formula, lanes = Shared(e, table), structure.formula, e.lanes
-    shape, along = shared.shape, structure.operands[0].along
+    launch, formula, lanes = LaunchTable(e, table), structure.formula, e.lanes
+    shape, along = launch.shape, structure.operands[0].along
     across = W if along == C else C
     tensors = [
-        Tensor.of(e, shared.calls.tensors, FIRST_OPERAND + place, own).at(N, image)
+        Tensor.of(e, launch.calls.tensors, FIRST_OPERAND + place, own).at(N, image)
         for place, own in enumerate(structure.operands)
     ]
     parameters = [
-        e.pointer(shared.calls.parameters, F64)[i] for i in range(formula.parameter_count)
+        e.pointer(launch.calls.parameters, F64)[i] for i in range(formula.parameter_count)
     ]
     starts, counts, staged = {C: first, W: left}, {C: channels, W: width}, {C: 1, W: PIXEL}
     logical = {C: shape.height * shape.width, W: 1}
@@ -61,9 +70,8 @@ def emit_finish(
                     return e.vector([totals[(k + lane) * PIXEL] for lane in range(lanes)])
 
                 def index() -> Value:
-                    row = (
-                        image * shape.groups * shape.columns * logical[C] + (top + i) * shape.width
-                    )
+                    row = image * shape.groups * shape.columns * logical[C]
+                    row += (top + i) * shape.width
                     line = row + (starts[across] + j) * logical[across]
                     return line + (e.lane_numbers(lanes, I64) + at) * logical[along]
 

@@ -28,8 +28,6 @@ from primlab.memory.dtypes import DataType
 from primlab.ops.convolution import ConvolutionPass
 from primlab.ops.program import Program
 
-_SECONDS_A_VECTOR = 2e-10  # of multiply-adds; a rough guide for threads and slices
-
 
 def arithmetic_on(target: Target) -> Arithmetic:
     return Arithmetic.on(target, Product.plain, DataType.f32)
@@ -67,8 +65,8 @@ class WinogradKernel:
         planned = self.shape, self.winograd, self.arithmetic, self._prices()
         self.cost = blocking_of(*planned, 1, Knobs(), extents).cost
         finishing = result.count * program.formula.weight * launching.SECONDS_AN_INSTRUCTION
-        self._seconds = self.cost * _SECONDS_A_VECTOR + finishing
-        offered = launching.offered_threads(self._seconds, threads, knobs)
+        self.seconds = self.cost * launching.SECONDS_A_VECTOR + finishing
+        offered = launching.offered_threads(self.seconds, threads, knobs)
         self.blocks, self._areas, _ = blocking_of(*planned, offered, knobs, extents)
         self.threads = launching.chosen_threads(offered, threads, knobs, self.blocks.items)
         self.scratch_bytes = self.threads * self._areas.end
@@ -156,4 +154,4 @@ class WinogradKernel:
         )
         table = launching.table_of((self.shape, self.blocks, self._areas, calls), memories)
         kept = loaded, entries, memories
-        return launching.launcher(loaded["driver"], table, self.threads, self._seconds, kept)
+        return launching.launcher(loaded["driver"], table, self.threads, self.seconds, kept)

@@ -7,7 +7,7 @@ from primlab.codegen.ir import F32, Value
 from primlab.codegen.loops import Access
 from primlab.engines.cpu.emitter import CpuEmitter
 from primlab.engines.cpu.tensors import Tensor, TensorStructure
-from primlab.engines.cpu.winograd.table import PIXEL, SOURCE, STAGE_ROW, C, H, N, Shared, W
+from primlab.engines.cpu.winograd.table import PIXEL, SOURCE, STAGE_ROW, C, H, LaunchTable, N, W
 
 
 class StageStructure(NamedTuple):
@@ -29,11 +29,9 @@ def emit_stage(
     channels: Value,
 ) -> None:
     """The rectangle may reach past the source on any side."""
-    shared, lanes, dtype = Shared(e, table), e.lanes, structure.source.dtype
-    source, shape = (
-        Tensor.of(e, shared.calls.tensors, SOURCE, structure.source).at(N, image),
-        shared.shape,
-    )
+    launch, lanes, dtype = LaunchTable(e, table), e.lanes, structure.source.dtype
+    source = Tensor.of(e, launch.calls.tensors, SOURCE, structure.source).at(N, image)
+    shape = launch.shape
     with e.loop(0, height) as i:
         y, staged = top + i, e.pointer(stage, F32) + i * STAGE_ROW
         inside = e.where((y >= 0) & (y < shape.source_height), shape.source_width, 0)

@@ -63,7 +63,7 @@ class Calls(NamedTuple):
     parameters: Any
 
 
-class Shared:
+class LaunchTable:
     """The table, as a routine reads it."""
 
     def __init__(self, e: CpuEmitter, table: Value) -> None:

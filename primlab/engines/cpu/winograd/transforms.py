@@ -17,7 +17,7 @@ from primlab.engines.cpu.winograd.table import (
     TAP_X,
     TAP_Y,
     WEIGHTS,
-    Shared,
+    LaunchTable,
 )
 from primlab.ops.winograd import TAPS, Winograd
 
@@ -100,8 +100,8 @@ def emit_transform_weights(
     first_channel: Value,
     channels: Value,
 ) -> None:
-    shared, width, lanes = Shared(e, table), structure.panel_width, e.lanes
-    weights = Tensor.of(e, shared.calls.tensors, WEIGHTS, structure.weights).at(GROUP, group)
+    launch, width, lanes = LaunchTable(e, table), structure.panel_width, e.lanes
+    weights = Tensor.of(e, launch.calls.tensors, WEIGHTS, structure.weights).at(GROUP, group)
     matrix = structure.winograd.transforms.weights
     taps = range(TAPS)[:: -1 if structure.is_flipped else 1]
     with (
@@ -118,8 +118,8 @@ def emit_transform_weights(
         codes = e.choose_all(live.equals(lanes), lambda: load(None), lambda: load(live))
         values = [decode(code, structure.weights.dtype, F32) for code in codes]
         halves = [_evaluated(matrix, values[x * TAPS : (x + 1) * TAPS]) for x in range(TAPS)]
-        address = panels + (panel * shared.blocks.depth + c * width + j) * 4
-        _store_positions(matrix, halves, address, shared.areas.weights_step)
+        address = panels + (panel * launch.blocks.depth + c * width + j) * 4
+        _store_positions(matrix, halves, address, launch.areas.weights_step)
 
 
 def emit_transform_totals(
