@@ -130,3 +130,9 @@ def test_other_sizes_need_neither_new_code_nor_more_scratch(options):
     plans = [plan(*own) for own in sizes]
     assert len({frozenset(own.routines) for own in plans}) == 1
     assert max(own.scratch_bytes for own in plans) < 1 << 20
+
+
+def test_a_gradient_of_weights_needs_its_true_scratchpad():
+    job = pl.prepare("--conv --dir=BWD_W --attr-scratchpad=user g16ic16ih9oc16kh3")
+    with pytest.raises(pl.Unimplemented):  # it would clear its sums at a made-up address
+        job.pd._plan.movable(job.memories)

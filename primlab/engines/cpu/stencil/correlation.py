@@ -1,6 +1,5 @@
 """The gradient of a stencil's weights, as in a depthwise convolution backward by weights."""
 
-import ctypes
 from collections.abc import Mapping
 
 from primlab.engines.cpu import launching
@@ -72,10 +71,9 @@ class Correlation(StencilKernel):
         )
 
     def bind(self, memories: Mapping[str, Memory], scratch: int) -> Launch:
-        def clear() -> None:
-            for thread in range(self.threads):
-                ctypes.memset(scratch + thread * self.thread_bytes, 0, self._sums_bytes)
-
+        scratchpad = memories["scratchpad"]
+        used = scratchpad.buffer[scratch - scratchpad.address :][: self.scratch_bytes]
+        sums = used.reshape(self.threads, -1)[:, : self._sums_bytes]
         chunks = Item(1, self._extents().chunk, 1, 1, 1)
         last = self._launch([self._last], chunks, memories, scratch, 1, 0.0)
-        return launching.in_turn([clear, super().bind(memories, scratch), last])
+        return launching.in_turn([lambda: sums.fill(0), super().bind(memories, scratch), last])
