@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 from primlab.errors import NotEnoughMemory
 from primlab.locks import imported
+from primlab.words import format_bytes
 
 _SELF = Path("/proc/self")
 _MEMORY_LIMITS = "memory.max", "memory.high", "memory.limit_in_bytes"
@@ -207,11 +208,3 @@ def pip_command(verb: str, *requirements: str) -> str:
     if not importlib.util.find_spec("pip"):  # uv makes environments without it
         return f"uv pip {verb} --python {python} {words}"
     return f"{python} -m pip {verb} {words}"
-
-
-def format_bytes(size: float) -> str:
-    for unit in "B", "kB", "MB", "GB", "TB":
-        if size < 999.5:
-            return f"{size:.3g} {unit}"
-        size /= 1000
-    return f"{size:.3g} PB"

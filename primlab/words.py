@@ -1,4 +1,4 @@
-"""Counts, times and users' names as text."""
+"""Counts, times, sizes and users' names as text."""
 
 from collections.abc import Sequence
 
@@ -27,6 +27,14 @@ def seconds(value: float, form: str = "") -> str:
     units = (1e-9, "ns"), (1e-6, "µs"), (1e-3, "ms")
     size, unit = next((pair for pair in units if value < 999.5 * pair[0]), (1, "s"))
     return f"{format(value / size, form) if form else three_digits(value / size)} {unit}"
+
+
+def format_bytes(size: float) -> str:
+    for unit in "B", "kB", "MB", "GB", "TB":
+        if size < 999.5:
+            return f"{size:.3g} {unit}"
+        size /= 1000
+    return f"{size:.3g} PB"
 
 
 def printable(text: str) -> str:

@@ -5,7 +5,7 @@ import argparse
 from primlab import host
 from primlab.engines.store import disk
 from primlab.errors import PrimlabError
-from primlab.words import counted
+from primlab.words import counted, format_bytes
 
 
 def main(words: list[str]) -> int:
@@ -18,14 +18,14 @@ def main(words: list[str]) -> int:
     options, folder = parser.parse_args(words), disk.folder()
     try:
         entries = disk.entries()
-        size = host.format_bytes(sum(entry.size for entry in entries))
+        size = format_bytes(sum(entry.size for entry in entries))
         held = f"{counted(len(entries), 'routine')}, {size}"
         if options.action == "clear":
             disk.clear()
             print(f"Removed {held} from {folder}")
             return 0
         print(f"folder  {folder}\nholds   {held}")
-        print(f"limit   {host.format_bytes(disk.limit()) if disk.limit() else 'the cache is off'}")
+        print(f"limit   {format_bytes(disk.limit()) if disk.limit() else 'the cache is off'}")
         if folder.exists() and not host.is_private(folder):
             print("It is not used, since other users can write to it: make it yours alone.")
     except OSError as error:

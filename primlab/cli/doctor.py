@@ -13,6 +13,7 @@ from primlab.measure.baselines.libraries import LIBRARIES
 from primlab.runtime.engines import ENGINES
 from primlab.runtime.primitive import prepare
 from primlab.version import __version__
+from primlab.words import format_bytes
 
 _PACKAGES = ("numpy", "ml_dtypes", "numba", "llvmlite", "jupyterlab", "ipywidgets", "anywidget")
 _TRIAL = "--binary 2x16x3x3:1x16x1x1"
@@ -39,7 +40,7 @@ def _facts() -> Iterator[tuple[str, str]]:
     sizes = (f"{level.upper()} {size >> 10} KiB" for level, size in host.caches()._asdict().items())
     yield "machine", f"{host.cpu_name()}, {platform.system()} {platform.machine()}"
     yield "threads", f"{host.default_threads()} by default, {host.max_threads()} at most"
-    yield "memory", f"{host.format_bytes(host.free_memory())} free; caches {', '.join(sizes)}"
+    yield "memory", f"{format_bytes(host.free_memory())} free; caches {', '.join(sizes)}"
     yield "primlab", f"{__version__} on Python {platform.python_version()}"
     yield "packages", ", ".join(f"{name} {_version(name)}" for name in _PACKAGES)
 

@@ -5,7 +5,6 @@ import math
 from collections.abc import Callable, Sequence
 
 from primlab.errors import InvalidArguments, Unimplemented
-from primlab.host import format_bytes
 from primlab.interop.benchdnn.reader import as_problem
 from primlab.measure.chains.attention import UnfusedAttention
 from primlab.measure.chains.reordered import Reordered
@@ -20,7 +19,7 @@ from primlab.measure.timing import Effort
 from primlab.memory.dims import format_dims
 from primlab.ops.changes import is_conversion
 from primlab.ops.problem import Problem
-from primlab.words import counted, listed
+from primlab.words import counted, format_bytes, listed
 
 CHANNELS_LAST = "Does channels-last help?"
 FUSING = "Does fusing help?"

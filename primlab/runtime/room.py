@@ -8,7 +8,6 @@ import numpy as np
 from primlab import host
 from primlab.engines.plan import Plan
 from primlab.errors import NotEnoughMemory
-from primlab.host import format_bytes
 from primlab.memory import sparse
 from primlab.memory.arrays import lies_as
 from primlab.memory.buffer import Memory, bytes_needed
@@ -16,6 +15,7 @@ from primlab.ops.descriptor import Descriptor
 from primlab.ops.problem import Problem
 from primlab.ops.spatial import SpatialProblem
 from primlab.runtime.engines import home_of
+from primlab.words import format_bytes
 
 _WORKING_BYTES_PER_NONZERO = 64  # coordinates and their sort order, while a sparse input is bound
 _QUICKLY_PLANNED = 4096  # elements along a dim

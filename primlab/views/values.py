@@ -3,7 +3,6 @@
 from html import escape
 
 from primlab.errors import PrimlabError
-from primlab.host import format_bytes
 from primlab.memory.buffer import Memory
 from primlab.memory.desc import MemoryDesc
 from primlab.memory.dims import format_dims
@@ -17,6 +16,7 @@ from primlab.views.layout.operands import operand_of, target_of
 from primlab.views.layout.tag_reading import layout_name
 from primlab.views.markup import card, table
 from primlab.views.picture import Picture, Text, paragraph
+from primlab.words import format_bytes
 
 
 def memory_desc_picture(md: MemoryDesc) -> Picture:

@@ -16,9 +16,10 @@ import numpy as np
 
 from primlab.engines.cuda.card import Card
 from primlab.errors import NotEnoughMemory, PrimlabError, Unimplemented
-from primlab.host import format_bytes, pip_command
+from primlab.host import pip_command
 from primlab.locks import delays_fork
 from primlab.memory.dims import round_up
+from primlab.words import format_bytes
 
 DEFAULT_STREAM = 0
 _OLDEST_CARD = (7, 5)  # that CUDA 13 compiles for

@@ -8,10 +8,10 @@ from primlab.engines.cuda.card import HOPPER, Card
 from primlab.engines.cuda.memory import DeviceMemory
 from primlab.engines.engine import Engine, Implementation
 from primlab.engines.plan import Plan
-from primlab.host import format_bytes
 from primlab.locks import imported
 from primlab.memory.buffer import Memory
 from primlab.ops.descriptor import Descriptor
+from primlab.words import format_bytes
 
 IMAGINED_CARD = Card("NVIDIA H100", HOPPER, 132, 227 << 10, 50 << 20)
 

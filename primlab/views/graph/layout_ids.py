@@ -3,13 +3,13 @@
 from primlab.errors import InvalidArguments
 from primlab.graph.layout_ids import BACKEND_BITS, decode_layout_id, layout_of
 from primlab.graph.registry import backends
-from primlab.host import format_bytes
 from primlab.memory.dims import format_dims
 from primlab.views import svg
 from primlab.views.graph.drawing import GREY, short
 from primlab.views.graph.partitions import colour_of
 from primlab.views.picture import Picture, Text
 from primlab.views.svg import Figure
+from primlab.words import format_bytes
 
 _BIT = 26
 _LEAST_INDEX_BITS = 8

@@ -12,7 +12,6 @@ from primlab.graph.model import Graph
 from primlab.graph.operands import Settled
 from primlab.graph.partitioning import Partition, Partitions
 from primlab.graph.parts import Tensor, format_shape
-from primlab.host import format_bytes
 from primlab.views import svg
 from primlab.views.graph.drawing import GREY, Region, regions_figure, short
 from primlab.views.layout.tag_reading import layout_name
@@ -20,7 +19,7 @@ from primlab.views.numbers import percent
 from primlab.views.picture import WIDTH, Block, Picture, Span, Text, live
 from primlab.views.svg import Figure
 from primlab.views.table import Row, columns_for, table
-from primlab.words import counted
+from primlab.words import counted, format_bytes
 
 MOST_OPS = 14  # drawn at once
 FIRST_OP = "first op"  # the axis of the window

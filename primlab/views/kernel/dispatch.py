@@ -4,7 +4,6 @@ import contextlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from primlab import host
 from primlab.attributes.post_ops import format_post_ops
 from primlab.engines.knobs import Schedule
 from primlab.errors import Unimplemented
@@ -20,6 +19,7 @@ from primlab.views.layout.tag_reading import layout_name
 from primlab.views.picture import GUTTER, READOUT, WIDTH, Block, Picture, Spot, Text
 from primlab.views.svg import Figure
 from primlab.views.table import Column, Row, column_for, columns_for, table
+from primlab.words import format_bytes
 
 _ROOM = WIDTH - 10
 _MEANINGS = {
@@ -132,7 +132,7 @@ def _arguments(pd: PrimitiveDesc, spots: dict[str, Spot]) -> Figure:
     rows = []
     for name, argument in pd.descriptor.args.items():
         md, why = argument.md, _why(argument, pd)
-        dims, size = format_dims(pd.arg_md(name).dims), host.format_bytes(md.size)
+        dims, size = format_dims(pd.arg_md(name).dims), format_bytes(md.size)
         layouts = layout_name(argument.given), "→" * bool(why), layout_name(md) if why else ""
         cells = name, pd.arg_usage(name), dims, md.dtype, size, *layouts, why
         spots[f"arg {name}"] = Spot(f'pd.arg_md("{name}")\n**{pd.arg_md(name)!r}**')

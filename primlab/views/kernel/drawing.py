@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 from primlab.engines.outline import Nest, Outline, Use
-from primlab.host import format_bytes
 from primlab.memory.dims import ceil_div
 from primlab.runtime.primitive_desc import PrimitiveDesc
 from primlab.views import svg, table
@@ -14,6 +13,7 @@ from primlab.views.numbers import percent
 from primlab.views.picture import GUTTER, READOUT, WIDTH, Block, Picture, Span, Spot, Text, live
 from primlab.views.svg import Figure
 from primlab.views.table import Column, Row, column_for, columns_for
+from primlab.words import format_bytes
 
 _ROOM = WIDTH - 10
 _MOST_OPERANDS = 6

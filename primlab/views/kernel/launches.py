@@ -1,7 +1,6 @@
 """The kernel picture of a GPU: its launches, and what one warp touches."""
 
 from primlab.engines.outline import Outline
-from primlab.host import format_bytes
 from primlab.runtime.primitive_desc import PrimitiveDesc
 from primlab.views.kernel.blocks import blocks_of
 from primlab.views.kernel.drawing import scratch_note, traffic_heading
@@ -10,6 +9,7 @@ from primlab.views.kernel.warp import Touch, warp_figure
 from primlab.views.picture import READOUT, Block, Picture, Spot, Text
 from primlab.views.svg import Figure
 from primlab.views.table import Row, columns_for, table
+from primlab.words import format_bytes
 
 _MOST_LAUNCHES = 6
 _MOST_TOUCHES = 6

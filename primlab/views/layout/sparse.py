@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from primlab.host import format_bytes
 from primlab.memory.buffer import Memory, coordinates_of
 from primlab.memory.desc import MemoryDesc
 from primlab.memory.dims import Dims, Window, format_dims
@@ -17,6 +16,7 @@ from primlab.views.layout.grid import CELL_HEIGHT, Grid, key_of
 from primlab.views.numbers import cell_text
 from primlab.views.picture import READOUT, Block, Picture, Spot, Text, enlarged
 from primlab.views.svg import Box, Cell, Figure
+from primlab.words import format_bytes
 
 _ROWS, _COLUMNS = 8, 12
 _STRIP_WIDTH = 400

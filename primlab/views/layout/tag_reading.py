@@ -5,7 +5,6 @@ import math
 from collections.abc import Iterator, Sequence
 
 from primlab.errors import InvalidArguments
-from primlab.host import format_bytes
 from primlab.memory.desc import Level, MemoryDesc
 from primlab.memory.dims import format_dims
 from primlab.memory.tags import LETTERS, parse_tag
@@ -13,6 +12,7 @@ from primlab.views import svg
 from primlab.views.numbers import percent
 from primlab.views.picture import WIDTH, Text
 from primlab.views.svg import Figure
+from primlab.words import format_bytes
 
 _ACTIVATIONS = {2: "nc", 3: "ncw", 4: "nchw", 5: "ncdhw"}
 _WEIGHTS = {2: ["oi"], 3: ["oiw"], 4: ["oihw"], 5: ["oidhw", "goihw"], 6: ["goidhw"]}
