@@ -84,7 +84,8 @@ def assemble(kernel: Kernel) -> Assembled:
     from cuda.bindings import nvjitlink
 
     kind, source = nvjitlink.InputType.PTX, ptx(kernel).encode()
-    options = [f"-arch={architecture(kernel.capability)}", "-verbose"]
+    # We keep the cubin ourselves, and one from the driver's cache would have no report.
+    options = [f"-arch={architecture(kernel.capability)}", "-verbose", "-no-cache"]
     if b"setmaxnreg" in source:  # ignored in PTX, which nvJitLink never takes for a whole program
         kind, source = nvjitlink.InputType.LTOIR, _compiled(kernel, "ltoir")
         options.append("-lto")

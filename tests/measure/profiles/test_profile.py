@@ -432,8 +432,8 @@ def test_a_model_that_is_compiled_to_cuda_graphs():
     compiled = torch.compile(model, mode="reduce-overhead")
     with torch.no_grad():
         for run in compiled, lambda x: compiled(x).relu_():
-            profile = profiled(run, x)
-            print(profile)
+            profile = pl.profile(run, x)  # no hook sees torch copy x into the graph's buffer
+            assert sum(row.share for row in profile) == pytest.approx(1)
             assert profile.device == "cuda"
             assert events.COMPILED in {row.op for row in profile}
         torch.testing.assert_close(compiled(x), model(x), rtol=1e-3, atol=1e-3)
