@@ -61,6 +61,7 @@ nav:
       - api.md
       - supported.md
       - graph-ops.md
+      - formats.md
       - command-line.md
       - method.md
       - performance.md

@@ -1,4 +1,4 @@
-"""Results as JSON and as a flat table. docs/method.md describes both."""
+"""Results as JSON and as a flat table. docs/formats.md describes both."""
 
 import csv
 import dataclasses
