@@ -34,7 +34,7 @@ def share_of_ceiling(row: Row, ceilings: Ceilings, has_products: bool) -> float:
 
 
 def in_f32(problem: Problem) -> list[Problem]:
-    """The matmul that one with weight-only quantisation replaces, if it is such a one."""
+    """The matmul that one with weight-only quantization replaces, if it is such a one."""
     if isinstance(problem, pl.Matmul) and problem.describe().varies_along_k("scales.wei"):
         return [problem.replace(dt="f32", scales="", zero_points="", fpmath="strict")]
     return []

@@ -84,8 +84,10 @@ def unknown(what: str, word: object, choices: Iterable[str]) -> InvalidArguments
     if parameters and meant in by_lower:
         values = (f"{key}={x}" for key, x in zip(("alpha", "beta"), parameters, strict=False))
         guess = f"did you mean {meant} with {' and '.join(values)}?"
-    listing = f"(one of {', '.join(names)})" if not near or len(names) <= _SHORT_LIST else ""
-    return InvalidArguments(f"unknown {what} {quoted(word)}: " + f"{guess} {listing}".strip())
+    listing = f"one of {', '.join(names)}"
+    if guess and len(names) <= _SHORT_LIST:
+        guess += f" ({listing})"
+    return InvalidArguments(f"unknown {what} {quoted(word)}: {guess or f'use {listing}'}")
 
 
 def _is_prefixed(name: str, word: str) -> bool:

@@ -40,7 +40,9 @@ def wrong(message: str, *blocks: Block) -> Feedback:
 
 
 def real(answer: Any) -> float:
-    if not (isinstance(answer, numbers.Real) and abs(answer) < _LARGEST):  # type: ignore[operator]
+    if not isinstance(answer, numbers.Real):
+        raise InvalidArguments(f"give one number, with no quotes, not {quoted(answer)}")
+    if not abs(answer) < _LARGEST:  # type: ignore[operator]
         raise InvalidArguments(f"give a number below {_LARGEST:g}, not {quoted(answer)}")
     return float(answer)
 

@@ -1,4 +1,4 @@
-"""The exercises on data types, quantisation, post-ops and fusion."""
+"""The exercises on data types, quantization, post-ops and fusion."""
 
 import itertools
 from collections.abc import Callable

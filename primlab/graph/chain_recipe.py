@@ -1,4 +1,4 @@
-"""A chain of ops: a primitive with its post-ops and quantisation, as one problem."""
+"""A chain of ops: a primitive with its post-ops and quantization, as one problem."""
 
 from __future__ import annotations
 

@@ -175,7 +175,7 @@ def test_a_bias_along_the_width_stays_a_post_op(graph, on_reference):
         ("ConvTranspose", 2, 1, 0, False),
     ],
 )
-def test_quantisation_fuses_if_it_can_wait_for_the_sum(
+def test_quantization_fuses_if_it_can_wait_for_the_sum(
     graph, on_reference, kind, groups, axis, zero_point, fuses
 ):
     x = graph.op("Dequantize", graph.input("x", (1, 4, 5, 5), "u8"), scales=0.25, zps=7)
@@ -200,7 +200,7 @@ def test_quantisation_fuses_if_it_can_wait_for_the_sum(
         ("AvgPool", "u8", 9, "u8", 2),
     ],
 )
-def test_pooling_takes_in_quantisation(graph, on_reference, kind, src, zero_point, dst, partitions):
+def test_pooling_takes_in_quantization(graph, on_reference, kind, src, zero_point, dst, partitions):
     x = graph.op("Dequantize", graph.input("x", (1, 3, 6, 6), src), scales=0.5, zps=zero_point)
     y = graph.op("Abs", graph.op(kind, x, kernel=2, pads_begin=1, **NCX))
     graph.op("Quantize", y, scales=0.25, zps=2, dtype=dst)

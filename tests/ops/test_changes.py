@@ -5,7 +5,7 @@ import primlab as pl
 from primlab.ops import PROBLEMS
 from primlab.ops.changes import changes
 
-QUANTISED = (
+QUANTIZED = (
     "--matmul --dt=u8:s8:s8 --bia_dt=f32 --bia_mask=1 --strides=9x1:: --runtime_dims_masks=0:2 "
     "--attr-scales=wei:per_oc --attr-zero-points=src:common:3 --attr-post-ops=relu+mul:s8:1 4x6:6x5"
 )
@@ -14,16 +14,16 @@ QUANTISED = (
 @pytest.mark.parametrize(
     ("line", "text", "expected"),
     [
-        (QUANTISED, "src strides 9x1 → ba", {"strides": "::", "stag": "ba"}),
-        (QUANTISED, "dims fixed at creation", {"runtime_dims_masks": 0}),
-        (QUANTISED, "dst type s8 → f32", {"dt": "u8:s8:f32"}),
-        (QUANTISED, "post-op 0 (relu) dropped", {"post_ops": "mul:s8:1"}),
-        (QUANTISED, "post-op 1 mul:s8:1 → mul:s8:2", {"post_ops": "relu+mul:s8:2"}),
-        (QUANTISED, "post-op 1 mul:s8:1 → mul:f32:1", {"post_ops": "relu+mul:f32:1"}),
-        (QUANTISED, "wei scale mask per_oc → common", {"scales": "wei:common:2"}),
-        (QUANTISED, "src zero point dropped", {"zero_points": ""}),
-        (QUANTISED, "bias mask 1 → 2", {"bia_mask": 2}),
-        (QUANTISED, "bias dropped", {"bia_dt": "undef"}),
+        (QUANTIZED, "src strides 9x1 → ba", {"strides": "::", "stag": "ba"}),
+        (QUANTIZED, "dims fixed at creation", {"runtime_dims_masks": 0}),
+        (QUANTIZED, "dst type s8 → f32", {"dt": "u8:s8:f32"}),
+        (QUANTIZED, "post-op 0 (relu) dropped", {"post_ops": "mul:s8:1"}),
+        (QUANTIZED, "post-op 1 mul:s8:1 → mul:s8:2", {"post_ops": "relu+mul:s8:2"}),
+        (QUANTIZED, "post-op 1 mul:s8:1 → mul:f32:1", {"post_ops": "relu+mul:f32:1"}),
+        (QUANTIZED, "wei scale mask per_oc → common", {"scales": "wei:common:2"}),
+        (QUANTIZED, "src zero point dropped", {"zero_points": ""}),
+        (QUANTIZED, "bias mask 1 → 2", {"bia_mask": 2}),
+        (QUANTIZED, "bias dropped", {"bia_dt": "undef"}),
         (
             "--matmul --stag=ba --wtag=ba 4x6:6x5",
             "all tags → ab",

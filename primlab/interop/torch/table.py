@@ -55,7 +55,7 @@ def layers_of(name: str, arguments: Mapping[str, Any], result: Any) -> list[Laye
     entry = ENTRIES.get(short)
     require(entry, _LACKING.get(short.removesuffix("_backward"), "primitive for this op"))
     tensors = tensors_in(dict(arguments)) + tensors_in(result)[:1]
-    require(all(map(is_plain, tensors)), "problem for nested, sparse, quantised or wrapped tensors")
+    require(all(map(is_plain, tensors)), "problem for nested, sparse, quantized or wrapped tensors")
     require(all(own.numel() for own in tensors_in(result)[:1]), "work to do on an empty tensor")
     assert entry
     try:

@@ -125,7 +125,7 @@ def _source(sample: Sample, name: str, at: Window) -> Iterator[_Draft]:
         yield _binary(zero_point, "sub", terms, value, "A source's zero point is subtracted first.")
     if sample.has(scale := f"scales.{name}") and scale not in sample.descriptor.outer_scales:
         terms, value = (value, _one(sample(scale, at))), _one(sample.dequantized(name, at))
-        yield _binary(scale, "mul", terms, value, "A source's scale multiplies: it dequantises.")
+        yield _binary(scale, "mul", terms, value, "A source's scale multiplies: it dequantizes.")
 
 
 def _operation(sample: Sample, at: Window) -> Iterator[_Draft]:
@@ -211,7 +211,7 @@ def _after(sample: Sample, at: Window, step: PostStep, x: float, result: float) 
             return _Draft(name, "{} is positive", Calculation((x,), result), rule)
         return _binary(name, "mul", terms, result, rule)
     if name == "scales.dst":
-        rule = "The scale of dst divides, after the post-ops: it quantises."
+        rule = "The scale of dst divides, after the post-ops: it quantizes."
         return _binary(name, "div", terms, result, rule)
     return _binary(name, "add", terms, result, "The zero point of dst is added last.")
 

@@ -1,4 +1,4 @@
-"""Seeded matmuls with weight-only quantisation."""
+"""Seeded matmuls with weight-only quantization."""
 
 import random
 

@@ -101,7 +101,7 @@ def test_help_and_completion_show_the_options(name):
         (lambda: pl.parse("--binary --attr-post-ops=sigmoid 3:3"), "mean logistic"),
         (lambda: pl.parse("--eltwise --alg=relu6 3"), "mean clip with alpha=0 and beta=6"),
         (lambda: pl.softmax(X, dim=0), "mean axis"),
-        (lambda: pl.Matmul((2, 2), (2, 2), out=X), r"'out': \(one of"),
+        (lambda: pl.Matmul((2, 2), (2, 2), out=X), "'out': use one of"),
     ],
 )
 def test_a_word_of_numpy_or_torch_gets_the_right_hint(call, hint):

@@ -1,4 +1,4 @@
-"""A factor of 4-bit or 8-bit integers in a sum of f32, as in weight-only quantisation.
+"""A factor of 4-bit or 8-bit integers in a sum of f32, as in weight-only quantization.
 
 It is read as *words*: 32 bits with 8 or 4 values that follow each other along K. A panel has the
 words of 16 lines side by side, which is the tag `BA16b8a` or `BA16b4a`. So a lane keeps to one
