@@ -393,6 +393,11 @@ def with_unit_dims(md: MemoryDesc, is_new: Sequence[bool]) -> MemoryDesc:
     )
 
 
+def expanded_dims(md: MemoryDesc) -> set[int]:
+    """Those along which a stride of 0 gives several elements one place."""
+    return {level.dim for level in md.levels if level.count > 1 and not level.stride}
+
+
 def at_origin(md: MemoryDesc) -> MemoryDesc:
     """The same layout for a buffer that starts at the first element."""
     return md._with(offset0=0)

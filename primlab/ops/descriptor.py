@@ -14,7 +14,7 @@ from primlab.attributes.algorithms import check_parameters
 from primlab.attributes.bundle import Attributes
 from primlab.attributes.post_ops import EltwiseOp, SumOp
 from primlab.errors import InvalidArguments, Unimplemented
-from primlab.memory.desc import MemoryDesc
+from primlab.memory.desc import MemoryDesc, expanded_dims
 from primlab.memory.dims import Dims, Window, format_dims, window_shape
 from primlab.memory.dtypes import DataType
 from primlab.ops.arguments import Argument, Role, attribute_arguments
@@ -277,7 +277,7 @@ class Descriptor:
         self._check_attributes()
         for argument in self.args.values():
             md = argument.md
-            if argument.is_output and any(lv.stride == 0 and lv.count > 1 for lv in md.levels):
+            if argument.is_output and expanded_dims(md):
                 raise InvalidArguments(
                     f"{argument.name}: with the strides {format_dims(md.strides)} its elements "
                     "overlap; an output needs a place for each"

@@ -12,6 +12,7 @@ from primlab.engines.cuda.memory import DeviceMemory
 from primlab.errors import InvalidArguments, about
 from primlab.memory.arrays import EXACT_IN_F64, check_exact_in_f64, extremes
 from primlab.memory.buffer import Memory
+from primlab.memory.desc import expanded_dims
 from primlab.memory.dims import Dims, format_dims
 from primlab.memory.dtypes import DataType
 from primlab.runtime import on_card
@@ -85,6 +86,8 @@ def _check(result: Memory, dims: Dims, out: Any, is_whole: bool, steps: list[Ste
         )
     if not (out.is_writable or out.is_borrowed if is_memory else out.flags.writeable):
         raise InvalidArguments("it cannot be written: pass a plain, writable array")
+    if is_memory and expanded_dims(out.md):
+        raise InvalidArguments("an expanded array cannot be written: pass a copy of it")
     if not holds_integers(out):
         return
     name = getattr(out, "dtype", type_of(out))

@@ -128,6 +128,18 @@ def test_a_bool_condition_and_an_expanded_source_are_not_copied(emulated):
     assert np.array_equal(out.whole(), np.where(X % 2, X[0], -X))
 
 
+def test_an_expanded_array_is_converted_but_never_written(cuda):
+    def expanded(row):
+        return Interface(row, lambda x: np.lib.stride_tricks.as_strided(x, X.shape, (0, 4)))
+
+    total = pl.binary(expanded(X[0]), Interface(X), sdt="f16:f32", ddt="f32")
+    assert np.array_equal(total, X[0] + X)
+    line, last = "--binary --strides=0x1:: 4x6:4x6", X[-1]
+    assert np.array_equal(pl.run(line, {"src0": Interface(X), "src1": X}, "cuda")["dst"], last + X)
+    with pytest.raises(pl.InvalidArguments, match="out: an expanded array cannot be written"):
+        pl.eltwise(Interface(X), "relu", out=expanded(X[0]))
+
+
 def test_refusals(cuda):
     relu, array = pl.Primitive(pl.create("--eltwise 4x6", "cuda")), Interface(X)
     elsewhere = Packed(X)

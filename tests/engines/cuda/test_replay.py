@@ -19,7 +19,8 @@ from tests.runtime.arrays.test_replay import (  # noqa: F401
 )
 
 REPLAYED = [name for name in CALLS if "int64" not in name]  # which goes through the host
-EMULATED = "copied", "unaligned", "float condition", "int32", "narrowed", "copied out", "with NumPy"
+EMULATED = ["copied", "unaligned", "float condition", "int32", "narrowed", "copied out"]
+EMULATED += ["with NumPy", "expanded and converted"]
 
 
 class Array:
@@ -41,6 +42,9 @@ class Array:
 
     def reshape(self, shape):
         return Array(self.view.reshape(shape))
+
+    def expand(self, shape):
+        return Array(np.broadcast_to(self.view, shape))
 
     def get(self):
         return self.view.copy(order="K")

@@ -30,6 +30,9 @@ CALLS = {
     "copied": lambda a: pl.eltwise(a(5, 18)[:, 2:11], "elu"),
     "transposed": lambda a: pl.softmax(a(9, 5).T),
     "expanded": lambda a: pl.softmax(expanded(a(9), 5, 9)),
+    "expanded and converted": lambda a: pl.binary(
+        expanded(a(9), 5, 9), a(5, 9), sdt="f16:f32", ddt="f32"
+    ),
     "unaligned": lambda a: pl.binary(a(6, 9)[1:], a(9), "mul", out=a(6, 9)[1:]),
     "in place": lambda a: pl.eltwise(a(5, 9), "elu", inplace=True),
     "copied out": lambda a: pl.eltwise(a(5, 9), "elu", out=a(5, 18, dtype="float16")[:, ::2]),
