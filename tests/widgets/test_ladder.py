@@ -125,6 +125,11 @@ def test_the_knobs_reach_the_race(explorer, ladder):
     assert "schedule={'unroll': 1}" in ladder.cell
 
 
+def test_the_copied_cell_races_a_function_that_is_jitted_by_a_call(ladder):
+    ladder.source = "def mine(src, wei, dst): pass\nfast = njit(mine, fastmath=True)"
+    assert "'your naive': fast," in ladder.cell
+
+
 @pytest.mark.slow
 def test_run_and_the_copied_cell_race_the_same(ladder, monkeypatch):
     monkeypatch.delattr(first_run, "Worker")

@@ -74,6 +74,8 @@ class Entrant(NamedTuple):
     def cell(self) -> str:
         source = as_typed(self.source).strip()
         function = ["kernel", *re.findall(r"^def (\w+)", source, re.MULTILINE)][-1]
+        jitted = re.findall(rf"^(\w+) = .*\({function}[,)]", source, re.MULTILINE)  # as by njit(f)
+        function = [function, *jitted][-1]
         tuned = repr(self.engine)
         if self.schedule:
             tuned = f"pl.create(problem, {tuned}, schedule={dict(self.schedule)})"
