@@ -3,7 +3,8 @@
 import inspect
 import math
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import CodeType
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -76,6 +77,13 @@ def dispatcher_of(kernel: Any) -> Any:
 def python_of(kernel: Any) -> Any:
     """The function under numba's decorator. Anything else as it is."""
     return getattr(dispatcher_of(kernel), "py_func", kernel)
+
+
+def names_in(code: CodeType) -> Iterator[str]:
+    """The globals and attributes that a function and its inner functions use."""
+    yield from code.co_names
+    for inner in filter(inspect.iscode, code.co_consts):
+        yield from names_in(inner)
 
 
 def launch_of(kernel: Any, arrays: Sequence[np.ndarray]) -> GridLaunch:

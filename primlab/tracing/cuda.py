@@ -206,6 +206,10 @@ class GridRecorder(Lockstep):
             return self._vote(name, args[0], self.threads // self._pitch)
         if name in ("all_sync", "any_sync", "ballot_sync"):
             return self._vote(name, args[1], self.threads // WARP)
+        if name == "activemask":
+            return self._vote("ballot_sync", True, self.threads // WARP)
+        if name == "selp":
+            return np.where(*args)[()]
         if name == "fma":
             return args[0] * args[1] + args[2]
         raise Unimplemented(f"a trace cannot follow cuda.{function.path}()")

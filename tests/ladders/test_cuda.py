@@ -89,7 +89,10 @@ def test_rungs_are_short_and_each_names_its_idea(line):
 )
 def test_every_rung_is_right_in_the_simulator(line):
     for name, rung in pl.ladder(line, "cuda").items():
-        verdict = check(Buffers().bind(CudaKernel(pl.parse(line), rung)))
+        contender = CudaKernel(pl.parse(line), rung)
+        is_quick = line in RAGGED and name not in ("register_block", "wide_loads")
+        contender.seeks_races = is_quick
+        verdict = check(Buffers().bind(contender))
         assert verdict.passed, f"{name}: {verdict.message}"
 
 

@@ -28,6 +28,8 @@ _STREAM = 0  # numba's default, and the engine's
 class CudaKernel(OwnKernel):
     """Calls `kernel[grid, block](*inputs, *outputs)`."""
 
+    seeks_races = False  # in the simulator, which that slows down
+
     def __init__(self, problem: Problem, kernel: Kernel) -> None:
         super().__init__(problem, python_of(kernel))
         self.kernel, self.impl, self.threads = kernel, "numba-cuda", 1
@@ -54,7 +56,11 @@ class CudaKernel(OwnKernel):
                     f"its grid of {launch.threads:,} threads",
                     shrunk(self.problem, _result_count, most),
                 )
-            run = functools.partial(imported("primlab.runtime.simulator").simulate, launch, arrays)
+            outputs = [
+                n for n, name in enumerate(self._names) if self.descriptor.args[name].is_output
+            ]
+            simulate = imported("primlab.runtime.simulator").simulate
+            run = functools.partial(simulate, launch, arrays, outputs * self.seeks_races)
             return Runner(self.descriptor, memories, run, setting=self._setting)
         with self._setting():
             views = [

@@ -137,6 +137,8 @@ def rehearse(packed: bytes, cells: dict[str, Any]) -> str:
     try:
         with _watching_card() if contender.card else contextlib.nullcontext():
             try_out(contender)
+            if isinstance(contender, CudaKernel):
+                contender.seeks_races = True
             suspicion = misuse(Buffers().bind(contender))
     except NotCompiled:
         raise

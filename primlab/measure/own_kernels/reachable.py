@@ -3,13 +3,12 @@
 import contextlib
 import functools
 import inspect
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import islice
-from types import CodeType
 from typing import Any
 
 from primlab.measure.own_kernels.faults import is_installed
-from primlab.runtime.grids import python_of
+from primlab.runtime.grids import names_in, python_of
 
 _MOST_HELD = 256  # things that are looked at in one list or function
 
@@ -38,7 +37,7 @@ def _held_by(value: Any, is_kernel: bool) -> Iterable[Any]:
         return value.__func__, value.__self__
     function = python_of(value) if is_compiled(value) else value
     if _is_users_function(function) or (is_kernel and inspect.isfunction(function)):
-        names = set(_names_in(function.__code__))
+        names = set(names_in(function.__code__))
         named = [function.__globals__[name] for name in names & function.__globals__.keys()]
         with contextlib.suppress(ValueError):  # a cell may be empty
             named += [cell.cell_contents for cell in function.__closure__ or ()]
@@ -55,9 +54,3 @@ def _is_users_function(function: object) -> bool:
     if not inspect.isfunction(function):
         return False
     return not is_installed(function.__globals__.get("__file__") or function.__code__.co_filename)
-
-
-def _names_in(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for inner in filter(inspect.iscode, code.co_consts):
-        yield from _names_in(inner)

@@ -14,6 +14,7 @@ from primlab.ladders.source import kernel_from, source_of
 from primlab.measure.own_kernels import cuda_kernel
 from primlab.measure.own_kernels.cuda_kernel import CudaKernel
 from primlab.runtime.grids import launch_of
+from primlab.runtime.races import DataRace
 from primlab.runtime.simulator import simulate
 from tests.engines.cuda.conftest import emulated, gpu  # noqa: F401
 
@@ -121,6 +122,83 @@ def test_a_missing_barrier_reads_no_number():
 
     run(kernel[2, 2], dst := np.zeros(4))
     np.testing.assert_array_equal(dst, [np.nan, 1, np.nan, 1])
+
+
+SHARED = "s = cuda.shared.array(64, float32); t = cuda.threadIdx.x; s[t] = t\n    "
+
+
+def watch(body, grid=1):
+    kernel = kernel_from(f"@cuda.jit\ndef k(dst):\n    {SHARED}{body}", pl.parse(COPY), "cuda")
+    simulate(launch_of(kernel[grid, 64], [dst := np.zeros((2, 64))]), [dst], watched=[0])
+    return dst
+
+
+@pytest.mark.parametrize(
+    ("body", "grid", "words"),
+    [
+        ("dst[0, 0] += 1", 1, r"reads an element that thread \(0, 0, 0\) writes on line 4"),
+        ("dst[0, t] = s[0]", 1, "reads .* writes on line 3.*syncthreads"),
+        ("cuda.syncthreads(); s[t] = s[(t + 1) % 64]", 1, "writes .* reads on line 4"),
+        ("cuda.syncwarp(); dst[0, t] = s[t % 32]", 1, "reads .* writes on line 3"),
+        ("dst[0][-1] = dst.T[63, 0] + 1", 1, "reads .* writes"),
+        ("dst[1] = t", 1, "writes .* writes"),
+        ("dst[0, t] += 1", 2, r"block \(0, 0, 0\) writes"),
+        ("dst[0, t] = 0; cuda.syncthreads(); cuda.atomic.add(dst, (0, t), 1)", 2, "block"),
+    ],
+)
+def test_a_race_is_found_though_taking_turns_hides_it(body, grid, words):
+    with pytest.raises(DataRace, match=words):
+        watch(body, grid)
+
+
+@pytest.mark.parametrize(
+    ("body", "first"),
+    [
+        ("cuda.atomic.add(dst, (0, 0), 1)", 128),
+        ("cuda.syncthreads(); dst[cuda.blockIdx.x, t] = s[63 - t]", 63),
+        ("cuda.syncwarp(); dst[0, t] = s[t ^ 1]", 1),
+        ("dst[0, 0] = 5; s[t] = dst[0, 0]", 5),
+        ("dst[0, t] = cuda.ballot_sync(cuda.activemask(), t % 32 in (1, 2))", 6),
+        ("dst[0, t] = cuda.any_sync(-1, t == 3) + 2 * cuda.all_sync(-1, t != 3)", 1),
+        ("def wait(): cuda.syncthreads()\n    wait(); dst[0, t] = s[63]", 63),
+        ("dst[0, t] = numba.cuda.gridsize(1)", 128),
+    ],
+)
+def test_what_is_in_order_is_no_race(body, first):
+    assert watch(body, 2)[0, 0] == first
+
+
+def test_names_may_be_imported_from_cuda_and_one_that_is_not_simulated_is_declined():
+    grid, barrier = cuda.grid, cuda.syncthreads
+
+    @cuda.jit
+    def kernel(dst):
+        barrier()
+        dst[grid(1)] = 1
+
+    run(kernel[2, 2], dst := np.zeros(4))
+    assert dst.all()
+    for body in "cuda.nanosleep(1)", "cuda.cg.this_grid().sync()":
+        with pytest.raises(pl.Unimplemented, match="the simulator lacks cuda"):
+            watch(body)
+
+
+@pytest.mark.slow
+def test_the_first_run_reports_a_race_with_its_line():
+    if not driver.why_unavailable():
+        pytest.skip("only the simulator looks for races")
+
+    @pl.launch(grid=1, block=8)
+    @cuda.jit
+    def racy(src, dst):
+        if cuda.threadIdx.x == 0:
+            dst[0] = 0
+        cuda.syncthreads()
+        dst[0] += src[cuda.threadIdx.x]
+
+    row, _ = pl.bench("--reduction 8:1", [racy, "numpy"], times=1)
+    assert row.status == "failed"
+    assert "(dst[0] += src[cuda.threadIdx.x]): DataRace" in row.note
 
 
 def test_an_error_names_its_thread_and_ends_those_that_wait():
