@@ -108,7 +108,7 @@ class Recorder:
         if free:
             slots.remove(free[0])
         number = free[0][0] if free else len(self.arrays)
-        watched = self._watch(name or f"line {frame.f_lineno}", values, number)
+        watched = self._watch(name or f"temp{frame.f_lineno}", values, number)
         slots.append((number, weakref.ref(watched.values)))
         if is_written:
             self.note(~watched.places)

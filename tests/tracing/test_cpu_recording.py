@@ -42,6 +42,7 @@ def story(trace):
         ("dst[:, 0] += src[:, 2]", "dst0 src2 DST0 dst3 src5 DST3"),
         ("twice = src[:, 0] * 2", "src0 TWICE0 src3 TWICE1"),
         ("dst[0, 0] = src[1].max() + np.sum(src[:, 0])", "src3 src4 src5 src0 src3 DST0"),
+        ("dst[0, :1] = -src[0, :1]", "src0 TEMP20 temp20 DST0"),
         ("src[:, 0].var()", "src0 src3 src0 src3"),
         ("for x in src[1]: pass", "src3 src4 src5"),
         ("for i in prange(2): dst[i, 0] = math.exp(1e4)", "DST0 DST3"),

@@ -80,6 +80,7 @@ def test_a_problem_without_a_ladder_is_offered_the_nearest(explorer, ladder):
         (PLAIN + "    src[9]  # a remark", 3, "(src[9]): IndexError"),
         (PLAIN + "    dst += 1", 0, "result is wrong: dst[0, 0]"),
         ("def mine(src): pass", 0, "must take the arrays (src, wei, dst)"),
+        (PLAIN + "    raise __import__('primlab').Unimplemented('no')", 0, "was not run: no"),
         ("", 0, "defines no function"),
     ],
 )

@@ -61,6 +61,7 @@ class CudaKernel(OwnKernel):
             ]
             simulate = imported("primlab.runtime.simulator").simulate
             run = functools.partial(simulate, launch, arrays, outputs * self.seeks_races)
+            run = functools.partial(self._sparing_inputs, run, memories)
             return Runner(self.descriptor, memories, run, setting=self._setting)
         with self._setting():
             views = [

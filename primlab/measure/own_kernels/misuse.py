@@ -1,4 +1,4 @@
-"""Why a user's kernel fails the check, where the cause is how it treats its arrays."""
+"""Why a user's kernel fails the check, where the cause is how it treats its output."""
 
 import zlib
 
@@ -11,13 +11,8 @@ from primlab.measure.contender import Runner
 def misuse(runner: Runner) -> str:
     """Check it once. Gives nothing if it is right, or wrong in some other way."""
     descriptor, memories = runner.descriptor, runner.memories
-    inputs = [name for name, own in descriptor.args.items() if not own.is_output]
-    kept = {n: zlib.crc32(memories[n].buffer.data) for n in inputs if n != descriptor.overwritten}
     if check(runner).passed:
         return ""
-    for name, checksum in kept.items():
-        if zlib.crc32(memories[name].buffer.data) != checksum:
-            return f"it writes to {name}, which is an input"
     output = descriptor.output
     if output.is_input or descriptor.overwritten:
         return ""

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import inspect
 import time
+import zlib
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -13,7 +14,7 @@ from primlab.cancel import without_checkpoints
 from primlab.errors import PrimlabError, Unimplemented
 from primlab.ladders.ladder import ladder
 from primlab.measure.contender import Contender, Runner
-from primlab.measure.own_kernels.faults import blaming
+from primlab.measure.own_kernels.faults import KernelFailed, blaming
 from primlab.measure.own_kernels.reachable import is_compiled, reached_from
 from primlab.measure.rows import LADDER_MAKER
 from primlab.memory.buffer import Memory
@@ -68,8 +69,22 @@ class OwnKernel(Contender):
         with self._setting():
             seconds = _compile(self.kernel, arrays) if self._is_jitted else 0.0
         launch = functools.partial(self.kernel, *arrays)
-        checked = launch if self._is_jitted else without_checkpoints()(launch)
+        once = launch if self._is_jitted else without_checkpoints()(launch)
+        checked = functools.partial(self._sparing_inputs, once, memories)
         return Runner(self.descriptor, memories, checked, seconds, self._setting, timed=launch)
+
+    def _sparing_inputs(self, launch: Callable[[], object], memories: Mapping[str, Memory]) -> None:
+        """The check reads them afterwards, so a kernel that copies dst to src would pass it."""
+        args, overwritten = self.descriptor.args, self.descriptor.overwritten
+        inputs = [name for name in args if not args[name].is_output and name != overwritten]
+        before = [zlib.crc32(memories[name].buffer.data) for name in inputs]
+        launch()
+        for name, checksum in zip(inputs, before, strict=True):
+            if zlib.crc32(memories[name].buffer.data) != checksum:
+                raise KernelFailed(
+                    f"it writes to {name}, which is an input; "
+                    f"the arrays come in the order ({', '.join(self._names)})"
+                )
 
     @contextlib.contextmanager
     def _setting(self) -> Iterator[None]:
@@ -86,11 +101,13 @@ def array_names(descriptor: Descriptor, kernel: Kernel) -> list[str]:
     if any(argument.md.encoding for argument in descriptor.args.values()):
         raise Unimplemented("a kernel of your own is given dense arrays only")
     try:
-        inspect.signature(kernel).bind(*names)
+        signature = inspect.signature(kernel)
+        defaults = [signature.parameters[own].default for own in signature.bind(*names).arguments]
+        fits = not any(isinstance(own, int | float | tuple) for own in defaults)  # as of `tile=32`
     except (TypeError, ValueError):
-        raise Unimplemented(
-            f"for this problem it must take the arrays ({', '.join(names)})"
-        ) from None
+        fits = False
+    if not fits:
+        raise Unimplemented(f"for this problem it must take the arrays ({', '.join(names)})")
     return names
 
 

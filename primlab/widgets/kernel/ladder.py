@@ -11,7 +11,7 @@ import ipywidgets
 
 from primlab.cancel import without_checkpoints
 from primlab.engines.knobs import Schedule
-from primlab.errors import InvalidArguments, PrimlabError, quoted, unknown
+from primlab.errors import InvalidArguments, PrimlabError, Unimplemented, quoted, unknown
 from primlab.interop.benchdnn.reader import parse
 from primlab.ladders.coverage import NoLadder, recipe_for
 from primlab.ladders.ladder import ladder
@@ -329,6 +329,8 @@ def _checked(entrant: Entrant) -> Any:
     """Its kernel. A fault is told at once, and not after a race of the others."""
     kernel = entrant.kernel(entrant.problem)
     (row,) = bench(entrant.problem, kernel, times=1)
+    if row.status == "declined":
+        raise Unimplemented(f"your kernel was not run: {row.note}")
     if row.status != "checked":
         # An edit outlives its problem, and may date from one without post-ops.
         lacks = entrant.problem.describe().attributes.post_ops and "POST_OPS" not in entrant.source

@@ -233,6 +233,16 @@ def test_without_a_gpu_it_is_checked_and_not_timed(tmp_path):
 
 
 @pytest.mark.usefixtures("no_gpu", "unguarded")
+def test_a_copy_the_wrong_way_does_not_pass():
+    @cuda.jit
+    def swapped(dst, src):
+        bare(dst=dst, src=src)
+
+    row, _ = pl.bench(COPY, [swapped[(2, 9), 32], "numpy"], times=1)
+    assert (row.status, "writes to src" in row.note) == ("failed", True)
+
+
+@pytest.mark.usefixtures("no_gpu", "unguarded")
 def test_a_race_with_nothing_timed_still_shows():
     results = pl.bench(COPY, bare, cache="both", roofline=True)
     assert [row.status for row in results] == ["checked"] * 2
