@@ -84,7 +84,7 @@ class OptionField:
         caption = _caption(option)
         flag = option.flag if (is_wide or not caption) and option.flag != f"--{caption}" else ""
         if _is_per_dim(option):
-            caption, flag = option.name.replace("_", " "), ""
+            caption, flag, is_wide = option.name.replace("_", " "), "", False
             styled(self.controls[0], "size")
         self.widget = field(caption, *self.controls, flag=flag, tip=f"{option.flag}: {option.help}")
         styled(
