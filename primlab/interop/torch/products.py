@@ -85,6 +85,7 @@ def _convolution(op: Op, src: Tensor, wei: Tensor, dst: Tensor, **options: str) 
     count = src.ndim - 2
     padding = per_dim(op.padding, count)
     extra = per_dim(op.output_padding, count) if op.transposed else (0,) * count
+    right = tuple(left - more for left, more in zip(padding, extra, strict=True))
     return (Deconv if op.transposed else Conv)(
         dims(src),
         oc=dst.shape[1],
@@ -92,7 +93,7 @@ def _convolution(op: Op, src: Tensor, wei: Tensor, dst: Tensor, **options: str) 
         kernel=dims(wei)[-count:],
         stride=per_dim(op.stride, count),
         padding=padding,
-        padding_right=tuple(left - more for left, more in zip(padding, extra, strict=True)),
+        padding_right=() if right == padding else right,
         dilation=tuple(step - 1 for step in per_dim(op.dilation, count)),
         dt=dt(src, wei, dst),
         stag=tag(src),

@@ -48,7 +48,8 @@ def _pool(alg: str, count: int, op: Op) -> Layer:
         alg = "avg_p" if op.count_include_pad and any(padding) else "avg_np"
         require(alg == "avg_np" or right == padding, "average that counts only some of its padding")
     make = partial(Pool, dt=dt(src), kernel=kernel, stride=stride, padding=padding)
-    make = partial(make, padding_right=right, dilation=tuple(d - 1 for d in step))
+    uneven = () if right == padding else right  # or it would not follow an edit of the padding
+    make = partial(make, padding_right=uneven, dilation=tuple(d - 1 for d in step))
     return _layer(op, make, src, dst, alg)
 
 

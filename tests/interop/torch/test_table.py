@@ -429,3 +429,11 @@ def test_a_problem_has_the_real_strides_or_says_that_it_lacks_them():
 )
 def test_copies_that_a_layout_forced(function, is_forced):
     assert is_layout_copy(*calls_of(function, [IMAGE], False)[-1]) is is_forced
+
+
+@pytest.mark.parametrize(
+    "function", [lambda x: F.max_pool2d(x, 2), lambda x: F.conv2d(x, torch.ones(4, 4, 3, 3))]
+)
+def test_an_edit_of_even_padding_changes_both_ends(function):
+    (layer,) = layers_of(*calls_of(function, [IMAGE], False)[-1])
+    assert {own.padding_right for own in layer.problem.replace(padding=1).slidings} == {1}
