@@ -91,6 +91,16 @@ def test_lines_that_start_anywhere(line, cuda, at_any_size):
     assert_right(line)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("options", KINDS[:4])
+def test_a_box_too_large_for_one_launch_is_split(options, cuda, at_any_size, monkeypatch):
+    monkeypatch.setattr(plan, "MOST_ELEMENTS", 2000)
+    line = line_of(options, "2x70x9x15")
+    assert len(stream_of(line).calls) > 4
+    assert kernels_of(line) == {"narrow"}
+    assert_right(line)
+
+
 def test_a_card_with_no_asynchronous_copy(emulated, at_any_size):
     emulated.card = emulated.card._replace(capability=TURING)
     job = assert_right(line_of(KINDS[0], SIZES[0]))

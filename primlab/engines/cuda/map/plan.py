@@ -165,4 +165,6 @@ def _parts(box: Box) -> Iterator[Box]:
         lane, row, *outer = loops
         valid = box.valid if place else max(0, min(extent, box.valid - first))
         offsets = tuple(at + first * s for at, s in zip(box.offsets, loop.strides, strict=True))
+        if not valid:  # in padding only dst moves, as the other operands may have nothing there
+            offsets = offsets[0], *box.offsets[1:]
         yield from _parts(Box(offsets, tuple(outer), row, lane, valid))
