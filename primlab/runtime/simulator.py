@@ -24,6 +24,7 @@ from primlab.errors import Unimplemented
 from primlab.runtime.grids import SHUFFLES, WARP, GridLaunch, names_in
 from primlab.runtime.races import Races, Turn
 
+_MOST_SHARED = 48 << 10  # CUDA's limit for arrays whose size is fixed in the kernel
 # By id: what a kernel may take with `from numba.cuda import ...`.
 _IMPORTABLE = {
     id(value): name
@@ -84,6 +85,10 @@ class _Cuda(FakeCUDAModule):
         caller = sys._getframe(1)
         if (place := (caller.f_code, caller.f_lineno, caller.f_lasti)) not in self._arrays:
             self._arrays[place] = self._watched(_unwritten(shape, dtype))
+            if (size := sum(own.nbytes for own in self._arrays.values())) > _MOST_SHARED:
+                raise ValueError(
+                    f"a block's shared arrays may take {_MOST_SHARED:,} bytes, not {size:,}"
+                )
         return self._arrays[place]
 
     def syncthreads(self) -> None:

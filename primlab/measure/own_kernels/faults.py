@@ -22,11 +22,14 @@ _PLAIN_WORDS = {
     "arrays and jitted functions",
     r"(?:static_)?getitem\((.*)\)": r"these cannot be an array and its index: \1",
     r"(?:static_)?setitem\((.*)\)": r"these cannot be an array, its index and a new value: \1",
+    r".*(NRT required|_array_allocate).*": "a CUDA "
+    "kernel cannot make an array or a list: work on elements, or use cuda.local.array",
     r"Literal\[(\w+)\]\(.*?\)": r"\1",
     r"'(\w+)\.\d+'": r"'\1'",  # numba numbers the versions of a variable
     r",? defined at .*|\. Raised from .*": "",
 }
 _REFUSALS = {"NumbaError", "UnsupportedBytecodeError"}  # by name: numba-cuda has its own
+_HEADINGS = "Failed in ", "- Resolution failure"
 _LONGEST = 300  # characters
 _home = ContextVar("home", default="")
 
@@ -89,20 +92,34 @@ def _from_python(error: BaseException) -> str:
     if isinstance(error, SyntaxError):
         places, text = [*places, (error.filename or "", error.lineno)], error.msg
     what = f"{type(error).__name__}: {text}".removesuffix(": ")[:_LONGEST]
-    return next((at(f, n, what) for f, n in reversed(places) if n and is_users(f)), what)
+    what = re.sub(r"^KeyError: <ufunc '(\w+)'>", r"numba has no np.\1 here: try math's", what)
+    places = [*reversed(places), *_being_compiled(error)]
+    return next((at(f, n, what) for f, n in places if n and is_users(f)), what)
+
+
+def _being_compiled(error: BaseException) -> list[tuple[str, int]]:
+    """The statements that numba was at, innermost first. numba-cuda's errors often name none."""
+    frames = [frame.f_locals for frame, _ in traceback.walk_tb(error.__traceback__)]
+    holders = [own.get(name) for own in reversed(frames) for name in ("inst", "self")]
+    locs = [
+        getattr(own, "loc", None) for own in holders if type(own).__module__.startswith("numba")
+    ]
+    return [(loc.filename, loc.line) for loc in locs if loc and type(loc).__name__ == "Loc"]
 
 
 def _from_numba(error: BaseException) -> str:
     """It starts with the innermost cause and place. The rest is about numba's own workings."""
     message = re.sub(r"\x1b\[[\d;]*m", "", str(error))
     lines = (line.strip() for line in message.splitlines())
-    what = next((line for line in lines if line and not line.startswith("Failed in ")), "")
+    what = next((line for line in lines if line and not line.startswith(_HEADINGS)), "")
     if call := _NO_IMPLEMENTATION.match(message, message.find(what)):
         what = call[1] if "etitem(" in call[1] else f"numba has no {call[1]}"
+        if re.search(r"Function\(<function (shared|local)\.array", message):
+            what = "its shape must be a constant, and its dtype one such as float32"
     for pattern, words in _PLAIN_WORDS.items():
         what = re.sub(pattern, words, what)
     places = [*_PLACE.findall(message), *re.findall(r"(?: at| from) (.+) \((\d+)\)", message)]
     if loc := getattr(error, "loc", None):
         places.append((loc.filename, loc.line))
-    what = what[:_LONGEST]
+    what, places = what[:_LONGEST], [*places, *_being_compiled(error)]
     return next((at(file, int(n), what) for file, n in places if is_users(file)), what)

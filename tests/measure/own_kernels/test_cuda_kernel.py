@@ -319,6 +319,31 @@ def test_a_typing_error_shows_with_or_without_a_gpu(missing):
     assert "Unknown attribute 'tolist'" in failed.note
 
 
+@pytest.mark.slow
+def test_each_slip_of_a_learner_is_told_with_its_line(missing):
+    if reason := driver.why_no_compiler():
+        missing(reason)
+    slips = {
+        "t = np.zeros(3)": "numba has no zeros",
+        "dst[:] = src + 1": "cannot make an array",
+        "t = cuda.shared.array(len(src), float32)": "must be a constant",
+        "t = cuda.threadidx.x": "no attribute 'threadidx'",
+        "dst[0, 0] = np.exp(src[0, 0])": "no np.exp here",
+    }
+    sources = {slip: f"@cuda.jit\ndef k(src, dst):\n    n = 0\n    {slip}" for slip in slips}
+    kernels = {slip: kernel_from(own, pl.parse(COPY), "cuda") for slip, own in sources.items()}
+    *rows, _ = pl.bench(COPY, kernels | {"numpy": "numpy"}, times=1)
+    for row, (slip, words) in zip(rows, slips.items(), strict=True):
+        assert row.note.startswith(f"line 4 ({slip}): ")
+        assert words in row.note
+
+
+def test_more_shared_memory_than_a_gpu_gives_is_an_error():
+    watch("cuda.shared.array(12_288 - 64, float32)")
+    with pytest.raises(ValueError, match="49,152 bytes, not 49,156"):
+        watch("cuda.shared.array(12_288 - 63, float32)")
+
+
 @pytest.mark.usefixtures("gpu")
 def test_the_first_run_on_a_card_checks_shared_memory_between_barriers():
     problem = pl.parse("--matmul 131x37:37x67")
