@@ -46,7 +46,7 @@ class Entry(NamedTuple):
 
     def without(self, error: Unimplemented | KernelFailed) -> "Entry":
         """It cannot run after all, as when it crashes, and leaves the race to the others."""
-        status = "failed" if isinstance(error, KernelFailed) else "declined"
+        status = error.status if isinstance(error, KernelFailed) else "declined"
         return self._replace(contender=str(error), status=status)
 
 

@@ -49,7 +49,7 @@ def test_a_wrong_kernel_is_not_timed_and_spoils_no_other():
 
     wrong, right = results = pl.bench(ADD, [vandal, add], times=1)
     assert (wrong.status, wrong.timing, right.status) == ("wrong", None, "checked")
-    assert "dst[0, 0, 0, 0] is 1" in wrong.note
+    assert "it writes to src0" in wrong.note
     assert "Wrong results, which were not timed, came from vandal." in results.summary()
 
 

@@ -37,6 +37,14 @@ _home = ContextVar("home", default="")
 class KernelFailed(InvalidArguments):
     """A kernel of the user's did not compile, or did not run to its end."""
 
+    status = "failed"  # of its row
+
+
+class ChangedInput(KernelFailed):
+    """It ran, but what it left cannot be checked."""
+
+    status = "wrong"
+
 
 class NotCompiled(KernelFailed):
     """numba refused it."""

@@ -143,8 +143,9 @@ def rehearse(packed: bytes, cells: dict[str, Any]) -> str:
     except NotCompiled:
         raise
     except KernelFailed as failure:
-        cause = bounds_check.located(str(failure))
-        raise KernelFailed(bounds_check.out_of_bounds() or cause) from None
+        if fault := bounds_check.out_of_bounds():
+            raise KernelFailed(fault) from None
+        raise type(failure)(bounds_check.located(str(failure))) from None
     if fault := bounds_check.out_of_bounds():
         raise KernelFailed(fault)
     return "; ".join(filter(None, (bounds_check.wrapped(), suspicion)))

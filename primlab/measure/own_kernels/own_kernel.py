@@ -14,7 +14,7 @@ from primlab.cancel import without_checkpoints
 from primlab.errors import PrimlabError, Unimplemented
 from primlab.ladders.ladder import ladder
 from primlab.measure.contender import Contender, Runner
-from primlab.measure.own_kernels.faults import KernelFailed, blaming
+from primlab.measure.own_kernels.faults import ChangedInput, blaming
 from primlab.measure.own_kernels.reachable import is_compiled, reached_from
 from primlab.measure.rows import LADDER_MAKER
 from primlab.memory.buffer import Memory
@@ -81,7 +81,7 @@ class OwnKernel(Contender):
         launch()
         for name, checksum in zip(inputs, before, strict=True):
             if zlib.crc32(memories[name].buffer.data) != checksum:
-                raise KernelFailed(
+                raise ChangedInput(
                     f"it writes to {name}, which is an input; "
                     f"the arrays come in the order ({', '.join(self._names)})"
                 )

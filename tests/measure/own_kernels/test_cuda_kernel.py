@@ -239,7 +239,7 @@ def test_a_copy_the_wrong_way_does_not_pass():
         bare(dst=dst, src=src)
 
     row, _ = pl.bench(COPY, [swapped[(2, 9), 32], "numpy"], times=1)
-    assert (row.status, "writes to src" in row.note) == ("failed", True)
+    assert (row.status, "writes to src" in row.note) == ("wrong", True)
 
 
 @pytest.mark.usefixtures("no_gpu", "unguarded")

@@ -81,7 +81,7 @@ def test_each_kind_of_fault_is_told_with_its_line():
         "exec typo": (by_exec("dst.nope"), "failed: line 3: ", "nope"),
         "adds": (loops(RIGHT.replace("=", "+=")), "wrong", "set every element of dst"),
         "returns": (loops("return src0 + src1"), "wrong", "return nothing"),
-        "input": (loops(RIGHT + "; src1[i, j] += 1"), "failed", "writes to src1"),
+        "input": (loops(RIGHT + "; src1[i, j] += 1"), "wrong", "writes to src1"),
         "crash": (loops(wild), "failed: it crashed", "signal"),
         "from the end": (loops(RIGHT.replace("src1[i", "src1[i - 4"), "parallel=True"), "checked"),
     }
@@ -174,9 +174,10 @@ def test_a_kernel_cannot_pass_by_changing_its_inputs():
     def swapped(dst, src):
         dst[:] = src
 
-    failed, _ = pl.bench("--reorder --dtag=ba 4x9", [swapped, "numpy"], times=1)
-    assert failed.status == "failed"
-    assert failed.note.endswith("src, which is an input; the arrays come in the order (src, dst)")
+    (row,) = results = pl.bench("--reorder --dtag=ba 4x9", swapped, times=1)
+    assert row.status == "wrong"
+    assert "which is an input" in results._repr_html_()
+    assert row.note.endswith("src, which is an input; the arrays come in the order (src, dst)")
     assert pl.bench("--binary --inplace=true 4x8:4x8", add, times=1)[0].status == "checked"
 
 
