@@ -49,6 +49,7 @@ _NO_WORK = (
     "profiler::",
     "prim::",
 )
+_LIFT = torch.ops.aten.lift_fresh.default  # all that the hooks see of `torch.tensor`
 _GRAPH_TREES = "torch._inductor.cudagraph_trees"  # which mode="reduce-overhead" loads
 
 
@@ -222,6 +223,8 @@ class _Hooks(TorchDispatchMode):
         result = op(*args, **kwargs)
         if not any(own.alias_info for own in op._schema.returns):
             self._made |= _addresses(tensors_in(result)) - _addresses(tensors)
+        elif op is _LIFT and is_plain(result) and result.untyped_storage().resizable():
+            self._made |= _addresses([result])  # unless NumPy owns its bytes
         if finish:
             finish(named["self"] if result is None and "self" in written else result)
         return result

@@ -179,6 +179,26 @@ def test_a_training_step_has_all_phases_and_leaves_no_trace(steps_before, device
     torch.testing.assert_close(states(model, optimizer, x), before, rtol=0, atol=0)
 
 
+def test_a_new_optimizer_is_at_its_second_step_in_every_run():
+    model, steps = nn.Sequential(*(nn.Linear(4, 4) for _ in range(8))), []
+    optimizer = torch.optim.AdamW(model.parameters())
+
+    def step():
+        model(torch.ones(4)).sum().backward()
+        optimizer.step()
+        steps.append({int(state["step"]) for state in optimizer.state.values()})
+
+    profile = pl.profile(step)
+    assert_agrees(found(profile, pl.Binary, op="aten::addcdiv_"))
+    assert set(map(frozenset, steps)) == {frozenset({1}), frozenset({2})}
+
+
+def test_an_array_that_is_written_through_a_tensor_is_as_it_was():
+    array = np.zeros(4)
+    pl.profile(lambda: torch.from_numpy(array).add_(1))
+    assert not array.any()
+
+
 def test_large_buffers_caches_and_a_pending_graph_are_as_they_were():
     class Stateful(nn.Module):
         def __init__(self):
