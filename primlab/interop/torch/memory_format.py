@@ -14,6 +14,7 @@ from torch.utils._pytree import tree_map
 
 from primlab import host
 from primlab.errors import InvalidArguments
+from primlab.interop.torch.layer import tag
 from primlab.interop.torch.model import ModelCall
 from primlab.interop.torch.state import Snapshot
 from primlab.interop.torch.table import is_plain, tensors_in
@@ -27,7 +28,9 @@ def module_of(call: ModelCall) -> nn.Module | None:
     return owner if isinstance(owner, nn.Module) else None
 
 
-def _weights(module: nn.Module) -> list[Tensor]:
+def _weights(call: ModelCall) -> list[Tensor]:
+    module = module_of(call)
+    assert module is not None
     return [*filter(is_plain, itertools.chain(module.parameters(), module.buffers()))]
 
 
@@ -49,11 +52,28 @@ def _mapped(function: Callable[[Tensor], object], tree: Any) -> Any:
     return tree_map(mapped, tree)
 
 
+def _plain_tensors(tree: Any) -> list[Tensor]:
+    found: list[Tensor] = []
+
+    def keep(tensor: Tensor) -> Tensor:
+        found.append(tensor)
+        return tensor
+
+    _mapped(keep, tree)
+    return [*filter(is_plain, found)]
+
+
+def has_channels_last(call: ModelCall) -> bool:
+    """Whether a weight or an argument has its channels innermost."""
+    tensors = *_weights(call), *_plain_tensors((call.args, dict(call.kwargs)))
+    return any(own.ndim in _LAST and tag(own).endswith("b") for own in tensors)
+
+
 def copied(call: ModelCall) -> ModelCall:
     module = module_of(call)
-    assert module
+    assert module is not None
     _require_own_forwards(module)
-    on_host = sum(own.nbytes for own in _weights(module) if own.is_cpu)
+    on_host = sum(own.nbytes for own in _weights(call) if own.is_cpu)
     host.require_memory(on_host, "a copy of the model")
     with torch.inference_mode(False):
         # deepcopy refuses a tensor that is part of a graph, such as a kept activation.
@@ -63,14 +83,17 @@ def copied(call: ModelCall) -> ModelCall:
 
 
 def _require_own_forwards(module: nn.Module) -> None:
-    """deepcopy drops what `module.compile()` made, and shares a function with what it uses."""
+    """deepcopy shares a function with what it uses.
+
+    A compiled copy would count against torch's limit on recompiling, past which it runs uncompiled.
+    """
     modules = set(module.modules())
     for path, own in module.named_modules():
         name, forward = path or "it", vars(own).get("forward")
-        if own._compiled_call_impl:
+        if own._compiled_call_impl or hasattr(forward, "_torchdynamo_orig_callable"):
             raise InvalidArguments(
-                f"{name} is compiled in place, and a copy would not be. "
-                "Profile torch.compile(model) instead"
+                f"{name} is compiled. Profile the uncompiled model. Or convert it to the other "
+                "layout, profile it again, and compare the two with pl.diff"
             )
         if isinstance(forward, FunctionType) and modules & {*Snapshot(None, forward).modules}:
             raise InvalidArguments(
@@ -93,7 +116,7 @@ def converted(call: ModelCall, to_last: bool, images: Container[tuple[int, int]]
 
     call = copied(call)
     with torch.inference_mode(False):
-        for tensor in _weights(module_of(call) or nn.Module()):
+        for tensor in _weights(call):
             if tensor.ndim in _LAST:
                 tensor.data = laid_out(tensor)
         args, kwargs = _mapped(argument, (call.args, dict(call.kwargs)))
@@ -103,16 +126,9 @@ def converted(call: ModelCall, to_last: bool, images: Container[tuple[int, int]]
 def outputs(call: ModelCall, snapshot: Snapshot, in_eval: bool = False) -> list[Tensor]:
     """Of one run inside `call.trial()`."""
     snapshot.rewind()
-    if in_eval and (module := module_of(call)):
+    if in_eval and (module := module_of(call)) is not None:
         module.eval()  # which the snapshot undoes
-    found: list[Tensor] = []
-
-    def keep(tensor: Tensor) -> Tensor:
-        if is_plain(tensor):
-            found.append(tensor.detach().clone())
-        return tensor
-
-    _mapped(keep, call.run())
+    found = [own.detach().clone() for own in _plain_tensors(call.run())]
     snapshot.rewind()
     return found
 

@@ -25,7 +25,8 @@ def diff_profiles(before: Profile, after: Profile) -> RunDiff:
     )
     # In a Sequential, a new layer takes the number of another, but runs other ops.
     sites = [{(item.module, item.op) for item in side} for side in (first, second)]
-    kept = {module for module, _ in sites[0] & sites[1]}
+    # The ops of a compiled model have no module, and neither has Python.
+    kept = {module for module, _ in sites[0] & sites[1] if module}
     keys = (
         lambda item: (item.module, item.op, item.options, item.shape),
         lambda item: (item.module, item.op, item.options),

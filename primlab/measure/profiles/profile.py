@@ -29,6 +29,10 @@ if TYPE_CHECKING:
     from primlab.interop.torch.model import ModelCall
 
 PYTHON, IDLE = "Python", "idle"  # the `op` of the row that has the rest of the wall time
+SCRIPTED = (
+    "The model is scripted or traced. Modules inside TorchScript cannot be seen, so their "
+    "ops go to the module around them, nor can the ops that it has fused."
+)
 FORMAT = "primlab-profile"
 _FIELDS = {
     "timing": Timing,

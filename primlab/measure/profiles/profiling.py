@@ -20,7 +20,7 @@ from primlab.interop.torch.state import Snapshot
 from primlab.interop.torch.table import COPY_IN, described, is_layout_copy, layers_of, tensors_in
 from primlab.measure.exclusive import exclusive
 from primlab.measure.load import Watch
-from primlab.measure.profiles.profile import IDLE, PYTHON, Profile, ProfileRow
+from primlab.measure.profiles.profile import IDLE, PYTHON, SCRIPTED, Profile, ProfileRow
 from primlab.measure.rows import Machine
 from primlab.measure.timing import Effort, Timer, race
 from primlab.ops.problem import Problem
@@ -273,10 +273,7 @@ def _notes(
             "Profile the uncompiled model for those."
         )
     if any(isinstance(module, torch.jit.ScriptModule) for module in snapshot.modules):
-        yield (
-            "The model is scripted or traced. Modules inside TorchScript cannot be seen, so their "
-            "ops go to the module around them, nor can the ops that it has fused."
-        )
+        yield SCRIPTED
     if unseen := sum(row.share for row in rows if row.note == _UNSEEN):
         yield f"Ops that take {unseen:.1%} of the time did not run under the hooks."
     if len(rows) == 1:

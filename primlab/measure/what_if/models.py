@@ -15,7 +15,7 @@ from primlab.measure.compare import BUSY, Timed, clause, speedup, yes_or_no
 from primlab.measure.diffs.changes import RunDiff
 from primlab.measure.diffs.profiles import diff_profiles
 from primlab.measure.load import Watch
-from primlab.measure.profiles.profile import IDLE, PYTHON, Operand, Profile
+from primlab.measure.profiles.profile import IDLE, PYTHON, SCRIPTED, Operand, Profile
 from primlab.measure.session import own_turn
 from primlab.measure.timing import Effort, Timing, race
 from primlab.words import printable, seconds
@@ -38,8 +38,8 @@ _NO_IMAGES = (
     "on tensors of 4 or 5 dims, and this model runs none."
 )
 _HIDDEN = (
-    "That cannot be told: some of its kernels cannot be seen, and none of the others works on "
-    "images. If the model is compiled, profile the uncompiled one."
+    "That cannot be told: some of its kernels or tensors cannot be seen, and none of the others "
+    "works on images. If the model is compiled, scripted or quantized, profile the original."
 )
 _CHANGED = (
     "That cannot be told: the layouts of the model or of its arguments have changed since this "
@@ -77,8 +77,7 @@ class _NoTiming(Exception):
 
 def what_if_model(profile: Profile, effort: Effort) -> ModelWhatIf:
     if not (images := _images(profile)):
-        is_seen = all(row.phase or row.op in (PYTHON, IDLE) for row in profile)
-        return ModelWhatIf((_NO_IMAGES if is_seen else _HIDDEN,))
+        return ModelWhatIf((_NO_IMAGES if _is_all_seen(profile) else _HIDDEN,))
     if profile.call is None:
         return ModelWhatIf((_LOADED,))
     try:
@@ -86,6 +85,15 @@ def what_if_model(profile: Profile, effort: Effort) -> ModelWhatIf:
             return _answer(profile, profile.call, images, effort, report)
     except _NoTiming as why:
         return ModelWhatIf(why.args)
+
+
+def _is_all_seen(profile: Profile) -> bool:
+    """Whether its rows would show a layer on images. Quantized or oneDNN tensors have no dims."""
+    ops = [row for row in profile if row.op not in (PYTHON, IDLE)]
+    layers = [row for row in ops if any(word in row.op for word in _ON_IMAGES)]
+    has_dims = all(row.operands[0] and row.operands[0][0].dims for row in layers)
+    is_scripted = SCRIPTED in profile.notes
+    return bool(ops) and all(row.phase for row in ops) and has_dims and not is_scripted
 
 
 def _images(profile: Profile) -> list[tuple[Operand, Operand, float]]:
@@ -120,7 +128,8 @@ def _answer(
 
     if memory_format.module_of(call) is None:
         raise _NoTiming(_FUNCTION)
-    is_last = _is_last(images)
+    # A model may permute its way to channels-last, with weights that can still be converted.
+    is_last = _is_last(images) and memory_format.has_channels_last(call)
     own, other = (_LAST, _FIRST) if is_last else (_FIRST, _LAST)
     kinds = {(len(dims := src.dims.split("x")), int(dims[1])) for src, _, _ in images}
     report(0, "copying the model")
@@ -171,8 +180,9 @@ def _answer(
             "For part of that time the card waits for Python. The kernels alone take "
             f"{busy[0]} as it is, and {busy[1]} {other}."
         )
-    if _is_last(_images(profiles[1])) == is_last:
-        verdict.append(f"Even so most of its layers stay {own}: it sets their layout itself.")
+    if (stays_last := _is_last(images)) == _is_last(_images(profiles[1])):
+        kept = _LAST if stays_last else _FIRST
+        verdict.append(f"Most of its layers are {kept} either way: it sets their layout itself.")
     whose = f"Timed: torch's own kernels on {profiles[0].place}, in two copies that took turns."
     verdict += checked, f"{whose} Converting the weights and the input is not counted."
     layers, ratio = diff_profiles(*profiles), found.ratio if found else None

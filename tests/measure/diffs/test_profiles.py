@@ -4,8 +4,18 @@ from dataclasses import replace
 import pytest
 
 import primlab as pl
+from primlab.measure.profiles.profile import SCRIPTED
 from tests.interop.verbose.made_up import MODEL
-from tests.measure.made_up_profiles import CARD, COPY, GELU, IDLE, LINEAR, blocks, profile_of
+from tests.measure.made_up_profiles import (
+    CARD,
+    COPY,
+    GELU,
+    IDLE,
+    LINEAR,
+    PYTHON,
+    blocks,
+    profile_of,
+)
 
 
 def test_each_change_is_named_and_they_add_up():
@@ -46,6 +56,11 @@ def test_layers_that_a_new_one_renumbers_are_still_matched():
     assert changes == {"clone": "appeared", "mm": "module", "gelu": "module"}
 
 
+def test_the_ops_of_a_compiled_model_are_matched_without_their_modules():
+    before, after = (profile_of([(name, LINEAR, 3), ("", PYTHON, 1)]) for name in ("fc", ""))
+    assert {row.op: row.what for row in pl.diff(before, after)}["mm"] == "module"
+
+
 @pytest.mark.parametrize("damage", [{"count": 0}, {"share": 2}, {"time_ms": 10**400}])
 def test_a_damaged_row_is_named(damage, tmp_path):
     content = json.loads(blocks().to_json())
@@ -78,7 +93,10 @@ def test_a_difference_that_no_op_explains_is_doubted():
 
 def test_kernels_that_cannot_be_seen_give_no_answer_on_channels_last():
     compiled = profile_of([("fc", LINEAR, 1), ("", {"op": "compiled code", "phase": ""}, 1)])
-    assert pl.what_if(compiled).verdict[0].startswith("That cannot be told")
+    quantized = {"op": "quantized::conv2d", "tensors": "quint8 -> quint8"}
+    others = profile_of([("conv", quantized, 1)]), profile_of([("", PYTHON, 1)])
+    for profile in compiled, blocks(notes=(SCRIPTED,)), *others:
+        assert pl.what_if(profile).verdict[0].startswith("That cannot be told")
     assert pl.what_if(blocks()).verdict[0].startswith("No: it has no channels")
 
 

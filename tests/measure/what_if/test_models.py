@@ -75,7 +75,7 @@ def test_a_model_that_is_channels_last_meets_channels_first():
     answer = pl.what_if(profile)
     assert answer.verdict[0] == "No: channels-first is 3.00 times as fast as channels-last."
     assert "is channels-last already" in answer.verdict[1]
-    assert "stay" not in repr(answer)
+    assert "either way" not in repr(answer)
 
 
 @pytest.mark.parametrize(
@@ -121,7 +121,24 @@ def test_a_copy_that_is_not_the_profiled_model_gives_no_verdict():
     model.body.forward = lambda x: forward(x)
     assert "body has a function in place of its forward" in pl.what_if(profile).verdict[0]
     model.compile(backend="eager")
-    assert "it is compiled in place" in pl.what_if(profile).verdict[0]
+    assert "it is compiled" in pl.what_if(profile).verdict[0]
+
+
+def test_a_compiled_model_is_sent_to_the_uncompiled_one():
+    profile = pl.profile(torch.compile(Net(), backend="eager"), images())
+    assert "it is compiled. Profile the uncompiled model" in pl.what_if(profile).verdict[0]
+
+
+def test_a_model_that_permutes_its_way_to_channels_last_is_still_converted():
+    class Permuting(nn.Conv2d):
+        def forward(self, x):
+            return super().forward(x.permute(0, 3, 1, 2))
+
+    answer = pl.what_if(pl.profile(Permuting(4, 8, 3), torch.randn(2, 8, 8, 4)))
+    assert answer.verdict[0].startswith("Yes: channels-last")
+    assert "layers are channels-last either way" in repr(answer)
+    (conv,) = (row for row in answer.layers if row.op == "convolution")
+    assert conv.fields["layout"] == ("channels-last, contiguous", "channels-last")
 
 
 def test_a_saved_profile_a_lock_and_cancel():
