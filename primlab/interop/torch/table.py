@@ -18,8 +18,13 @@ from primlab.words import listed
 
 ENTRIES = products.ENTRIES | windows.ENTRIES | rows.ENTRIES | elementwise.ENTRIES
 COPY_IN = "copy in "  # before an op's name, for the copy that it makes of an argument
-# A product leaves a transposed factor as it is, and a convolution may copy to channels-last.
-_MAKE_CONTIGUOUS = {name for name in rows.ENTRIES | windows.ENTRIES if "backward" not in name}
+# A product leaves a transposed factor as it is, a convolution may copy to channels-last, and an
+# interpolation may copy its result.
+_MAKE_CONTIGUOUS = {
+    name
+    for name in rows.ENTRIES | windows.ENTRIES
+    if not ("backward" in name or "upsample" in name)
+}
 _MOST_DESCRIBED = 6
 _FOREACH = "aten::_foreach_"  # as optimizers use on a card: one op on each tensor of a list
 _EACH = {"add", "sub", "mul", "div", "addcmul", "addcdiv", "lerp", "maximum", "minimum"}

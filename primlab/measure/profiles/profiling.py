@@ -37,7 +37,7 @@ _NOTES = {
     events.OTHER_KERNELS: "Kernels that no op of torch's launched, as those of a CUDA graph.",
 }
 _UNSEEN = "It did not run under the hooks, so its arguments are unknown."
-_INNER_COPY = "The op copies an argument first, since its layout does not suit the kernel."
+_INNER_COPY = "The op copies an argument or its result, whose layout does not suit the kernel."
 _SPLIT = "torch makes both gradients in one op, whose time is split as they took when run apart."
 _NO_CUPTI = (
     "torch's profiler saw no kernel, as happens when it may not use CUPTI. Each op was timed "

@@ -339,6 +339,12 @@ def test_a_copy_inside_a_norm_is_a_reorder():
     assert_agrees([copy])
 
 
+def test_a_copy_of_a_result_is_not_stated_as_one_of_the_argument():
+    x = torch.randn(1, 36, 8).mT.reshape(1, 8, 6, 6)  # torch copies the result, of 12x12
+    (copy,) = (row for row in profiled(nn.Upsample(12), x) if row.is_layout_copy)
+    assert (copy.name, copy.problem) == ("copy in upsample_nearest2d", None)
+
+
 def test_ops_that_call_others_show_those():
     profile = profiled(lambda x: F.pad(x.roll((1, 1), (0, 1)), (1, 1)), torch.randn(4, 6))
     assert {row.name for row in profile if row.problem} == {"cat", "fill_", "copy_"}
