@@ -70,4 +70,5 @@ nav:
       - architecture.md
       - extending.md
       - kernels.md
+      - gpu-kernels.md
       - development.md
