@@ -14,7 +14,6 @@ from torch.utils._pytree import tree_map
 
 from primlab import host
 from primlab.errors import InvalidArguments
-from primlab.interop.torch.layer import tag
 from primlab.interop.torch.model import ModelCall
 from primlab.interop.torch.state import Snapshot
 from primlab.interop.torch.table import is_plain, tensors_in
@@ -64,9 +63,10 @@ def _plain_tensors(tree: Any) -> list[Tensor]:
 
 
 def has_channels_last(call: ModelCall) -> bool:
-    """Whether a weight or an argument has its channels innermost."""
+    """Whether a weight or an argument is. To torch, even the strides of dims of size 1 count."""
     tensors = *_weights(call), *_plain_tensors((call.args, dict(call.kwargs)))
-    return any(own.ndim in _LAST and tag(own).endswith("b") for own in tensors)
+    images = (own for own in tensors if own.ndim in _LAST and own.stride(1) == 1)
+    return any(own.stride() != torch.empty(own.shape, device="meta").stride() for own in images)
 
 
 def copied(call: ModelCall) -> ModelCall:

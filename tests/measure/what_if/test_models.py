@@ -68,8 +68,11 @@ def test_a_copy_is_timed_and_the_model_stays_as_it_was():
     assert torch.equal(seed, torch.get_rng_state())
 
 
-def test_a_model_that_is_channels_last_meets_channels_first():
-    model = Net().eval().to(memory_format=torch.channels_last)
+@pytest.mark.parametrize(
+    "make", [Net, lambda: nn.Conv2d(4, 4, 1), lambda: nn.Conv2d(4, 4, 3, groups=4)]
+)
+def test_a_model_that_is_channels_last_meets_channels_first(make):
+    model = make().eval().to(memory_format=torch.channels_last)
     with torch.inference_mode():
         profile = pl.profile(model.forward, images())
     answer = pl.what_if(profile)
