@@ -21,9 +21,9 @@ def _mask(problem: Problem, name: str, varying: str, answer: Any) -> Feedback:
         message = f"The mask {mask} has a bit past the last dim, {axes[-1]}."
         return Feedback(False, f"{message} Add up one power of two for each dim that varies.")
     along = ", ".join(axis for d, axis in enumerate(axes) if mask >> d & 1) or "nothing"
-    message = f"The mask {mask} varies along {along}. You need {' and '.join(varying)} alone."
+    message = f"With the mask {mask} it varies along {along}, not {', '.join(varying)}."
     if mask == sum(1 << len(axes) - 1 - d for d in dims):
-        message += " Yours is what counting from the right gives."
+        message += " That is what counting from the right gives."
     return feeding(message, operands.with_mask(problem, name, mask), name)
 
 
