@@ -109,7 +109,10 @@ class Descriptor:
     @functools.cached_property
     def output(self) -> Argument:
         """The result: dst, or in a backward pass a gradient."""
-        return next(argument for argument in self.tensors if argument.is_output)
+        for argument in self.tensors:
+            if argument.is_output:
+                return argument
+        raise InvalidArguments(f"{type(self).__name__} has no output: give it dst.as_output()")
 
     @property
     def outputs(self) -> list[Argument]:

@@ -35,7 +35,7 @@ def expect_window(root, axis, start):
     expect(slider(root, axis).locator(".widget-readout")).to_have_text(str(start))
     root.page.wait_for_timeout(400)  # an echo would be a message that nothing announces
     expect(slider(root, axis).locator(".widget-readout")).to_have_text(str(start))
-    note = root.locator(".aside:visible", has_text=re.compile("^Drawn (as a window|in part)"))
+    note = root.locator(".aside:visible", has_text=re.compile("^Drawn in part"))
     expect(note).to_contain_text(re.compile(f"{axis} = {start} "))
 
 

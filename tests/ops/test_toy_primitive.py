@@ -63,6 +63,12 @@ def test_it_parses_and_prints():
         pl.parse("--lerp --wieght=1 2:2")
 
 
+def test_a_descriptor_that_marks_no_output_is_told_how():
+    own = pl.parse(LINE).describe()
+    with pytest.raises(pl.InvalidArguments, match=r"dst\.as_output\(\)"):
+        _ = LerpDescriptor(own.tensors[:2], own.attributes, weight=0.5).output
+
+
 def test_it_runs_on_the_reference():
     pd = pl.create(LINE)
     assert (pd.impl, len(pd.rejected), pd.kind, pd.n_inputs) == ("ref", 2, "interpolation", 2)

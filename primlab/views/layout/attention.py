@@ -13,7 +13,7 @@ from primlab.ops.attention_pass import Attend
 from primlab.ops.problem import Problem
 from primlab.runtime.dispatch import create
 from primlab.views import svg
-from primlab.views.layout.grid import span_of, window_note
+from primlab.views.layout.grid import part_note, span_of
 from primlab.views.layout.links import as_slice
 from primlab.views.picture import READOUT, Block, Picture, Span, Spot, Text
 from primlab.views.svg import Cell, Figure
@@ -64,7 +64,7 @@ def attention_picture(
         blocks += Text("Which heads share keys", "heading"), _sharing(attend)
         blocks.append([_heads(attend, spans["h"], spots)])
     windows = [span for span in spans.values() if span.is_partial]
-    return Picture([*blocks, *window_note(windows)], spots, example, windows)
+    return Picture([*blocks, *part_note(windows)], spots, example, windows)
 
 
 def _rules(descriptor: AttentionDescriptor) -> Iterator[Text]:

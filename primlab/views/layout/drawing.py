@@ -60,7 +60,7 @@ def layout_picture(
     view = _View([tensor, other] if other else [tensor], starts or {}, pin)
     blocks = view.compared() if other else view.alone()
     spans = [span for span in view.spans if span.is_partial]
-    return Picture([*blocks, *grid.window_note(spans)], view.spots, view.example, spans)
+    return Picture([*blocks, *grid.part_note(spans)], view.spots, view.example, spans)
 
 
 def _why_no_cells(md: MemoryDesc) -> str:

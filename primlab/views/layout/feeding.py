@@ -174,7 +174,7 @@ class Feeding:
         return tuple(sorted(drawn | {self.pinned.get(span.axis, min(drawn))}))
 
     def notes(self) -> Iterator[Text]:
-        yield from grid.window_note(self.spans)
+        yield from grid.part_note(self.spans)
         for axis, part in self.visible.items():
             if not isinstance(part, range) and len(part) < self.map.sizes[axis]:
                 what = "part" if axis in self.parts else "group"

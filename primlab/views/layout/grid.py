@@ -200,13 +200,13 @@ def span_of(axis: str, size: int, extent: int, step: int, start: int, pin: int |
     return Span(axis, start, extent, size, step)
 
 
-def window_note(spans: Sequence[Span], how: str = "as a window") -> list[Text]:
-    """Says that the picture is a window, if it is one."""
+def part_note(spans: Sequence[Span]) -> list[Text]:
+    """Says which part of a large tensor is drawn."""
     parts = [
         f"{axis} = {start}" + f" to {start + extent - 1}" * (extent > 1) + f" of {size}"
         for axis, start, extent, size, _ in spans
     ]
-    return [Text(f"Drawn {how}: {', '.join(parts)}.", "aside")] * bool(parts)
+    return [Text(f"Drawn in part: {', '.join(parts)}.", "aside")] * bool(parts)
 
 
 def key_of(index: Iterable[int]) -> str:

@@ -63,7 +63,7 @@ def sparse_picture(
     figures, spots = _figures(memory, axes, window, entries)
     spans = [span for span in spans if span.is_partial]
     example = key_of([*entries][len(entries) // 2] if entries else [p[0] for p in window])
-    blocks += READOUT, enlarged(figures, 330), *grid.window_note(spans)
+    blocks += READOUT, enlarged(figures, 330), *grid.part_note(spans)
     return Picture(blocks, spots, example, spans)
 
 

@@ -70,7 +70,7 @@ def window_picture(
     view = _View(field, starts or {}, pin)
     spans = [span for span in view.spans if span.is_partial]
     blocks += READOUT, view.figures(), *formulas, *view.in_memory()
-    blocks += grid.window_note(spans, "in part")
+    blocks += grid.part_note(spans)
     return Picture(blocks, view.spots(), view.key(field.placed, view.focus[field.placed]), spans)
 
 

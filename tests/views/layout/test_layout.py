@@ -128,7 +128,7 @@ def test_a_large_tensor_is_a_window_and_is_never_allocated(dims):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 3e6 < math.prod(dims) * 8
-    assert "Drawn as a window" in words(picture)
+    assert "Drawn in part" in words(picture)
     assert len(picture.spots) < 1000
 
 
