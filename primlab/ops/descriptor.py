@@ -75,6 +75,8 @@ class Descriptor:
 
     def __post_init__(self) -> None:
         """Settle what follows from the attributes and the index map."""
+        if not any(own.is_output for own in self.tensors):
+            raise InvalidArguments(f"{type(self).__name__} has no output: give it dst.as_output()")
         indices = self.index_map.indices
         result, dims = next((own.name, own.md.dims) for own in self.tensors if own.is_output)
         has_sum = any(isinstance(op, SumOp) for op in self.attributes.post_ops)
@@ -109,10 +111,7 @@ class Descriptor:
     @functools.cached_property
     def output(self) -> Argument:
         """The result: dst, or in a backward pass a gradient."""
-        for argument in self.tensors:
-            if argument.is_output:
-                return argument
-        raise InvalidArguments(f"{type(self).__name__} has no output: give it dst.as_output()")
+        return next(argument for argument in self.tensors if argument.is_output)
 
     @property
     def outputs(self) -> list[Argument]:

@@ -66,7 +66,7 @@ def test_it_parses_and_prints():
 def test_a_descriptor_that_marks_no_output_is_told_how():
     own = pl.parse(LINE).describe()
     with pytest.raises(pl.InvalidArguments, match=r"dst\.as_output\(\)"):
-        _ = LerpDescriptor(own.tensors[:2], own.attributes, weight=0.5).output
+        LerpDescriptor(own.tensors[:2], own.attributes, weight=0.5)
 
 
 def test_it_runs_on_the_reference():
