@@ -150,7 +150,7 @@ def legend(mds: Sequence[MemoryDesc], bodies: str) -> Figure:
             "byte, low half first",
             any(md.dtype.bits == 4 for md in mds),
         ),
-        (swatch("other"), "outside the window", occurs("other")),
+        (swatch("other"), "outside the drawn part", occurs("other")),
         (svg.path([skip(0, 7, 17)], "skip"), "rows left out", occurs("skip")),
     ]
     parts, x = [], 0.0

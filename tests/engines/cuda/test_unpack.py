@@ -63,6 +63,16 @@ def random_line(seed):
     return f"--matmul {' '.join(options)} {left}x{m}x{k}:{right}x{k}x{n}"
 
 
+def assert_exact(job, src, wei, scales, points):
+    given = {"src": src, "wei": wei, "scales.wei": scales, "zero_points.wei": points}
+    for name, values in given.items():
+        job.memories[name].fill(values)
+    job()
+    assert job.pd.impl.startswith("unpack")
+    scales, points = (own.repeat(len(wei) // len(own), 0) for own in (scales, points))
+    np.testing.assert_array_equal(job.outputs()["dst"], src @ ((wei - points) * scales))
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(16 * SCALE) if HAS_CARD else [*range(8), *range(18, 22)])
 def test_random_problems_and_schedules_agree_with_the_reference(seed, card):
@@ -90,13 +100,7 @@ def test_every_weight_and_zero_point_is_exact(half, weights, wtag, rows, card):
     ends = int(DataType(weights).lowest), int(DataType(weights).highest) + 1
     src, scales = rng.integers(-2, 3, (rows, k)), 2.0 ** rng.integers(-1, 2, (k // 64, n))
     wei, points = rng.integers(*ends, (k, n)), rng.integers(*ends, (k // 32, n))
-    given = {"src": src, "wei": wei, "scales.wei": scales, "zero_points.wei": points}
-    for name, values in given.items():
-        job.memories[name].fill(values)
-    job()
-    assert job.pd.impl.startswith("unpack")
-    expected = src @ ((wei - points.repeat(32, 0)) * scales.repeat(64, 0))
-    np.testing.assert_array_equal(job.outputs()["dst"], expected)
+    assert_exact(job, src, wei, scales, points)
 
 
 @pytest.mark.slow
@@ -130,13 +134,7 @@ def test_a_zero_point_may_lie_far_outside_the_weights(half, weights, rows, card)
     wei = rng.integers(DataType(weights).lowest, DataType(weights).highest + 1, (128, 96))
     points = rng.integers(0, 8, (4, 96))
     points[1:, 37:45] = -2, 257, -250, 249, 2041, -2042, 10001, -9999
-    given = {"src": src, "wei": wei, "scales.wei": scales, "zero_points.wei": points}
-    for name, values in given.items():
-        job.memories[name].fill(values)
-    job()
-    assert job.pd.impl.startswith("unpack")
-    expected = src @ ((wei - points.repeat(32, 0)) * scales.repeat(32, 0))
-    np.testing.assert_array_equal(job.outputs()["dst"], expected)
+    assert_exact(job, src, wei, scales, points)
 
 
 @pytest.mark.parametrize(
