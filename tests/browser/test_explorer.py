@@ -213,6 +213,7 @@ def test_a_line_too_long_for_its_field_is_shown_whole(lab, page):
     expect(whole).to_be_hidden()
     page.root.locator(".primlab-preset select").select_option("Llama 2 7B: int4 projection")
     expect(page.layout).to_contain_text("1x4096")
+    expect(page.line).to_have_value(re.compile("1x4096"))  # it comes in a message of its own
     assert page.line.evaluate("field => field.scrollWidth > field.clientWidth")
     expect(whole).to_have_text(page.line.input_value())
     expect(whole.locator("span").last).to_be_in_viewport(ratio=1)
