@@ -18,7 +18,7 @@ class Transfers:
         self, descriptor: Descriptor, on_host: Mapping[str, Memory], on_card: Mapping[str, Memory]
     ) -> None:
         self._pairs = {name: (memory, on_card[name]) for name, memory in on_host.items()}
-        self._written = [name for name, argument in descriptor.args.items() if argument.is_output]
+        self._written = [argument.name for argument in descriptor.outputs]
         self._read = [name for name, argument in descriptor.args.items() if argument.is_input]
 
     def upload(self, names: Iterable[str] | None = None) -> None:

@@ -75,10 +75,8 @@ class Descriptor:
 
     def __post_init__(self) -> None:
         """Settle what follows from the attributes and the index map."""
-        if not any(own.is_output for own in self.tensors):
-            raise InvalidArguments(f"{type(self).__name__} has no output: give it dst.as_output()")
-        indices = self.index_map.indices
-        result, dims = next((own.name, own.md.dims) for own in self.tensors if own.is_output)
+        first = self._first_output()
+        indices, result, dims = self.index_map.indices, first.name, first.md.dims
         has_sum = any(isinstance(op, SumOp) for op in self.attributes.post_ops)
 
         def settled(argument: Argument) -> Argument:
@@ -98,8 +96,14 @@ class Descriptor:
 
     def _index_map(self) -> IndexMap:
         """By default each tensor is read at the result's own index, or broadcast."""
-        result = next(argument for argument in self.tensors if argument.is_output)
-        return IndexMap.broadcasting(result.md.dims, self.tensors)
+        return IndexMap.broadcasting(self._first_output().md.dims, self.tensors)
+
+    def _first_output(self) -> Argument:
+        """Unlike `output`, it is not kept, so it may be asked before the tensors are settled."""
+        for argument in self.tensors:
+            if argument.is_output:
+                return argument
+        raise InvalidArguments(f"{type(self).__name__} has no output: give it dst.as_output()")
 
     @functools.cached_property
     def args(self) -> dict[str, Argument]:
@@ -111,7 +115,7 @@ class Descriptor:
     @functools.cached_property
     def output(self) -> Argument:
         """The result: dst, or in a backward pass a gradient."""
-        return next(argument for argument in self.tensors if argument.is_output)
+        return self._first_output()
 
     @property
     def outputs(self) -> list[Argument]:

@@ -239,10 +239,13 @@ class CudaEmitter(Emitter):
     def quick_inverse(self, x: Value) -> Value:
         return self.pure_ptx("rcp.approx.ftz.f32 $0, $1;", x, gives=F32)
 
+    def e4m3_as_f16(self, codes: Value) -> Value:
+        """The two low bytes of an i32 as its two halves. It needs sm_89."""
+        return self.pure_ptx("cvt.rn.f16x2.e4m3x2 $0, $1;", codes.to(I16), gives=I32)
+
     def hardware_decode(self, code: Value, dtype: DataType) -> Value | None:
         if dtype is DataType.f8_e4m3 and self.capability >= ADA:
-            halves = self.pure_ptx("cvt.rn.f16x2.e4m3x2 $0, $1;", code.to(I16), gives=I32)
-            return self.hardware_decode(halves, DataType.f16)
+            return self.hardware_decode(self.e4m3_as_f16(code), DataType.f16)
         if dtype is DataType.f8_e5m2:  # the upper byte of an f16
             return self.hardware_decode(code << 8, DataType.f16)
         if dtype is DataType.f16:

@@ -171,7 +171,7 @@ class CudaPlan(GeneratedPlan[Launches]):
 
     @property
     def _written(self) -> list[str]:
-        return [name for name, argument in self.descriptor.args.items() if argument.is_output]
+        return [argument.name for argument in self.descriptor.outputs]
 
     def bind(self, memories: Mapping[str, Memory]) -> Launch:
         return CudaLaunch(self.calls, self._scratchpad.with_temporaries(memories), self._written)

@@ -153,7 +153,8 @@ def _units(
     """The ops in an event, each with its start."""
     name, children, start = event.name, event.cpu_children, event.time_range.start
     # As autocast's, which casts and then calls. A roll of two dims calls itself twice.
-    is_wrapper = [own for own in children if own.name == name] == children[-1:] != []
+    names = [child.name for child in children]
+    is_wrapper = names.count(name) == 1 and names[-1] == name
     if is_wrapper or not (name in seen or _is_work(name)):
         inner = [unit for child in children for unit in _units(child, seen, duration)]
         if name.startswith(_COMPILED_RANGES):

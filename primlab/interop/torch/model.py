@@ -131,7 +131,9 @@ class ModelCall:
                 for key in keys:
                     _, op, _, problem = key
                     with suppress(PrimlabError, StopIteration):
-                        own = next(it for it in layers_of(op, before, result) if it[0] == problem)
+                        own = next(
+                            it for it in layers_of(op, before, result) if it.problem == problem
+                        )
                         given, made = ({k: twin(t) for k, t in d.items()} for d in own[1:3])
                         found[key] = Layer(problem, given, made)
 

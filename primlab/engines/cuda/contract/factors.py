@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from primlab.codegen.matrices import DEPTH, OUTER
 from primlab.engines.cuda.buffers import access_elements
-from primlab.engines.cuda.card import ADA, Card
+from primlab.engines.cuda.card import Card
 from primlab.engines.cuda.contract.operands import VALUES, Nest, Operands
 from primlab.engines.cuda.contract.tiling import Tile
 from primlab.engines.cuda.contract.views import Source
@@ -32,7 +32,7 @@ def keeps_fp8(descriptor: Contraction, card: Card) -> bool:
     """Only if allowed, since tensor cores keep only about 14 bits of a sum of fp8 products."""
     is_fp8 = all(descriptor.args[name].md.dtype in FP8 for name in descriptor.factors)
     is_relaxed = descriptor.attributes.acc_mode in ("relaxed", "any")
-    return is_fp8 and is_relaxed and card.capability >= ADA
+    return is_fp8 and is_relaxed and card.multiplies_fp8
 
 
 def multiplied_types(descriptor: Contraction, card: Card) -> dict[str, DataType]:

@@ -10,7 +10,7 @@ import numpy as np
 from llvmlite import ir
 
 from primlab.codegen.conversions import decode, encode, is_signed_integer
-from primlab.codegen.ir import F32, I16, I32, Value
+from primlab.codegen.ir import F32, I32, Value
 from primlab.codegen.matrices import DEPTH
 from primlab.engines.cuda.buffers import access_elements
 from primlab.engines.cuda.calls import ACCESS_BYTES, WARP
@@ -107,8 +107,7 @@ class Weights:
         if self.box.dtype is DataType.f8_e5m2:  # the upper byte of an f16
             halves = self._masked(pair << 8, 0xFF00, 0.0)
         else:
-            both = e.permute_bytes(pair, pair, 0x20)
-            halves = e.pure_ptx("cvt.rn.f16x2.e4m3x2 $0, $1;", both.to(I16), gives=I32)
+            halves = e.e4m3_as_f16(e.permute_bytes(pair, pair, 0x20))
         if self.half is DataType.f16:
             return halves
         low, high = (decode(code, DataType.f16, F32) for code in (halves, halves >> 16))
